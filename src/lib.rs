@@ -1,1 +1,4 @@
 //! A drop-in replacement for nova-scheduler.
+
+mod model;
+mod wire;

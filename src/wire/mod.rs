@@ -1,0 +1,3 @@
+//! Message formats, to and from the model.
+
+pub mod object;
