@@ -2,3 +2,6 @@
 
 mod model;
 mod wire;
+mod config;
+mod retry;
+mod tls;

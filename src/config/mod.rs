@@ -1,0 +1,3 @@
+//! nova.conf: oslo.config's grammar, and typed options for the other parts.
+
+pub mod oslo;

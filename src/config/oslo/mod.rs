@@ -1,0 +1,154 @@
+//! oslo.config's dialect: the grammar, the order of files, overrides from the environment and `$name` substitution.
+//!
+//! Any value may be a secret, so nothing here prints one: errors give the file, the line and the option.
+
+mod files;
+mod ini;
+mod section;
+mod substitute;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+pub use files::{ConfFile, ConfSource};
+use ini::Assignment;
+pub use section::{Name, Section};
+
+const DEFAULT: &str = "DEFAULT";
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfError(String);
+
+impl ConfError {
+    /// For a fault that belongs to no one option; otherwise use [`Section::invalid`].
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+/// Everything that was configured. The default is empty.
+#[derive(Default)]
+pub struct Conf {
+    /// Weakest first.
+    files: Vec<ConfFile>,
+    environment: BTreeMap<String, String>,
+}
+
+impl Conf {
+    /// Reads `sources`, given in command-line order, and the `OS_<SECTION>__<OPTION>` variables.
+    /// With `search_defaults`, Nova's usual places are read first.
+    pub fn load(sources: &[ConfSource], search_defaults: bool) -> Result<Self, ConfError> {
+        let places = if search_defaults { files::default_places() } else { Vec::new() };
+        let files = files::paths(sources, &places)?.into_iter().map(ConfFile::read).collect::<Result<_, _>>()?;
+        let mut environment = BTreeMap::new();
+        for (name, value) in std::env::vars_os() {
+            let Some(name) = name.to_str().filter(|name| name.starts_with("OS_") && name.contains("__")) else {
+                continue;
+            };
+            let value = value.into_string().map_err(|_| ConfError::new(format!("{name} is not UTF-8 text")))?;
+            environment.insert(name.to_owned(), value);
+        }
+        Ok(Self { files, environment })
+    }
+
+    /// Reads one file's text, and neither the disk nor the environment.
+    pub fn parse(text: &str) -> Result<Self, ConfError> {
+        Ok(Self { files: vec![ConfFile::parse("nova.conf".into(), 0o600, text.as_bytes())?], ..Self::default() })
+    }
+
+    pub fn section(&self, name: &str) -> Section<'_> {
+        Section { conf: self, name: ini::normal_section(name) }
+    }
+
+    /// `[DEFAULT] host`: the name under which this service is known to the cloud.
+    pub fn host(&self) -> Result<String, ConfError> {
+        Ok(self.section(DEFAULT).non_empty("host")?.unwrap_or_else(substitute::system_host_name))
+    }
+
+    /// The files that were read, weakest first.
+    pub fn files(&self) -> &[ConfFile] {
+        &self.files
+    }
+
+    /// Logs a warning for each file that exposes a secret, or fails under `[novasched] strict_file_permissions`.
+    pub fn check_permissions(&self) -> Result<(), ConfError> {
+        let strict = self.section("novasched").boolean_or("strict_file_permissions", false)?;
+        for exposure in self.files().iter().filter_map(ConfFile::exposure) {
+            if strict {
+                return Err(ConfError::new(format!("{exposure} ([novasched] strict_file_permissions is on)")));
+            }
+            tracing::warn!("{exposure}");
+        }
+        Ok(())
+    }
+
+    /// The setting in force. Within a file the current name wins, but any name in a later file beats it.
+    fn setting(&self, section: &str, name: &Name<'_>) -> Option<Setting<'_>> {
+        self.variable(section, name).or_else(|| {
+            self.files.iter().rev().find_map(|file| {
+                spellings(section, name).find_map(|(section, key)| settings_in(file, section, key).pop())
+            })
+        })
+    }
+
+    fn all_settings(&self, section: &str, name: &Name<'_>) -> Vec<Setting<'_>> {
+        if let Some(setting) = self.variable(section, name) {
+            return vec![setting];
+        }
+        let mut settings = Vec::new();
+        for file in &self.files {
+            settings.extend(spellings(section, name).rev().flat_map(|(section, key)| settings_in(file, section, key)));
+        }
+        settings
+    }
+
+    fn variable(&self, section: &str, name: &Name<'_>) -> Option<Setting<'_>> {
+        let (variable, value) = self.environment.get_key_value(&environment_name(section, name.key))?;
+        Some(Setting { value, origin: Origin::Environment(variable) })
+    }
+}
+
+impl fmt::Debug for Conf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let paths: Vec<_> = self.files.iter().map(|file| &file.path).collect();
+        f.debug_struct("Conf").field("files", &paths).finish_non_exhaustive()
+    }
+}
+
+fn environment_name(section: &str, key: &str) -> String {
+    format!("OS_{section}__{key}").to_uppercase()
+}
+
+/// The sections and keys under which an option may be written, the current one first.
+fn spellings<'a>(section: &'a str, name: &'a Name<'_>) -> impl DoubleEndedIterator<Item = (&'a str, &'a str)> {
+    let former = name.former.iter().map(move |&(other, key)| (other.unwrap_or(section), key));
+    std::iter::once((section, name.key)).chain(former)
+}
+
+fn settings_in<'c>(file: &'c ConfFile, section: &str, key: &str) -> Vec<Setting<'c>> {
+    let section = ini::normal_section(section);
+    let found = file.assignments.iter().filter(|found| found.key == key && found.section == section);
+    found.map(|found| Setting { value: &found.value, origin: Origin::File(&file.path, found) }).collect()
+}
+
+/// A value as it was written, before substitution.
+struct Setting<'c> {
+    value: &'c str,
+    origin: Origin<'c>,
+}
+
+enum Origin<'c> {
+    File(&'c Path, &'c Assignment),
+    Environment(&'c str),
+}
+
+impl Origin<'_> {
+    fn error(&self, why: impl fmt::Display) -> ConfError {
+        ConfError::new(match self {
+            Self::File(path, at) => format!("{}:{}: [{}] {}: {why}", path.display(), at.line, at.section, at.key),
+            Self::Environment(variable) => format!("environment variable {variable}: {why}"),
+        })
+    }
+}
