@@ -1,6 +1,9 @@
 //! A drop-in replacement for nova-scheduler.
 
+mod engine;
+mod fleet;
 mod model;
+mod scheduler;
 mod wire;
 mod config;
 mod retry;

@@ -1,5 +1,25 @@
 //! Plain data.
 
+mod claim;
 pub mod cpu_set;
+mod fault;
+mod host;
 pub mod numa;
 pub mod pci;
+mod provider;
+mod reading;
+mod report;
+mod request;
+
+pub use self::claim::*;
+pub use self::fault::*;
+pub use self::host::*;
+pub use self::provider::*;
+pub use self::reading::*;
+pub use self::report::*;
+pub use self::request::*;
+
+/// A string that is cheap to copy.
+pub type Name = std::sync::Arc<str>;
+
+pub type Timestamp = chrono::DateTime<chrono::Utc>;

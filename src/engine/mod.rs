@@ -1,0 +1,8 @@
+//! The decision, in pure steps: request to demand, demand to candidates, candidates to a ranking and its report.
+//! Time and seed are arguments.
+
+mod group;
+mod scene;
+
+pub use self::group::GroupView;
+pub use self::scene::Scene;

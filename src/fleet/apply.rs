@@ -1,0 +1,196 @@
+//! Takes a source's reading into the fleet.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashSet;
+use uuid::Uuid;
+
+use super::{Brief, Fleet, Host, HostFacts, HostId};
+use crate::model::{Name, Node, Reading, Tree};
+
+/// Longer than any reading takes, so that no older one can still arrive.
+const READING_LIFETIME: Duration = Duration::from_secs(600);
+
+/// A thing that readings replace as a whole.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Subject {
+    Cells,
+    Aggregates,
+    Membership(Name),
+    Service(Name),
+    Guests(Name),
+    Node(Uuid),
+    Tree(Uuid),
+}
+
+/// What one reading has touched so far.
+#[derive(Default)]
+struct Touched {
+    nodes: HashSet<Uuid>,
+    /// Nodes with news that deriving them again would not show.
+    changed: HashSet<Uuid>,
+    everything: bool,
+}
+
+impl Fleet {
+    /// Applies a reading that was begun at `began`, except where a later one has already spoken.
+    pub fn apply(&mut self, reading: Reading, began: Instant) {
+        let mut touched = Touched::default();
+        self.revision += 1;
+        if let Some(versions) = reading.versions {
+            touched.everything |= std::mem::replace(&mut self.versions, versions) != versions;
+        }
+        if let Some(cells) = reading.cells.filter(|_| self.is_newest(Subject::Cells, began)) {
+            touched.everything |= cells != self.cells;
+            self.cells = cells;
+        }
+        if let Some(aggregates) = reading.aggregates.filter(|_| self.is_newest(Subject::Aggregates, began)) {
+            touched.everything |= self.aggregates.replace(aggregates);
+        }
+        for (host, mut ids) in reading.memberships {
+            ids.sort_unstable();
+            ids.dedup();
+            self.revise_facts(Subject::Membership, host, began, &mut touched, |facts| facts.aggregate_ids = ids);
+        }
+        for (host, service) in reading.services {
+            self.revise_facts(Subject::Service, host, began, &mut touched, |facts| facts.service = service);
+        }
+        for (host, guests) in reading.guests {
+            self.revise_facts(Subject::Guests, host, began, &mut touched, |facts| facts.guests = Arc::new(guests));
+        }
+        for (uuid, node) in reading.nodes {
+            if self.is_newest(Subject::Node(uuid), began) {
+                self.put_node(uuid, node);
+                touched.nodes.insert(uuid);
+            }
+        }
+        for claim in reading.unreported {
+            touched.nodes.insert(claim.node);
+            self.adopt_quietly(claim, began);
+        }
+        for (root, tree) in reading.trees {
+            if self.is_newest(Subject::Tree(root), began) {
+                self.put_tree(root, tree, began, &mut touched);
+            }
+        }
+        for (node, consumers) in reading.consumers {
+            self.check_allocations(node, began, |consumer| consumers.contains(&consumer));
+            touched.nodes.insert(node);
+        }
+        self.settle(&touched, began);
+    }
+
+    /// Drops bookkeeping that can no longer matter, and claims that have been in flight for too long.
+    pub fn tidy(&mut self, now: Instant, claim_timeout: Duration) {
+        self.read_at.retain(|_, began| now.saturating_duration_since(*began) < READING_LIFETIME);
+        self.expire_claims(now, claim_timeout);
+    }
+
+    fn is_newest(&mut self, subject: Subject, began: Instant) -> bool {
+        let newest = self.read_at.entry(subject).or_insert(began);
+        *newest = began.max(*newest);
+        *newest == began
+    }
+
+    fn revise_facts(
+        &mut self,
+        subject: fn(Name) -> Subject,
+        host: Name,
+        began: Instant,
+        touched: &mut Touched,
+        revise: impl FnOnce(&mut HostFacts),
+    ) {
+        if self.is_newest(subject(host.clone()), began) {
+            touched.nodes.extend(self.facts.get(&host).into_iter().flat_map(|facts| &facts.nodes));
+            self.edit_facts(host, revise);
+        }
+    }
+
+    fn edit_facts(&mut self, host: Name, edit: impl FnOnce(&mut HostFacts)) {
+        let facts = self.facts.entry(host.clone()).or_default();
+        edit(facts);
+        if facts.nodes.is_empty() && *facts == HostFacts::default() {
+            self.facts.remove(&host);
+        }
+    }
+
+    fn put_node(&mut self, uuid: Uuid, node: Option<Node>) {
+        let known = self.id_of(uuid);
+        let old_host = known.map(|id| self.host(id).reported.host.clone());
+        let new_host = node.as_ref().map(|node| node.host.clone());
+        if old_host != new_host {
+            if let Some(host) = old_host {
+                self.edit_facts(host, |facts| facts.nodes.retain(|node| *node != uuid));
+            }
+            if let Some(host) = new_host {
+                self.edit_facts(host, |facts| facts.nodes.push(uuid));
+            }
+        }
+        match (known, node.map(Arc::new)) {
+            (Some(id), Some(node)) => self.hosts[id as usize].reported = node,
+            (None, Some(node)) => self.add_node(node),
+            (Some(id), None) => self.remove_node(id),
+            (None, None) => {}
+        }
+    }
+
+    fn add_node(&mut self, node: Arc<Node>) {
+        self.id_of_node.insert(node.uuid, self.hosts.len() as HostId);
+        self.hosts.push(Host {
+            node: node.clone(),
+            service: None,
+            guests: Arc::default(),
+            expected: Vec::new(),
+            reported: node,
+            revised: self.revision,
+        });
+        self.briefs.push(Brief::default());
+        self.gauges.iter_mut().for_each(|column| column.push(0.0));
+    }
+
+    fn remove_node(&mut self, id: HostId) {
+        let index = id as usize;
+        self.id_of_node.remove(&self.hosts.swap_remove(index).reported.uuid);
+        self.briefs.swap_remove(index);
+        for column in &mut self.gauges {
+            column.swap_remove(index);
+        }
+        if let Some(moved) = self.hosts.get(index) {
+            self.id_of_node.insert(moved.reported.uuid, id);
+        }
+    }
+
+    fn put_tree(&mut self, root: Uuid, tree: Option<Tree>, began: Instant, touched: &mut Touched) {
+        let providers = tree.as_ref().map_or(&[][..], |tree| &tree.providers);
+        let consumes = |consumer| providers.iter().any(|provider| provider.consumers.binary_search(&consumer).is_ok());
+        self.check_allocations(root, began, consumes);
+        touched.nodes.insert(root);
+        if self.providers.put(root, tree) {
+            touched.changed.insert(root);
+            // A tree that is no node's may be shared by any of them.
+            if self.id_of(root).is_none() {
+                self.all_revised = self.revision;
+            }
+        }
+    }
+
+    fn settle(&mut self, touched: &Touched, began: Instant) {
+        for &node in &touched.nodes {
+            self.retire_reported_claims(node, began);
+            if let Some(id) = self.id_of(node)
+                && (self.derive(id) || touched.changed.contains(&node))
+            {
+                self.hosts[id as usize].revised = self.revision;
+            }
+        }
+        // Classes pile up as hosts move between aggregates; they cannot all be in use beyond one a host.
+        if touched.everything || self.aggregates.classes().len() > 2 * self.hosts.len() + 64 {
+            self.all_revised = self.revision;
+            self.aggregates.forget_classes();
+            for id in 0..self.hosts.len() as HostId {
+                self.derive(id);
+            }
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Claims that a node's own report does not include yet.
+//!
+//! A claim is *assumed* when a decision makes it, and *written* once the ledger has it; another worker's claim is
+//! *adopted* as written. It counts until it is withdrawn, its node reports it, its allocation is seen to be gone,
+//! or it times out. Ending it twice does no harm.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use uuid::Uuid;
+
+use super::Fleet;
+use crate::model::{Claim, Member, NodeRef};
+
+/// A compute saves its usage moments after it takes an instance; if its count still lags after this, it is just off.
+const REPORTING_GRACE: Duration = Duration::from_secs(5);
+
+/// Names one claim to the request that made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    node: Uuid,
+    serial: u64,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    claim: Claim,
+    serial: u64,
+    /// False for a claim that holds capacity but that filters and weighers are not to see.
+    weighs: bool,
+    written_at: Option<Instant>,
+    /// When a reading begun after the write last showed the allocation.
+    confirmed_at: Option<Instant>,
+    /// When the instance was first seen on the host.
+    landed_at: Option<Instant>,
+    /// A resize in place: the instance being on the host says nothing.
+    was_here: bool,
+    /// Used vCPUs and free memory as the node reported them when the claim began.
+    usage_then: (i64, i64),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct InFlight {
+    by_node: HashMap<Uuid, Vec<Entry>>,
+    serials: u64,
+}
+
+impl InFlight {
+    fn on(&self, node: Uuid) -> &[Entry] {
+        self.by_node.get(&node).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn weighing_on(&self, node: Uuid) -> impl Iterator<Item = &Claim> {
+        self.on(node).iter().filter(|entry| entry.weighs).map(|entry| &entry.claim)
+    }
+
+    fn entry(&mut self, ticket: Ticket) -> Option<&mut Entry> {
+        self.by_node.get_mut(&ticket.node)?.iter_mut().find(|entry| entry.serial == ticket.serial)
+    }
+}
+
+impl Fleet {
+    pub fn assume(&mut self, claim: Claim) -> Ticket {
+        let ticket = self.begin(claim, None);
+        self.derive_node(ticket.node);
+        ticket
+    }
+
+    pub fn mark_written(&mut self, ticket: Ticket, now: Instant) {
+        if let Some(entry) = self.in_flight.entry(ticket) {
+            entry.written_at = Some(now);
+        }
+    }
+
+    /// Hides a claim from filters and weighers. It still holds capacity.
+    pub fn stop_weighing(&mut self, ticket: Ticket) {
+        if let Some(entry) = self.in_flight.entry(ticket) {
+            entry.weighs = false;
+            self.derive_node(ticket.node);
+        }
+    }
+
+    pub fn withdraw(&mut self, ticket: Ticket) {
+        self.retire(ticket.node, |entry| entry.serial == ticket.serial);
+        self.derive_node(ticket.node);
+    }
+
+    /// Counts a claim that another worker has written, unless it counts already.
+    pub fn adopt(&mut self, claim: Claim, now: Instant) {
+        let node = claim.node;
+        self.adopt_quietly(claim, now);
+        self.derive_node(node);
+    }
+
+    pub fn claims_in_flight(&self) -> usize {
+        self.in_flight.by_node.values().map(Vec::len).sum()
+    }
+
+    /// The claims in flight that `belongs` picks out, as members of a server group.
+    pub fn members_in_flight(&self, belongs: impl Fn(&Claim) -> bool) -> impl Iterator<Item = Member> {
+        let claims = self.in_flight.by_node.values().flatten().map(|entry| &entry.claim);
+        claims.filter(move |claim| belongs(claim)).filter_map(|claim| {
+            let host = self.host(self.id_of(claim.node)?).node.host.clone();
+            Some(Member { instance: claim.instance, host, settled: false })
+        })
+    }
+
+    /// Nodes with written claims, those whose allocations were seen longest ago first.
+    pub fn nodes_with_claims(&self, only_unconfirmed: bool, most: usize) -> Vec<NodeRef> {
+        let mut nodes: Vec<_> = (self.in_flight.by_node.iter())
+            .filter_map(|(node, entries)| {
+                let written = entries.iter().filter(|entry| entry.written_at.is_some());
+                Some((written.map(|entry| entry.confirmed_at).min()?, self.id_of(*node)?))
+            })
+            .filter(|(confirmed_at, _)| !only_unconfirmed || confirmed_at.is_none())
+            .collect();
+        nodes.sort_unstable();
+        nodes.into_iter().take(most).map(|(_, id)| NodeRef::from(&*self.host(id).node)).collect()
+    }
+
+    pub(super) fn adopt_quietly(&mut self, claim: Claim, now: Instant) {
+        let Some(id) = self.id_of(claim.node) else { return };
+        let landed = self.facts.get(&self.host(id).reported.host).is_some_and(|facts| {
+            facts.guests.contains(claim.instance) || facts.guests.arriving.contains(&claim.instance)
+        });
+        if !landed && !self.in_flight.on(claim.node).iter().any(|entry| entry.claim.instance == claim.instance) {
+            self.begin(claim, Some(now));
+        }
+    }
+
+    /// Ends the claims on a node whose allocations a reading should have shown, but did not.
+    pub(super) fn check_allocations(&mut self, node: Uuid, began: Instant, consumes: impl Fn(Uuid) -> bool) {
+        self.retire(node, |entry| {
+            if entry.written_at.is_none_or(|written_at| written_at > began) {
+                return false;
+            }
+            entry.confirmed_at = Some(began);
+            !consumes(entry.claim.instance)
+        });
+    }
+
+    /// Ends the claims that a node's report has come to include.
+    pub(super) fn retire_reported_claims(&mut self, node: Uuid, now: Instant) {
+        if self.in_flight.on(node).is_empty() {
+            return;
+        }
+        let Some(reported) = self.id_of(node).map(|id| self.host(id).reported.clone()) else { return };
+        let Some(facts) = self.facts.get(&reported.host) else { return };
+        let guests = facts.guests.clone();
+        let has_landed = |entry: &Entry| !entry.was_here && guests.contains(entry.claim.instance);
+        // A build sets the instance's host just before the compute saves its usage, so its count of guests lags.
+        let lag = match facts.nodes.len() {
+            1 => (guests.instances.len() as i64).saturating_sub(reported.num_instances).max(0) as usize,
+            _ => 0,
+        };
+        let mut included = self.in_flight.on(node).iter().filter(|entry| has_landed(entry)).count().saturating_sub(lag);
+        self.retire(node, |entry| {
+            if has_landed(entry) {
+                entry.landed_at.get_or_insert(now);
+                return included.checked_sub(1).map(|left| included = left).is_some();
+            }
+            // A move saves its usage long before the instance's host changes.
+            let (vcpus_used, free_ram_mb) = entry.usage_then;
+            guests.arriving.contains(&entry.claim.instance)
+                && (reported.vcpus_used > vcpus_used || reported.free_ram_mb < free_ram_mb)
+        });
+    }
+
+    pub(super) fn expire_claims(&mut self, now: Instant, timeout: Duration) {
+        let older = |then: Option<Instant>, age| then.is_some_and(|then| now.saturating_duration_since(then) >= age);
+        for node in self.in_flight.by_node.keys().copied().collect::<Vec<_>>() {
+            if self.retire(node, |entry| older(entry.written_at, timeout) || older(entry.landed_at, REPORTING_GRACE)) {
+                self.derive_node(node);
+            }
+        }
+    }
+
+    fn begin(&mut self, claim: Claim, written_at: Option<Instant>) -> Ticket {
+        self.in_flight.serials += 1;
+        let ticket = Ticket { node: claim.node, serial: self.in_flight.serials };
+        let host = self.id_of(claim.node).map(|id| self.host(id));
+        let entry = Entry {
+            serial: ticket.serial,
+            weighs: true,
+            written_at,
+            confirmed_at: None,
+            landed_at: None,
+            was_here: written_at.is_none() && host.is_some_and(|host| host.guests.contains(claim.instance)),
+            usage_then: host.map_or((0, 0), |host| (host.reported.vcpus_used, host.reported.free_ram_mb)),
+            claim,
+        };
+        self.providers.hold(entry.claim.instance, &entry.claim.allocation);
+        self.in_flight.by_node.entry(ticket.node).or_default().push(entry);
+        ticket
+    }
+
+    /// Returns whether any claim ended.
+    fn retire(&mut self, node: Uuid, ends: impl FnMut(&mut Entry) -> bool) -> bool {
+        let Some(entries) = self.in_flight.by_node.get_mut(&node) else { return false };
+        let ended: Vec<_> = entries.extract_if(.., ends).collect();
+        if entries.is_empty() {
+            self.in_flight.by_node.remove(&node);
+        }
+        for entry in &ended {
+            self.providers.release(entry.claim.instance, &entry.claim.allocation);
+        }
+        !ended.is_empty()
+    }
+
+    fn derive_node(&mut self, node: Uuid) {
+        if let Some(id) = self.id_of(node) {
+            self.derive(id);
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The cloud in memory: what sources have read, its indexes, and the claims in flight. No I/O.
+//!
+//! Changes are made in place and cost in proportion to their size, so a claim counts in the very next decision.
+//! A clone shares all the bulky parts, and serves as a snapshot for slow work.
+
+mod aggregates;
+mod apply;
+mod host;
+mod in_flight;
+mod providers;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+use uuid::Uuid;
+
+pub use self::aggregates::{Aggregates, ClassId, Membership};
+pub use self::host::{Brief, Gauge, Host, HostId};
+pub use self::in_flight::Ticket;
+pub use self::providers::{Providers, TreeId};
+use crate::model::{Cell, Claim, Guests, Name, Node, Service, Versions};
+
+/// Adds a claim to a node's usage. The engine supplies it, since it takes NUMA and PCI fitting.
+pub type Occupy = Arc<dyn Fn(&mut Node, &Claim) + Send + Sync>;
+
+/// What all the nodes of one host have in common. It may be read before any of them is.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct HostFacts {
+    service: Option<Service>,
+    guests: Arc<Guests>,
+    aggregate_ids: Vec<i64>,
+    nodes: SmallVec<[Uuid; 1]>,
+}
+
+#[derive(Clone)]
+pub struct Fleet {
+    versions: Versions,
+    cells: Vec<Cell>,
+    aggregates: Aggregates,
+    providers: Providers,
+    hosts: Vec<Host>,
+    briefs: Vec<Brief>,
+    gauges: [Vec<f64>; Gauge::ALL.len()],
+    id_of_node: HashMap<Uuid, HostId>,
+    facts: HashMap<Name, HostFacts>,
+    in_flight: in_flight::InFlight,
+    occupy: Occupy,
+    /// When the newest reading of each thing began.
+    read_at: HashMap<apply::Subject, Instant>,
+    revision: u64,
+    /// The revision of the last news that may bear on any node.
+    all_revised: u64,
+}
+
+impl Fleet {
+    pub fn new(occupy: Occupy) -> Self {
+        Self {
+            versions: Versions::default(),
+            cells: Vec::new(),
+            aggregates: Aggregates::default(),
+            providers: Providers::default(),
+            hosts: Vec::new(),
+            briefs: Vec::new(),
+            gauges: Default::default(),
+            id_of_node: HashMap::default(),
+            facts: HashMap::default(),
+            in_flight: in_flight::InFlight::default(),
+            occupy,
+            read_at: HashMap::default(),
+            revision: 0,
+            all_revised: 0,
+        }
+    }
+
+    pub fn versions(&self) -> Versions {
+        self.versions
+    }
+
+    pub fn cells(&self) -> &[Cell] {
+        &self.cells
+    }
+
+    pub fn aggregates(&self) -> &Aggregates {
+        &self.aggregates
+    }
+
+    pub fn providers(&self) -> &Providers {
+        &self.providers
+    }
+
+    pub fn hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
+    pub fn briefs(&self) -> &[Brief] {
+        &self.briefs
+    }
+
+    pub fn gauge(&self, gauge: Gauge) -> &[f64] {
+        &self.gauges[gauge as usize]
+    }
+
+    pub fn host(&self, id: HostId) -> &Host {
+        &self.hosts[id as usize]
+    }
+
+    pub fn membership(&self, id: HostId) -> &Membership {
+        &self.aggregates.classes()[self.briefs[id as usize].class as usize]
+    }
+
+    pub fn id_of(&self, node: Uuid) -> Option<HostId> {
+        self.id_of_node.get(&node).copied()
+    }
+
+    /// The nodes of the host with exactly this name.
+    pub fn nodes_of(&self, host: &str) -> impl Iterator<Item = HostId> {
+        self.facts.get(host).into_iter().flat_map(|facts| &facts.nodes).filter_map(|node| self.id_of(*node))
+    }
+
+    /// Grows whenever a reading brings news.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// Whether there has been news, since that revision, that bears on a node.
+    pub fn revised_since(&self, node: Uuid, revision: u64) -> bool {
+        self.all_revised > revision || self.id_of(node).is_none_or(|id| self.host(id).revised > revision)
+    }
+
+    /// Rebuilds all that is derived for one node. Returns whether a rule could see a difference.
+    fn derive(&mut self, id: HostId) -> bool {
+        let index = id as usize;
+        let reported = self.hosts[index].reported.clone();
+        let no_facts = HostFacts::default();
+        let facts = self.facts.get(&reported.host).unwrap_or(&no_facts);
+
+        let mut node = reported.clone();
+        let mut expected = Vec::new();
+        for claim in self.in_flight.weighing_on(reported.uuid) {
+            if !expected.contains(&claim.instance) {
+                expected.push(claim.instance);
+                (self.occupy)(Arc::make_mut(&mut node), claim);
+            }
+        }
+
+        let service = facts.service.as_ref();
+        let brief = Brief {
+            last_seen_ms: service.and_then(|s| s.last_seen).map_or(Brief::ALWAYS_UP, |seen| seen.timestamp_millis()),
+            class: self.aggregates.class_of(&facts.aggregate_ids),
+            tree: self.providers.tree_of(reported.uuid),
+            cell: service.and(self.cells.iter().position(|cell| cell.uuid == reported.cell)).map(|cell| cell as u16),
+            enabled: service.is_some_and(|service| !service.disabled && !service.forced_down),
+        };
+        for gauge in Gauge::ALL {
+            self.gauges[gauge as usize][index] = gauge.read(&node);
+        }
+
+        let old_brief = std::mem::replace(&mut self.briefs[index], brief);
+        let host = &mut self.hosts[index];
+        let same_node = Arc::ptr_eq(&host.node, &node) || host.node == node;
+        let changed = !same_node || host.guests != facts.guests || !old_brief.continues_as(&brief);
+        host.node = node;
+        host.expected = expected;
+        host.service = facts.service.clone();
+        host.guests = facts.guests.clone();
+        changed
+    }
+}

@@ -1,0 +1,118 @@
+//! The mirror of Placement's provider trees. It may be stale; Placement has the last word.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use uuid::Uuid;
+
+use crate::model::{Allocation, Provider, Resources, Tree};
+
+/// Holds for as long as its tree exists.
+pub type TreeId = u32;
+
+#[derive(Clone, Debug)]
+struct Slot {
+    reported: Arc<Tree>,
+    with_holds: Arc<Tree>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Providers {
+    slots: Vec<Option<Slot>>,
+    vacant: Vec<TreeId>,
+    tree_of_provider: HashMap<Uuid, TreeId>,
+    /// By provider, what claims in flight take from it, and for which consumer.
+    holds: HashMap<Uuid, Vec<(Uuid, Resources)>>,
+}
+
+impl Providers {
+    /// The tree, its usage including holds.
+    pub fn tree(&self, id: TreeId) -> Option<&Tree> {
+        self.slots.get(id as usize)?.as_ref().map(|slot| &*slot.with_holds)
+    }
+
+    pub fn tree_of(&self, provider: Uuid) -> Option<TreeId> {
+        self.tree_of_provider.get(&provider).copied()
+    }
+
+    /// Replaces or removes a tree. Returns whether that could alter any candidate.
+    pub fn put(&mut self, root: Uuid, tree: Option<Tree>) -> bool {
+        let is_root = |id: &TreeId| self.tree(*id).is_some_and(|tree| tree.providers[0].uuid == root);
+        let known = self.tree_of(root).filter(is_root);
+        let before = known.and_then(|id| self.take(id));
+        let Some(tree) = tree.filter(|tree| !tree.providers.is_empty()) else {
+            self.vacant.extend(known);
+            return before.is_some();
+        };
+        let id = known.or_else(|| self.vacant.pop()).unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() as TreeId - 1
+        });
+        self.tree_of_provider.extend(tree.providers.iter().map(|provider| (provider.uuid, id)));
+        self.store(id, Arc::new(tree));
+        before.zip(self.tree(id)).is_none_or(|(before, after)| !offer_the_same(&before, after))
+    }
+
+    /// Counts an allocation until it is released, except on providers whose usage already includes the consumer.
+    pub fn hold(&mut self, consumer: Uuid, allocation: &Allocation) {
+        for (provider, share) in &allocation.shares {
+            self.holds.entry(*provider).or_default().push((consumer, share.resources.clone()));
+        }
+        self.recount(allocation);
+    }
+
+    pub fn release(&mut self, consumer: Uuid, allocation: &Allocation) {
+        for (provider, share) in &allocation.shares {
+            let Some(holds) = self.holds.get_mut(provider) else { continue };
+            if let Some(position) = holds.iter().position(|held| held.0 == consumer && held.1 == share.resources) {
+                holds.swap_remove(position);
+            }
+            if holds.is_empty() {
+                self.holds.remove(provider);
+            }
+        }
+        self.recount(allocation);
+    }
+
+    fn recount(&mut self, allocation: &Allocation) {
+        for provider in allocation.shares.keys() {
+            let Some(id) = self.tree_of(*provider) else { continue };
+            if let Some(slot) = &self.slots[id as usize] {
+                self.store(id, slot.reported.clone());
+            }
+        }
+    }
+
+    fn take(&mut self, id: TreeId) -> Option<Arc<Tree>> {
+        let slot = self.slots[id as usize].take()?;
+        for provider in &slot.reported.providers {
+            // A provider that was re-parented may already be listed under its new tree.
+            if self.tree_of(provider.uuid) == Some(id) {
+                self.tree_of_provider.remove(&provider.uuid);
+            }
+        }
+        Some(slot.with_holds)
+    }
+
+    fn store(&mut self, id: TreeId, reported: Arc<Tree>) {
+        let mut with_holds = reported.clone();
+        for (position, provider) in reported.providers.iter().enumerate() {
+            let holds = self.holds.get(&provider.uuid).into_iter().flatten();
+            for (_, resources) in holds.filter(|(consumer, _)| provider.consumers.binary_search(consumer).is_err()) {
+                for inventory in &mut Arc::make_mut(&mut with_holds).providers[position].inventories {
+                    inventory.used = inventory.used.saturating_add(resources.get(&inventory.class).map_or(0, |n| *n));
+                }
+            }
+        }
+        self.slots[id as usize] = Some(Slot { reported, with_holds });
+    }
+}
+
+/// Ignores who consumes, so that a hold turning into real usage is no change.
+fn offer_the_same(one: &Tree, other: &Tree) -> bool {
+    let alike = |(a, b): (&Provider, &Provider)| {
+        (a.uuid, a.parent, &a.inventories, &a.traits, &a.aggregates)
+            == (b.uuid, b.parent, &b.inventories, &b.traits, &b.aggregates)
+    };
+    one.providers.len() == other.providers.len() && one.providers.iter().zip(&other.providers).all(alike)
+}

@@ -1,0 +1,42 @@
+//! What a placed instance takes from its node.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::numa::GuestNuma;
+use super::pci::PciRequest;
+use super::{Allocation, Request};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub instance: Uuid,
+    pub node: Uuid,
+    pub allocation: Allocation,
+    pub footprint: Arc<Footprint>,
+}
+
+/// The part of a guest's size that filters and weighers see, as its compute will come to report it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Footprint {
+    pub vcpus: i64,
+    pub memory_mb: i64,
+    pub disk_gb: i64,
+    pub numa: Option<GuestNuma>,
+    pub pci_requests: Vec<PciRequest>,
+    pub server_group: Option<Uuid>,
+}
+
+impl From<&Request> for Footprint {
+    fn from(request: &Request) -> Self {
+        Self {
+            vcpus: request.flavor.vcpus,
+            memory_mb: request.flavor.memory_mb,
+            disk_gb: request.flavor.root_gb.saturating_add(request.flavor.ephemeral_gb),
+            numa: request.numa.clone(),
+            pci_requests: request.pci_requests.clone(),
+            server_group: request.group.as_ref().and_then(|group| group.uuid),
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! The ways in which a request fails.
+
+/// Why a request gets no hosts. Only `Internal` holds text that the caller must not see.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// Nova's `NoValidHost`, with Nova's wording of the reason, which may be empty.
+    #[error("No valid host was found. {0}")]
+    NoValidHost(String),
+    /// Another class of `nova.exception`, with its formatted message.
+    #[error("{message}")]
+    Nova { class: &'static str, message: String },
+    /// A service failed us, or we failed. The text is for the operator's log.
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl Fault {
+    pub fn nova(class: &'static str, message: impl Into<String>) -> Self {
+        Self::Nova { class, message: message.into() }
+    }
+
+    /// The request itself makes no sense.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::nova("Invalid", message)
+    }
+
+    /// Placement has nothing to offer.
+    pub fn no_candidates() -> Self {
+        Self::NoValidHost(String::new())
+    }
+
+    /// Filters or claims left too few hosts.
+    pub fn not_enough_hosts() -> Self {
+        Self::NoValidHost("There are not enough hosts available.".into())
+    }
+}

@@ -1,0 +1,127 @@
+//! What Nova knows about its compute hosts. A *host* runs one `nova-compute` service and has one *node* or, with
+//! bare metal, many. Guests are placed on nodes; aggregates and server groups speak of hosts.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::numa::HostNuma;
+use super::pci::PciPool;
+use super::{Name, Timestamp};
+
+/// A compute node as it last reported itself.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    /// Also the UUID of the node's root provider in Placement.
+    pub uuid: Uuid,
+    pub cell: Uuid,
+    pub host: Name,
+    pub name: Name,
+    pub address: Option<IpAddr>,
+    pub vcpus: i64,
+    pub vcpus_used: i64,
+    pub memory_mb: i64,
+    pub free_ram_mb: i64,
+    pub disk_gb: i64,
+    pub disk_used_mb: i64,
+    /// The smaller of the node's two figures for free disk.
+    pub free_disk_mb: i64,
+    pub cpu_allocation_ratio: f64,
+    pub ram_allocation_ratio: f64,
+    pub disk_allocation_ratio: f64,
+    pub num_instances: i64,
+    pub io_ops: i64,
+    pub failed_builds: i64,
+    /// Shared between alike nodes, so that a rule may remember its verdict by pointer.
+    pub platform: Arc<Platform>,
+    /// The `stats` column, which extra specs can match against.
+    pub stats: Vec<(Name, Name)>,
+    /// Percentages run from 0 to 100.
+    pub metrics: Vec<(Name, i64)>,
+    pub numa: Option<Arc<HostNuma>>,
+    pub pci_pools: Vec<PciPool>,
+}
+
+/// The hypervisor and processor of a node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Platform {
+    pub hypervisor_type: String,
+    pub hypervisor_version: i64,
+    /// The `cpu_info` column: parsed if it is JSON, else a JSON string; null if there is none.
+    pub cpu_info: serde_json::Value,
+    /// Architecture, hypervisor type and VM mode of the guests that can run here.
+    pub supported_instances: Vec<[String; 3]>,
+}
+
+/// The `nova-compute` service of a host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Service {
+    pub disabled: bool,
+    pub disabled_reason: Option<Name>,
+    pub forced_down: bool,
+    /// The last heartbeat, else the row's creation. `None` for a host that sends no heartbeats and is always up.
+    pub last_seen: Option<Timestamp>,
+}
+
+/// The guests of a host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Guests {
+    /// Live instances whose host this is, sorted.
+    pub instances: Vec<Uuid>,
+    /// Instances that an unfinished migration is bringing here.
+    pub arriving: Vec<Uuid>,
+    /// How many guests have each image property and value. Read only when a weigher needs it.
+    pub image_properties: BTreeMap<(Name, Name), u32>,
+}
+
+impl Guests {
+    pub fn contains(&self, instance: Uuid) -> bool {
+        self.instances.binary_search(&instance).is_ok()
+    }
+}
+
+/// A host aggregate, without its members.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Aggregate {
+    pub id: i64,
+    pub uuid: Uuid,
+    pub name: String,
+    pub metadata: BTreeMap<String, String>,
+}
+
+impl Aggregate {
+    pub fn zone(&self) -> Option<&str> {
+        self.metadata.get("availability_zone").map(String::as_str)
+    }
+}
+
+/// A cell other than cell0.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cell {
+    pub uuid: Uuid,
+    pub name: String,
+    pub disabled: bool,
+    /// False while its database does not answer.
+    pub reachable: bool,
+}
+
+/// Which Nova a cloud runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Versions {
+    /// Nova's major version, such as 34.
+    pub release: u32,
+    /// The lowest service version among the computes that are not forced down; 0 if there are none.
+    pub oldest_compute: u32,
+}
+
+impl Versions {
+    pub const NEWEST_RELEASE: u32 = 34;
+}
+
+impl Default for Versions {
+    fn default() -> Self {
+        Self { release: Self::NEWEST_RELEASE, oldest_compute: 0 }
+    }
+}

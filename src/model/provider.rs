@@ -1,0 +1,106 @@
+//! Placement's view: providers, what is asked of them, and what is taken from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Name;
+
+/// Amounts by resource class.
+pub type Resources = BTreeMap<Name, i64>;
+
+/// The providers that serve each request group, by the group's suffix.
+pub type Mappings = BTreeMap<String, Vec<Uuid>>;
+
+/// A root provider and all its descendants. A sharing provider is a tree like any other.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tree {
+    /// Never empty; the root comes first.
+    pub providers: Vec<Provider>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Provider {
+    pub uuid: Uuid,
+    pub name: Name,
+    pub parent: Option<Uuid>,
+    pub inventories: Vec<Inventory>,
+    /// Sorted.
+    pub traits: Vec<Name>,
+    /// Sorted.
+    pub aggregates: Vec<Uuid>,
+    /// The consumers whose allocations `used` includes, sorted.
+    pub consumers: Vec<Uuid>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inventory {
+    pub class: Name,
+    pub total: i64,
+    pub reserved: i64,
+    pub min_unit: i64,
+    pub max_unit: i64,
+    pub step_size: i64,
+    /// As Placement's own code reads it from its single-precision column: 1.1, not 1.100000024.
+    pub allocation_ratio: f64,
+    pub used: i64,
+}
+
+/// One way to serve a request: Placement's *allocation request*, in its own JSON form.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allocation {
+    #[serde(rename = "allocations")]
+    pub shares: BTreeMap<Uuid, Share>,
+    #[serde(default)]
+    pub mappings: Mappings,
+}
+
+/// What an allocation takes from one provider.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    pub resources: Resources,
+}
+
+/// A query for allocation candidates, as `GET /allocation_candidates` 1.36 takes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Demand {
+    /// By suffix. The empty suffix is the one group that several providers may serve together.
+    pub groups: IndexMap<String, RequestGroup>,
+    pub group_policy: Option<GroupPolicy>,
+    pub root_required: BTreeSet<Name>,
+    pub root_forbidden: BTreeSet<Name>,
+    /// Each item lists the suffixes of groups that must lie in one subtree.
+    pub same_subtree: Vec<Vec<String>>,
+    /// Only Placement is held to this; in memory every host is considered.
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RequestGroup {
+    pub resources: Resources,
+    pub required_traits: BTreeSet<Name>,
+    pub forbidden_traits: BTreeSet<Name>,
+    /// One aggregate of every inner list is needed.
+    pub member_of: Vec<Vec<Uuid>>,
+    pub forbidden_aggregates: BTreeSet<Uuid>,
+    pub in_tree: Option<Uuid>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupPolicy {
+    None,
+    Isolate,
+}
+
+/// Placement's answer to a [`Demand`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Offers {
+    /// In Placement's order.
+    pub allocations: Vec<Allocation>,
+    /// Capacity less usage of every provider that the answer mentions.
+    pub free: foldhash::HashMap<Uuid, Resources>,
+    /// Whether the demand's limit may have cut the answer short.
+    pub truncated: bool,
+}

@@ -1,0 +1,84 @@
+//! The account of a decision, for the operator's eyes only.
+
+use serde::Serialize;
+
+use super::Name;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Report {
+    /// The nodes in the fleet.
+    pub hosts: usize,
+    /// The instance that the steps are about: the first, or the one for which no host was left. Counts from 0.
+    pub instance_index: usize,
+    /// The steps that had a say, in order.
+    pub steps: Vec<Step>,
+    /// The best hosts, best first.
+    pub leaders: Vec<Leader>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Step {
+    /// A filter's name, or one of `Cells`, `Placement` and `Destination`.
+    pub name: &'static str,
+    pub before: usize,
+    pub after: usize,
+    /// Commonest first. Worked out only for refusals and explanations.
+    pub reasons: Vec<Tally>,
+}
+
+/// The hosts that one step removed for one cause.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Tally {
+    pub hosts: usize,
+    /// The host that came closest, whose reason this is.
+    pub nearest: Name,
+    #[serde(flatten)]
+    pub reason: Reason,
+}
+
+/// Why one host was removed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Reason {
+    /// The same for all hosts that fail alike, such as "not enough MEMORY_MB".
+    pub cause: String,
+    /// Whether the host would refuse even if it were empty and in service.
+    pub permanent: bool,
+    pub shortfall: Option<Shortfall>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Shortfall {
+    pub asked: i64,
+    pub available: i64,
+}
+
+impl Reason {
+    /// The host can never serve this request as it is set up.
+    pub fn never(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), permanent: true, shortfall: None }
+    }
+
+    /// The host is full, busy or out of service for now.
+    pub fn for_now(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), permanent: false, shortfall: None }
+    }
+
+    pub fn short(self, asked: i64, available: i64) -> Self {
+        Self { shortfall: Some(Shortfall { asked, available }), ..self }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Leader {
+    pub host: Name,
+    pub node: Name,
+    pub weight: f64,
+    pub scores: Vec<Score>,
+}
+
+/// One weigher's part of a host's weight: normalised and multiplied.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Score {
+    pub weigher: &'static str,
+    pub score: f64,
+}

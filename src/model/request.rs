@@ -1,0 +1,177 @@
+//! A request for hosts, and its answer.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::IndexMap;
+use secrecy::SecretString;
+use uuid::Uuid;
+
+use super::numa::{GuestNuma, NetworkMetadata, NumaLimits};
+use super::pci::PciRequest;
+use super::{Allocation, Name, RequestGroup};
+
+/// The most instances that one call may ask for.
+pub const MAX_INSTANCES: usize = 10_000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    /// Who gets the hosts. With `None`, `num_instances` hosts are chosen and nothing is claimed.
+    pub instance_uuids: Option<Vec<Uuid>>,
+    pub num_instances: usize,
+    /// The instance that the request was first made for.
+    pub instance_uuid: Option<Uuid>,
+    pub project_id: String,
+    /// Already replaced by the caller's where the request names none.
+    pub user_id: String,
+    pub flavor: Flavor,
+    pub image: Image,
+    pub boots_from_volume: bool,
+    pub availability_zone: Option<String>,
+    pub numa: Option<GuestNuma>,
+    pub network_metadata: Option<NetworkMetadata>,
+    pub pci_requests: Vec<PciRequest>,
+    pub ignore_hosts: Vec<String>,
+    pub force_hosts: Vec<String>,
+    pub force_nodes: Vec<String>,
+    pub destination: Destination,
+    pub group: Option<ServerGroup>,
+    pub hints: BTreeMap<String, Vec<String>>,
+    /// What ports, accelerators and PCI devices need from Placement.
+    pub requested_resources: Vec<RequestedGroup>,
+    pub root_required: BTreeSet<Name>,
+    pub root_forbidden: BTreeSet<Name>,
+    pub same_subtree: Vec<Vec<String>>,
+    pub networks: Vec<RequestedNetwork>,
+    pub wants_alternates: bool,
+}
+
+impl Request {
+    /// How many hosts are wanted.
+    pub fn count(&self) -> usize {
+        self.instance_uuids.as_ref().map(Vec::len).filter(|&count| count > 0).unwrap_or(self.num_instances)
+    }
+
+    /// The values of a scheduler hint; none if it is absent.
+    pub fn hint(&self, name: &str) -> &[String] {
+        self.hints.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// A rebuild stays on its host, so it needs neither candidates nor a claim.
+    pub fn is_rebuild(&self) -> bool {
+        self.hint("_nova_check_type") == ["rebuild"]
+    }
+
+    /// The instances to claim for, if the request claims at all.
+    pub fn claimants(&self) -> Option<&[Uuid]> {
+        self.instance_uuids.as_deref().filter(|uuids| !uuids.is_empty() && !self.is_rebuild())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Flavor {
+    pub name: String,
+    pub vcpus: i64,
+    pub memory_mb: i64,
+    pub root_gb: i64,
+    pub ephemeral_gb: i64,
+    pub swap_mb: i64,
+    pub extra_specs: IndexMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Image {
+    pub id: Option<String>,
+    pub disk_format: Option<String>,
+    /// The properties that are set, under their current names, with the JSON types that Nova sends.
+    pub properties: BTreeMap<String, serde_json::Value>,
+}
+
+/// Where the caller wants the instance to go.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Destination {
+    pub host: Option<String>,
+    pub node: Option<String>,
+    pub cell: Option<Uuid>,
+    pub allow_cross_cell_move: bool,
+    /// One aggregate of every inner list is needed.
+    pub aggregates: Vec<Vec<Uuid>>,
+    pub forbidden_aggregates: BTreeSet<Uuid>,
+}
+
+impl Destination {
+    /// The one cell that may be used, if the request is tied to one.
+    pub fn only_cell(&self) -> Option<Uuid> {
+        self.cell.filter(|_| !self.allow_cross_cell_move)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServerGroup {
+    pub uuid: Option<Uuid>,
+    pub policy: GroupRule,
+    pub members: Vec<Uuid>,
+    /// Where the caller last saw the members.
+    pub hosts: Vec<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupRule {
+    Affinity,
+    AntiAffinity { max_per_host: u32 },
+    SoftAffinity,
+    SoftAntiAffinity,
+}
+
+/// One host on which a member of a server group counts. A migrating member counts on two.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Member {
+    pub instance: Uuid,
+    pub host: Name,
+    /// False while only a claim puts it there, which may yet be undone.
+    pub settled: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RequestedGroup {
+    pub requester_id: Option<String>,
+    pub use_same_provider: bool,
+    pub group: RequestGroup,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RequestedNetwork {
+    pub network_id: Option<String>,
+    pub port_id: Option<String>,
+}
+
+/// What Neutron says that a request's networks need of a host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NetworkNeeds {
+    pub remote_managed_port: bool,
+    /// Per routed network, the aggregates of its segments; one of each list is needed.
+    pub segment_aggregates: Vec<Vec<Uuid>>,
+}
+
+/// Who is asking.
+#[derive(Clone, Debug, Default)]
+pub struct Caller {
+    pub request_id: String,
+    pub global_request_id: Option<String>,
+    pub user_id: Option<String>,
+    pub project_id: Option<String>,
+    pub is_admin: bool,
+    pub token: Option<SecretString>,
+}
+
+/// A host for one instance.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selection {
+    pub node_uuid: Uuid,
+    pub host: Name,
+    pub node: Name,
+    pub cell: Uuid,
+    pub availability_zone: String,
+    pub numa_limits: Option<NumaLimits>,
+    /// `None` when the request claims nothing.
+    pub allocation: Option<Allocation>,
+}

@@ -1,0 +1,85 @@
+//! What the scheduler needs of the world. A cloud and a cloud file each provide all of it.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use uuid::Uuid;
+
+use crate::model::{
+    Caller, Claim, Demand, Fault, Member, NetworkNeeds, NodeRef, Offers, Reading, Request, ServerGroup, Share,
+};
+
+/// How hard a refresh looks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// Cheap enough for every few seconds; sees every change that Nova and Placement ordinarily make.
+    Quick,
+    /// Misses nothing that was committed before it began. Refusals rest on this.
+    Thorough,
+}
+
+/// Where the fleet's facts come from. Every method gives up in bounded time.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// What has changed since the last successful refresh; everything, the first time. Calls never overlap and are
+    /// never cancelled. A cell that does not answer is marked unreachable and fails nothing.
+    ///
+    /// Of two readings about one thing the fleet keeps the one that began later, which need not have seen more. So
+    /// whatever `read_nodes` has read must be reported again by the next refresh that begins after it has ended.
+    async fn refresh(&self, depth: Depth) -> Result<Reading, Fault>;
+
+    /// Reads the aggregates and all about these nodes, changed or not, their unreported claims and the sharing
+    /// providers in `also_providers` included. A node that is gone is reported as gone. One whose cell does not
+    /// answer is left out, and a cell known to be unreachable is not waited for unless `insist` is set.
+    async fn read_nodes(&self, nodes: &[NodeRef], also_providers: &[Uuid], insist: bool) -> Result<Reading, Fault>;
+
+    /// Where a group's members count now: those that it lists, and those on record under its UUID.
+    async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault>;
+
+    async fn network_needs(&self, request: &Request, caller: &Caller) -> Result<NetworkNeeds, Fault>;
+
+    /// Whether readings carry Placement's providers. If not, candidates come from `ask`.
+    fn mirrors_providers(&self) -> bool;
+
+    async fn ask(&self, demand: &Demand, caller: &Caller) -> Result<Offers, Fault>;
+
+    /// Takes in what SIGHUP announces, such as new cells; the next refresh reports it. On failure nothing changes.
+    async fn reload(&self) -> Result<(), Fault>;
+}
+
+/// The authority on capacity. Calls are never cancelled, and give up in bounded time.
+#[async_trait]
+pub trait Ledger: Send + Sync {
+    /// Writes all of the claims or none. An instance that holds an allocation elsewhere (it is being evacuated)
+    /// keeps that as well.
+    async fn claim(&self, claims: &[Claim], request: &Request, caller: &Caller) -> Result<Receipt, ClaimError>;
+
+    /// Puts back what each consumer held before, unless it holds something other than what we wrote. Safe to
+    /// repeat, and to call for a write that never happened.
+    async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<(), Fault>;
+}
+
+#[derive(Debug)]
+pub enum ClaimError {
+    /// Nothing was written, for want of room or of a provider. Names the providers at fault, if they are known.
+    Refused { providers: Vec<Uuid> },
+    /// Nothing was written, and another host would fare no better.
+    Failed(Fault),
+    /// Even after asking again it is not known whether the write happened, or will yet. It must be undone.
+    Unknown { attempt: Receipt, cause: Fault },
+}
+
+/// All that is needed to undo a write.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Receipt {
+    pub project_id: String,
+    pub user_id: String,
+    pub entries: Vec<Written>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Written {
+    pub consumer: Uuid,
+    pub before: BTreeMap<Uuid, Share>,
+    pub after: BTreeMap<Uuid, Share>,
+}
