@@ -2,7 +2,9 @@
 //! Time and seed are arguments.
 
 mod group;
+mod policy;
 mod scene;
 
 pub use self::group::GroupView;
+pub use self::policy::Policy;
 pub use self::scene::Scene;
