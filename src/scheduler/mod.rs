@@ -2,4 +2,4 @@
 
 mod ports;
 
-pub use ports::{ClaimError, Depth, Ledger, Receipt, Source, Written};
+pub use ports::{ClaimError, Depth, Ledger, Receipt, Scope, Source, Written};

@@ -18,6 +18,18 @@ pub enum Depth {
     Thorough,
 }
 
+/// What a targeted read is to cover.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub nodes: Vec<NodeRef>,
+    /// The first this many nodes need their consumers and unreported claims too, which may be slow to get.
+    pub with_claims: usize,
+    /// Sharing providers whose trees are wanted.
+    pub also_providers: Vec<Uuid>,
+    /// Whether to wait even for a cell that is known to be unreachable.
+    pub insist: bool,
+}
+
 /// Where the fleet's facts come from. Every method gives up in bounded time.
 #[async_trait]
 pub trait Source: Send + Sync {
@@ -28,10 +40,9 @@ pub trait Source: Send + Sync {
     /// whatever `read_nodes` has read must be reported again by the next refresh that begins after it has ended.
     async fn refresh(&self, depth: Depth) -> Result<Reading, Fault>;
 
-    /// Reads the aggregates and all about these nodes, changed or not, their unreported claims and the sharing
-    /// providers in `also_providers` included. A node that is gone is reported as gone. One whose cell does not
-    /// answer is left out, and a cell known to be unreachable is not waited for unless `insist` is set.
-    async fn read_nodes(&self, nodes: &[NodeRef], also_providers: &[Uuid], insist: bool) -> Result<Reading, Fault>;
+    /// Reads the aggregates and all about some nodes, changed or not. A node that is gone is reported as gone; one
+    /// whose cell does not answer is left out.
+    async fn read_nodes(&self, scope: &Scope) -> Result<Reading, Fault>;
 
     /// Where a group's members count now: those that it lists, and those on record under its UUID.
     async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault>;
