@@ -24,6 +24,10 @@ impl Fault {
         Self::nova("Invalid", message)
     }
 
+    pub fn too_many_request_groups() -> Self {
+        Self::invalid(format!("A request may have at most {} request groups.", super::MAX_REQUEST_GROUPS))
+    }
+
     /// Placement has nothing to offer.
     pub fn no_candidates() -> Self {
         Self::NoValidHost(String::new())

@@ -13,6 +13,12 @@ use super::{Allocation, Name, RequestGroup};
 /// The most instances that one call may ask for.
 pub const MAX_INSTANCES: usize = 10_000;
 
+/// The most request groups that one request may have: one for each port, accelerator or PCI device, and the flavor's.
+pub const MAX_REQUEST_GROUPS: usize = 256;
+
+/// The largest size or amount. Nova's and Placement's columns hold no more.
+pub const MAX_AMOUNT: i64 = i32::MAX as i64;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     /// Who gets the hosts. With `None`, `num_instances` hosts are chosen and nothing is claimed.
@@ -81,6 +87,7 @@ pub struct Flavor {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     pub id: Option<String>,
+    pub name: Option<String>,
     pub disk_format: Option<String>,
     /// The properties that are set, under their current names, with the JSON types that Nova sends.
     pub properties: BTreeMap<String, serde_json::Value>,
