@@ -19,7 +19,7 @@ use uuid::Uuid;
 pub use self::aggregates::{Aggregates, ClassId, Membership};
 pub use self::host::{Brief, Gauge, Host, HostId};
 pub use self::in_flight::Ticket;
-pub use self::providers::{Providers, TreeId};
+pub use self::providers::{Bearers, Index, Providers, Room, Stock, TreeId};
 use crate::model::{Cell, Claim, Guests, Name, Node, Service, Versions};
 
 /// Adds a claim to a node's usage. The engine supplies it, since it takes NUMA and PCI fitting.

@@ -1,10 +1,15 @@
 //! The mirror of Placement's provider trees. It may be stale; Placement has the last word.
 
+mod index;
+mod stock;
+
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use uuid::Uuid;
 
+pub use self::index::{Bearers, Index, Room};
+pub use self::stock::Stock;
 use crate::model::{Allocation, Provider, Resources, Tree};
 
 /// Holds for as long as its tree exists.
@@ -23,6 +28,7 @@ pub struct Providers {
     tree_of_provider: HashMap<Uuid, TreeId>,
     /// By provider, what claims in flight take from it, and for which consumer.
     holds: HashMap<Uuid, Vec<(Uuid, Resources)>>,
+    index: Index,
 }
 
 impl Providers {
@@ -35,13 +41,21 @@ impl Providers {
         self.tree_of_provider.get(&provider).copied()
     }
 
+    /// Counts holds, as [`Providers::tree`] does.
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
     /// Replaces or removes a tree. Returns whether that could alter any candidate.
     pub fn put(&mut self, root: Uuid, tree: Option<Tree>) -> bool {
         let is_root = |id: &TreeId| self.tree(*id).is_some_and(|tree| tree.providers[0].uuid == root);
         let known = self.tree_of(root).filter(is_root);
         let before = known.and_then(|id| self.take(id));
         let Some(tree) = tree.filter(|tree| !tree.providers.is_empty()) else {
-            self.vacant.extend(known);
+            if let Some(id) = known {
+                self.index.replace(id, before.as_deref(), None);
+                self.vacant.push(id);
+            }
             return before.is_some();
         };
         let id = known.or_else(|| self.vacant.pop()).unwrap_or_else(|| {
@@ -49,8 +63,9 @@ impl Providers {
             self.slots.len() as TreeId - 1
         });
         self.tree_of_provider.extend(tree.providers.iter().map(|provider| (provider.uuid, id)));
-        self.store(id, Arc::new(tree));
-        before.zip(self.tree(id)).is_none_or(|(before, after)| !offer_the_same(&before, after))
+        let after = self.store(id, Arc::new(tree));
+        self.index.replace(id, before.as_deref(), Some(&after));
+        before.is_none_or(|before| !offer_the_same(&before, &after))
     }
 
     /// Counts an allocation until it is released, except on providers whose usage already includes the consumer.
@@ -78,7 +93,8 @@ impl Providers {
         for provider in allocation.shares.keys() {
             let Some(id) = self.tree_of(*provider) else { continue };
             if let Some(slot) = &self.slots[id as usize] {
-                self.store(id, slot.reported.clone());
+                let tree = self.store(id, slot.reported.clone());
+                self.index.recount(id, &tree);
             }
         }
     }
@@ -94,7 +110,8 @@ impl Providers {
         Some(slot.with_holds)
     }
 
-    fn store(&mut self, id: TreeId, reported: Arc<Tree>) {
+    /// Returns the tree with its holds.
+    fn store(&mut self, id: TreeId, reported: Arc<Tree>) -> Arc<Tree> {
         let mut with_holds = reported.clone();
         for (position, provider) in reported.providers.iter().enumerate() {
             let holds = self.holds.get(&provider.uuid).into_iter().flatten();
@@ -104,7 +121,8 @@ impl Providers {
                 }
             }
         }
-        self.slots[id as usize] = Some(Slot { reported, with_holds });
+        self.slots[id as usize] = Some(Slot { reported, with_holds: with_holds.clone() });
+        with_holds
     }
 }
 

@@ -1,0 +1,135 @@
+//! A demand, compiled for the search.
+
+use smallvec::{SmallVec, smallvec};
+use uuid::Uuid;
+
+use super::validate::stated_groups;
+use crate::fleet::{Providers, TreeId};
+use crate::model::{Demand, GroupPolicy, Name, Provider, Reason, RequestGroup};
+
+#[derive(Clone)]
+pub struct Plan<'a> {
+    pub demand: &'a Demand,
+    /// Every resource class that is asked for.
+    pub classes: Vec<&'a Name>,
+    /// Those of the unsuffixed group come first.
+    pub parts: Vec<Part<'a>>,
+    /// How many parts the unsuffixed group has.
+    pub spread: usize,
+    /// Whether no two suffixed groups may have one provider. False unless there are two.
+    pub isolate: bool,
+}
+
+/// What one provider must serve whole: one class of the unsuffixed group, or any one of several like suffixed groups.
+#[derive(Clone)]
+pub struct Part<'a> {
+    pub group: &'a RequestGroup,
+    pub suffixes: Vec<&'a str>,
+    /// By position in the plan's classes.
+    pub amounts: SmallVec<[(usize, i64); 2]>,
+    pub in_tree: Option<TreeId>,
+    /// The `same_subtree` rules that name it, by position.
+    pub subtrees: SmallVec<[usize; 2]>,
+}
+
+impl<'a> Plan<'a> {
+    /// The demand must be valid.
+    pub fn new(providers: &Providers, demand: &'a Demand) -> Result<Self, Reason> {
+        let mut plan = Self { demand, classes: Vec::new(), parts: Vec::new(), spread: 0, isolate: false };
+        for (suffix, group) in stated_groups(demand) {
+            let part = plan.part(providers, suffix, group)?;
+            if suffix.is_empty() {
+                let by_class = part.amounts.iter().map(|&amount| Part { amounts: smallvec![amount], ..part.clone() });
+                plan.parts.splice(0..0, by_class);
+                plan.spread = part.amounts.len();
+            } else if let Some(like) = plan.parts[plan.spread..].iter_mut().find(|other| other.is_like(&part)) {
+                like.suffixes.push(suffix);
+            } else {
+                plan.parts.push(part);
+            }
+        }
+        plan.isolate = demand.group_policy == Some(GroupPolicy::Isolate) && plan.suffixed_groups() > 1;
+        Ok(plan)
+    }
+
+    pub fn unsuffixed(&self) -> Option<&Part<'a>> {
+        self.parts[..self.spread].first()
+    }
+
+    pub fn suffixed_groups(&self) -> usize {
+        self.parts[self.spread..].iter().map(Part::count).sum()
+    }
+
+    /// How much of a class all groups ask for together.
+    pub fn total(&self, class: usize) -> i64 {
+        let totals = self.parts.iter().map(|part| part.amount(class).saturating_mul(part.count() as i64));
+        totals.fold(0, i64::saturating_add)
+    }
+
+    fn part(&mut self, providers: &Providers, suffix: &'a str, group: &'a RequestGroup) -> Result<Part<'a>, Reason> {
+        let unknown = |provider| Reason::never(format!("the requested provider {provider} is not in Placement"));
+        let in_tree = group.in_tree.map(|uuid| providers.tree_of(uuid).ok_or_else(|| unknown(uuid))).transpose()?;
+        // Two quirks of Placement's `get_provider_ids_matching`, kept so that asking it gives the same hosts: a group
+        // without resources matches only through what it requires, and its `in_tree` need only exist.
+        if group.resources.is_empty() && group.required_traits.is_empty() && group.member_of.is_empty() {
+            let cause = format!("Placement matches no provider to group {suffix}, which requires nothing");
+            return Err(Reason::never(cause));
+        }
+        let rules = self.demand.same_subtree.iter().enumerate();
+        let subtrees = rules.filter(|(_, rule)| rule.iter().any(|named| named == suffix)).map(|(at, _)| at).collect();
+        Ok(Part {
+            group,
+            suffixes: vec![suffix],
+            amounts: group.resources.iter().map(|(class, amount)| (self.class(class), *amount)).collect(),
+            in_tree: in_tree.filter(|_| !group.resources.is_empty()),
+            subtrees,
+        })
+    }
+
+    fn class(&mut self, name: &'a Name) -> usize {
+        self.classes.iter().position(|known| *known == name).unwrap_or_else(|| {
+            self.classes.push(name);
+            self.classes.len() - 1
+        })
+    }
+}
+
+impl Part<'_> {
+    pub fn count(&self) -> usize {
+        self.suffixes.len()
+    }
+
+    pub fn is_suffixed(&self) -> bool {
+        !self.suffixes[0].is_empty()
+    }
+
+    pub fn amount(&self, class: usize) -> i64 {
+        self.amounts.iter().find(|amount| amount.0 == class).map_or(0, |amount| amount.1)
+    }
+
+    /// Whether swapping the two groups' providers could change nothing, for Placement or for a filter.
+    fn is_like(&self, other: &Self) -> bool {
+        self.group == other.group
+            && self.subtrees == other.subtrees
+            && pci_request(self.suffixes[0]) == pci_request(other.suffixes[0])
+    }
+}
+
+/// The groups of a PCI request are called `<its id>-<n>`. Two requests can ask Placement for the same and still
+/// differ, in their NUMA policy for one.
+fn pci_request(suffix: &str) -> Option<Uuid> {
+    Uuid::try_parse(suffix.rsplit_once('-')?.0).ok()
+}
+
+pub fn has_trait(provider: &Provider, name: &Name) -> bool {
+    provider.traits.binary_search(name).is_ok()
+}
+
+pub fn is_in(provider: &Provider, aggregate: &Uuid) -> bool {
+    provider.aggregates.binary_search(aggregate).is_ok()
+}
+
+/// The first of a group's `member_of` lists of which a provider is in no aggregate.
+pub fn missed_aggregates<'a>(provider: &Provider, group: &'a RequestGroup) -> Option<&'a [Uuid]> {
+    group.member_of.iter().map(Vec::as_slice).find(|any| !any.iter().any(|aggregate| is_in(provider, aggregate)))
+}
