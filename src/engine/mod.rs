@@ -2,9 +2,13 @@
 //! Time and seed are arguments.
 
 pub mod candidates;
+pub mod filters;
 mod group;
+mod image_names;
 mod policy;
+pub mod python;
 mod scene;
+pub mod weighers;
 
 pub use self::group::GroupView;
 pub use self::policy::Policy;

@@ -1,0 +1,123 @@
+//! ComputeCapabilitiesFilter: the host's attributes and stats meet the flavor's `capabilities:` and unscoped specs.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use super::support::attributes::{self, Attribute};
+use super::support::by_platform::ByPlatform;
+use super::support::requirement::Requirement;
+use super::{Filter, Preparation, ready};
+use crate::engine::{Policy, Scene, python};
+use crate::fleet::{Fleet, HostId};
+use crate::model::{Fault, Mappings, Reason};
+
+const ADDRESS_BITS: &str = "hw:maxphysaddr_bits";
+const ADDRESS_BITS_PATH: &str = "cpu_info:maxphysaddr:bits";
+const ADDRESS_BITS_SINCE: u32 = 29;
+
+/// Attributes that change as guests come and go.
+const USAGE: [&str; 7] =
+    ["free_ram_mb", "free_disk_mb", "disk_mb_used", "vcpus_used", "num_instances", "num_io_ops", "failed_builds"];
+
+struct Capabilities<'a> {
+    fleet: &'a Fleet,
+    checks: Vec<Check<'a>>,
+}
+
+struct Check<'a> {
+    root: &'a str,
+    below: Vec<&'a str>,
+    attribute: Option<Attribute>,
+    /// An unscoped key that names nothing on a host is meant for someone else.
+    optional: bool,
+    requirement: Requirement<'a>,
+    memory: ByPlatform,
+}
+
+pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
+    let specs = &scene.request.flavor.extra_specs;
+    let address_bits = specs.get(ADDRESS_BITS).filter(|_| scene.fleet.versions().release >= ADDRESS_BITS_SINCE);
+    let mut checks = Vec::new();
+    for (key, text) in specs {
+        match key.split_once(':') {
+            None => checks.push(Check::new(key, false, Requirement::parse(key, text))),
+            Some(("capabilities", ADDRESS_BITS_PATH)) if address_bits.is_some() => {}
+            Some(("capabilities", path)) => checks.push(Check::new(path, true, Requirement::parse(key, text))),
+            Some(_) => {}
+        }
+    }
+    checks.extend(
+        address_bits.map(|bits| Check::new(ADDRESS_BITS_PATH, true, Requirement::at_least(ADDRESS_BITS, bits))),
+    );
+    if checks.is_empty() { Ok(None) } else { ready(Capabilities { fleet: scene.fleet, checks }) }
+}
+
+impl<'a> Check<'a> {
+    fn new(path: &'a str, scoped: bool, requirement: Requirement<'a>) -> Self {
+        let mut steps = path.split(':');
+        let root = steps.next().unwrap_or_default();
+        let attribute = Attribute::named(root);
+        let optional = !scoped && attribute.is_none();
+        Self { root, below: steps.collect(), attribute, optional, requirement, memory: ByPlatform::default() }
+    }
+
+    fn passes(&self, fleet: &Fleet, id: HostId) -> Result<bool, Fault> {
+        let judge = || self.capability(fleet, id).map_or(Ok(self.optional), |text| self.requirement.is_met_by(&text));
+        match self.attribute {
+            Some(Attribute::OfPlatform(_)) => self.memory.verdict(&fleet.host(id).node.platform, judge),
+            _ => judge(),
+        }
+    }
+
+    fn capability<'f>(&self, fleet: &'f Fleet, id: HostId) -> Option<Cow<'f, str>> {
+        let mut value = match self.attribute {
+            // Nova cannot look inside the service, which is not a plain dictionary.
+            Some(_) if self.root == "service" && !self.below.is_empty() => return None,
+            Some(attribute) => attribute.read(fleet, id),
+            None => {
+                let stat = attributes::stat(&fleet.host(id).node, self.root)?;
+                if self.below.is_empty() {
+                    return Some(stat.into());
+                }
+                stat.into()
+            }
+        };
+        for step in &self.below {
+            if let Value::String(json) = &value {
+                value = serde_json::from_str(json).ok()?;
+            }
+            value = value.get_mut(step)?.take();
+        }
+        match value {
+            Value::Null => None,
+            Value::String(text) => Some(text.into()),
+            other => Some(python::text(&other).into_owned().into()),
+        }
+    }
+}
+
+impl Filter for Capabilities<'_> {
+    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+        for check in &self.checks {
+            if !check.passes(self.fleet, id)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn why_not(&self, id: HostId) -> Reason {
+        let Some(check) = self.checks.iter().find(|check| check.passes(self.fleet, id) != Ok(true)) else {
+            return Reason::never("does not meet the flavor's extra specs");
+        };
+        let key = check.requirement.key();
+        match check.capability(self.fleet, id) {
+            None => Reason::never(format!("reports nothing for extra spec {key}")),
+            Some(_) => Reason {
+                permanent: !USAGE.contains(&check.root),
+                ..Reason::never(format!("does not meet extra spec {key}"))
+            },
+        }
+    }
+}

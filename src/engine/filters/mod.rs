@@ -1,0 +1,148 @@
+//! Nova's host filters. Each is prepared once for an instance, then asked about hosts.
+
+mod compute;
+mod compute_capabilities;
+mod image_properties;
+mod server_group_affinity;
+mod server_group_anti_affinity;
+mod support;
+
+use std::fmt;
+
+use super::{Policy, Scene};
+use crate::fleet::HostId;
+use crate::model::numa::NumaLimits;
+use crate::model::{Fault, Mappings, Reason};
+
+/// A rule, prepared for one instance of one request.
+pub trait Filter {
+    /// `mappings` are those of the allocation candidate in question, and matter only if [`Self::reads_mappings`].
+    fn passes(&self, id: HostId, mappings: Option<&Mappings>) -> Result<bool, Fault>;
+
+    /// Keeps the hosts that pass without regard to any candidate, in order. After a fault, `hosts` means nothing.
+    fn retain(&self, hosts: &mut Vec<HostId>) -> Result<(), Fault> {
+        let ids = hosts.as_mut_slice();
+        let mut kept = 0;
+        for index in 0..ids.len() {
+            // No branch on the verdict, which a processor cannot predict.
+            let id = ids[index];
+            ids[kept] = id;
+            kept += usize::from(self.passes(id, None)?);
+        }
+        hosts.truncate(kept);
+        Ok(())
+    }
+
+    /// Only for a host that did not pass.
+    fn why_not(&self, id: HostId) -> Reason;
+
+    /// Whether the verdict depends on which of a host's allocation candidates is used.
+    fn reads_mappings(&self) -> bool {
+        false
+    }
+
+    /// What the compute is to be told, for a host that passed.
+    fn limits(&self, _id: HostId) -> Option<NumaLimits> {
+        None
+    }
+}
+
+/// Where a filter must run again for the next instance of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rerun {
+    /// Nova's `run_filter_once_per_request`.
+    Never,
+    /// Only taking from a host can change its verdict.
+    OnChosenHost,
+    OnAllHosts,
+}
+
+pub struct Prepared<'a> {
+    pub name: &'static str,
+    pub rerun: Rerun,
+    pub filter: Box<dyn Filter + 'a>,
+}
+
+/// `None` if the filter can reject no host for this request. An error refuses the request outright.
+type Preparation<'a> = Result<Option<Box<dyn Filter + 'a>>, Fault>;
+
+/// A row of [`ALL`].
+pub struct FilterKind {
+    /// The Python class.
+    pub name: &'static str,
+    /// The Python module that holds the class.
+    pub module: &'static str,
+    rerun: Rerun,
+    on_rebuild: bool,
+    prepare: for<'a> fn(Scene<'a>, &'a Policy) -> Preparation<'a>,
+}
+
+impl PartialEq for FilterKind {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl fmt::Debug for FilterKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+const fn row(
+    name: &'static str,
+    module: &'static str,
+    rerun: Rerun,
+    prepare: for<'a> fn(Scene<'a>, &'a Policy) -> Preparation<'a>,
+) -> FilterKind {
+    FilterKind { name, module, rerun, on_rebuild: false, prepare }
+}
+
+impl FilterKind {
+    /// Nova's `RUN_ON_REBUILD`: for filters that judge the image, which is all that a rebuild changes.
+    const fn also_on_rebuild(self) -> Self {
+        Self { on_rebuild: true, ..self }
+    }
+}
+
+/// Every filter. A module that starts with a dot is under `nova.scheduler.filters`.
+#[rustfmt::skip]
+pub static ALL: &[FilterKind] = {
+    use Rerun::{Never, OnAllHosts};
+    &[
+        row("ComputeCapabilitiesFilter", ".compute_capabilities_filter", Never, compute_capabilities::prepare),
+        row("ComputeFilter", ".compute_filter", Never, compute::prepare),
+        row("ImagePropertiesFilter", ".image_props_filter", Never, image_properties::prepare).also_on_rebuild(),
+        row("ServerGroupAffinityFilter", ".affinity_filter", OnAllHosts, server_group_affinity::prepare),
+        row("ServerGroupAntiAffinityFilter", ".affinity_filter", OnAllHosts, server_group_anti_affinity::prepare),
+    ]
+};
+
+/// Nova's default `enabled_filters`.
+pub const DEFAULTS: [&str; 5] = [
+    "ComputeFilter",
+    "ComputeCapabilitiesFilter",
+    "ImagePropertiesFilter",
+    "ServerGroupAntiAffinityFilter",
+    "ServerGroupAffinityFilter",
+];
+
+pub fn named(name: &str) -> Option<&'static FilterKind> {
+    ALL.iter().find(|kind| kind.name == name)
+}
+
+/// The enabled filters that have a say on this instance, in their configured order.
+pub fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Result<Vec<Prepared<'a>>, Fault> {
+    let is_rebuild = scene.request.is_rebuild();
+    let mut prepared = Vec::new();
+    for kind in policy.filters.iter().filter(|kind| kind.on_rebuild || !is_rebuild) {
+        if let Some(filter) = (kind.prepare)(scene, policy)? {
+            prepared.push(Prepared { name: kind.name, rerun: kind.rerun, filter });
+        }
+    }
+    Ok(prepared)
+}
+
+fn ready<'a>(filter: impl Filter + 'a) -> Preparation<'a> {
+    Ok(Some(Box::new(filter)))
+}

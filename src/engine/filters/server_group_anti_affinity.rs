@@ -1,0 +1,26 @@
+//! ServerGroupAntiAffinityFilter: no host gets more than its share of an anti-affinity group.
+
+use super::support::host_set::HostSet;
+use super::{Preparation, ready};
+use crate::engine::{Policy, Scene};
+use crate::model::{GroupRule, Reason};
+
+pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
+    let Some(GroupRule::AntiAffinity { max_per_host }) = scene.request.group.as_ref().map(|group| group.policy) else {
+        return Ok(None);
+    };
+    let fleet = scene.fleet;
+    // An instance may be resized where it is. Its own claim in flight gives it no such right.
+    let instance = scene.instance.or(scene.request.instance_uuid);
+    let is_its_own = |host: &str| {
+        instance.is_some_and(|uuid| fleet.nodes_of(host).take(1).any(|id| fleet.host(id).guests.contains(uuid)))
+    };
+    let reason = || Reason::for_now("holds as many members of the anti-affinity group as it may");
+    if max_per_host == 0 {
+        let hosts = fleet.hosts().iter().map(|host| &*host.node.host);
+        return ready(HostSet::only(fleet, hosts.filter(|host| is_its_own(host)), reason()));
+    }
+    let full = scene.group.members_on.iter().filter(|(host, count)| **count >= max_per_host && !is_its_own(host));
+    let mut full = full.map(|(host, _)| &**host).peekable();
+    if full.peek().is_none() { Ok(None) } else { ready(HostSet::except(fleet, full, reason())) }
+}

@@ -1,0 +1,162 @@
+//! Nova's weighers. Each gives every surviving host a raw figure, which is scaled to 0..=1 over all the survivors,
+//! multiplied, and added to the host's weight.
+
+mod build_failure;
+mod cpu;
+mod cross_cell;
+mod disk;
+mod hypervisor_version;
+mod image_properties;
+mod io_ops;
+mod metrics;
+mod multiplier;
+mod num_instances;
+mod pci;
+mod ram;
+mod scale;
+mod server_group_soft_affinity;
+mod server_group_soft_anti_affinity;
+
+use std::fmt;
+
+pub use self::multiplier::LARGEST_FACTOR;
+use self::multiplier::{Multiplier, Overrides};
+use self::scale::Scale;
+use super::{Policy, Scene};
+use crate::fleet::HostId;
+use crate::model::{Fault, Score};
+
+/// What a weigher is asked about.
+struct Weighing<'a> {
+    scene: Scene<'a>,
+    policy: &'a Policy,
+    survivors: &'a [HostId],
+    multiplier: &'a Multiplier<'a>,
+}
+
+/// Puts one raw figure per survivor into the empty list. `None` if every host would score nothing.
+type Measure = fn(&Weighing<'_>, &mut Vec<f64>) -> Result<Option<Scale>, Fault>;
+
+/// A row of [`ALL`].
+pub struct WeigherKind {
+    /// The Python class.
+    pub name: &'static str,
+    /// The Python module, under `nova.scheduler.weights`.
+    pub module: &'static str,
+    /// The aggregate metadata key of its multiplier. But for the metrics weigher, also its option's name.
+    pub key: &'static str,
+    pub default_multiplier: f64,
+    /// The first release that has it.
+    since: u32,
+    measure: Measure,
+}
+
+impl PartialEq for WeigherKind {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl fmt::Debug for WeigherKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+const fn row(
+    name: &'static str,
+    module: &'static str,
+    key: &'static str,
+    default: f64,
+    measure: Measure,
+) -> WeigherKind {
+    WeigherKind { name, module, key, default_multiplier: default, since: 0, measure }
+}
+
+impl WeigherKind {
+    const fn since(self, release: u32) -> Self {
+        Self { since: release, ..self }
+    }
+}
+
+/// Every weigher. Nova adds them up in the order in which its directory lists them, which moves only the last bit.
+#[rustfmt::skip]
+pub static ALL: &[WeigherKind] = &[
+    row("ServerGroupSoftAffinityWeigher", "affinity", "soft_affinity_weight_multiplier", 1.0,
+        server_group_soft_affinity::measure),
+    row("ServerGroupSoftAntiAffinityWeigher", "affinity", "soft_anti_affinity_weight_multiplier", 1.0,
+        server_group_soft_anti_affinity::measure),
+    row("BuildFailureWeigher", "compute", "build_failure_weight_multiplier", 1e6, build_failure::measure),
+    row("CPUWeigher", "cpu", "cpu_weight_multiplier", 1.0, cpu::measure),
+    row("CrossCellWeigher", "cross_cell", "cross_cell_move_weight_multiplier", 1e6, cross_cell::measure),
+    row("DiskWeigher", "disk", "disk_weight_multiplier", 1.0, disk::measure),
+    row("HypervisorVersionWeigher", "hypervisor_version", "hypervisor_version_weight_multiplier", 1.0,
+        hypervisor_version::measure).since(28),
+    row("ImagePropertiesWeigher", "image_props", "image_props_weight_multiplier", 0.0,
+        image_properties::measure).since(31),
+    row("IoOpsWeigher", "io_ops", "io_ops_weight_multiplier", -1.0, io_ops::measure),
+    row("MetricsWeigher", "metrics", "metrics_weight_multiplier", 1.0, metrics::measure),
+    row("NumInstancesWeigher", "num_instances", "num_instances_weight_multiplier", 0.0,
+        num_instances::measure).since(28),
+    row("PCIWeigher", "pci", "pci_weight_multiplier", 1.0, pci::measure),
+    row("RAMWeigher", "ram", "ram_weight_multiplier", 1.0, ram::measure),
+];
+
+/// The weight of each survivor. All are finite.
+pub fn weigh(scene: Scene<'_>, policy: &Policy, survivors: &[HostId]) -> Result<Vec<f64>, Fault> {
+    let mut weights = vec![0.0; survivors.len()];
+    for_each_weigher(scene, policy, survivors, |_, multiplier, scale, figures| match multiplier.uniform() {
+        Some(factor) => {
+            for (weight, &figure) in weights.iter_mut().zip(figures) {
+                *weight += scale.score(figure, factor);
+            }
+        }
+        None => {
+            for ((weight, &figure), &id) in weights.iter_mut().zip(figures).zip(survivors) {
+                *weight += scale.score(figure, multiplier.of(id));
+            }
+        }
+    })?;
+    Ok(weights)
+}
+
+/// For the survivors at `positions`, the scores that add up to their weights. Weighers that give no host any are left out.
+pub fn breakdown(
+    scene: Scene<'_>,
+    policy: &Policy,
+    survivors: &[HostId],
+    positions: &[usize],
+) -> Result<Vec<Vec<Score>>, Fault> {
+    let mut scores = vec![Vec::new(); positions.len()];
+    for_each_weigher(scene, policy, survivors, |kind, multiplier, scale, figures| {
+        for (scores, &position) in scores.iter_mut().zip(positions) {
+            // Adding zero turns -0 into 0.
+            let score = scale.score(figures[position], multiplier.of(survivors[position])) + 0.0;
+            scores.push(Score { weigher: kind.name, score });
+        }
+    })?;
+    Ok(scores)
+}
+
+fn for_each_weigher(
+    scene: Scene<'_>,
+    policy: &Policy,
+    survivors: &[HostId],
+    mut take: impl FnMut(&WeigherKind, &Multiplier<'_>, Scale, &[f64]),
+) -> Result<(), Fault> {
+    // Nova does not weigh a lone host, so not even a missing metric is a fault then.
+    if survivors.len() < 2 {
+        return Ok(());
+    }
+    let overrides = Overrides::of(scene.fleet);
+    let mut figures = Vec::with_capacity(survivors.len());
+    for kind in policy.weighers.iter().filter(|kind| kind.since <= scene.fleet.versions().release) {
+        let multiplier = overrides.multiplier(kind.key, policy.multiplier(kind));
+        figures.clear();
+        let scale = (kind.measure)(&Weighing { scene, policy, survivors, multiplier: &multiplier }, &mut figures)?;
+        if let Some(scale) = scale.filter(|_| !multiplier.is_zero()) {
+            take(kind, &multiplier, scale, &figures);
+        }
+    }
+    Ok(())
+}

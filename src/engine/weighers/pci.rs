@@ -1,0 +1,17 @@
+//! PCIWeigher: prefers hosts with few free PCI devices, to keep the others for guests that need many.
+
+use super::Weighing;
+use super::scale::{Origin, Scale};
+use crate::fleet::Gauge;
+use crate::model::Fault;
+
+/// Hosts with more devices count as having this many.
+const MOST_DEVICES: f64 = 99.0;
+
+pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
+    if weighing.is_flat(Gauge::FreePciDevices, Origin::Lowest) {
+        return Ok(None);
+    }
+    let free = weighing.scene.fleet.gauge(Gauge::FreePciDevices);
+    Ok(weighing.each(figures, Origin::Lowest, |id| -free[id as usize].min(MOST_DEVICES)))
+}
