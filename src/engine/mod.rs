@@ -5,6 +5,8 @@ pub mod candidates;
 pub mod filters;
 mod group;
 mod image_names;
+pub mod numa;
+pub mod pci;
 mod policy;
 pub mod python;
 mod scene;

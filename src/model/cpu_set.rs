@@ -1,6 +1,7 @@
 //! A set of CPU numbers.
 
 use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use smallvec::SmallVec;
@@ -59,6 +60,14 @@ impl CpuSet {
         common.map(|(index, (ours, theirs))| (ours & theirs & !except.word(index)).count_ones() as usize).sum()
     }
 
+    fn insert_range(&mut self, first: u16, last: u16) {
+        self.insert(last);
+        for word in first / 64..=last / 64 {
+            let (low, high) = (first.saturating_sub(word * 64), (last - word * 64).min(63));
+            self.words[usize::from(word)] |= (u64::MAX << low) & (u64::MAX >> (63 - high));
+        }
+    }
+
     fn word(&self, index: usize) -> u64 {
         self.words.get(index).copied().unwrap_or(0)
     }
@@ -90,6 +99,33 @@ impl FromIterator<u16> for CpuSet {
     }
 }
 
+/// Reads Nova's notation, such as `0-7,^3,12`, and refuses in Nova's words.
+impl FromStr for CpuSet {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = |text: &str| text.trim().parse::<i64>().ok();
+        let (mut included, mut excluded) = (Self::default(), Self::default());
+        for rule in text.split(',').map(str::trim).filter(|rule| !rule.is_empty()) {
+            let (set, kind, numbers) = match rule.strip_prefix('^') {
+                Some(numbers) => (&mut excluded, "exclusion", numbers),
+                None => (&mut included, "inclusion", rule),
+            };
+            let (kind, (first, last)) =
+                numbers.split_once('-').map_or((kind, (numbers, numbers)), |ends| ("range", ends));
+            let ends = number(first).zip(number(last)).filter(|(first, last)| first <= last);
+            let (first, last) = ends.ok_or_else(|| format!("Invalid {kind} expression '{rule}'"))?;
+            set.insert_range(cpu_number(first)?, cpu_number(last)?);
+        }
+        Ok(included.difference(&excluded))
+    }
+}
+
+pub fn cpu_number(number: i64) -> Result<u16, String> {
+    let cpu = u16::try_from(number).ok().filter(|&cpu| cpu < MAX_CPUS);
+    cpu.ok_or_else(|| format!("CPU number {number} is not from 0 to {}", MAX_CPUS - 1))
+}
+
 impl fmt::Debug for CpuSet {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_set().entries(self.iter()).finish()
@@ -104,10 +140,47 @@ impl Serialize for CpuSet {
 
 impl<'de> Deserialize<'de> for CpuSet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let checked = |cpu: i64| {
-            let number = u16::try_from(cpu).ok().filter(|&number| number < MAX_CPUS);
-            number.ok_or_else(|| de::Error::custom(format!("CPU number {cpu} is not from 0 to {}", MAX_CPUS - 1)))
-        };
-        Vec::<i64>::deserialize(deserializer)?.into_iter().map(checked).collect()
+        let cpus: Result<Self, String> = Vec::<i64>::deserialize(deserializer)?.into_iter().map(cpu_number).collect();
+        cpus.map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn novas_notation_is_read() {
+        for (text, expected) in [
+            ("", vec![]),
+            (" 1 , 3-5,, ^4", vec![1, 3, 5]),
+            ("^2-3,0-4", vec![0, 1, 4]),
+            ("62-129,^64-127", vec![62, 63, 128, 129]),
+            ("16383", vec![16383]),
+        ] {
+            assert_eq!(text.parse(), Ok(CpuSet::from_iter(expected)), "{text}");
+        }
+    }
+
+    #[test]
+    fn bad_notation_is_refused() {
+        for (text, message) in [
+            ("3-1", "Invalid range expression '3-1'"),
+            ("-1", "Invalid range expression '-1'"),
+            ("^x", "Invalid exclusion expression '^x'"),
+            ("0,x", "Invalid inclusion expression 'x'"),
+            ("0-4000000000", "CPU number 4000000000 is not from 0 to 16383"),
+        ] {
+            assert_eq!(text.parse::<CpuSet>(), Err(message.to_owned()));
+        }
+    }
+
+    #[test]
+    fn sets_of_different_lengths_combine() {
+        let (low, wide) = (CpuSet::from_iter([1, 2]), CpuSet::from_iter([2, 300]));
+        assert_eq!(low.union(&wide).iter().collect::<Vec<_>>(), [1, 2, 300]);
+        assert_eq!(wide.intersection(&low), CpuSet::from_iter([2]));
+        assert!(wide.difference(&wide).is_empty());
+        assert_eq!(wide.count_within(&wide, &low), 1);
     }
 }

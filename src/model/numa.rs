@@ -41,6 +41,17 @@ pub struct HostCell {
     pub networks: NetworkMetadata,
 }
 
+impl HostCell {
+    /// How many dedicated CPUs are not pinned.
+    pub fn free_dedicated_cpus(&self) -> usize {
+        self.dedicated_cpus.count_within(&self.dedicated_cpus, &self.pinned_cpus)
+    }
+
+    pub fn smallest_page_kb(&self) -> Option<u64> {
+        self.pages.iter().map(|pool| pool.size_kb).min()
+    }
+}
+
 /// A cell's memory pages of one size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PagePool {
@@ -59,8 +70,8 @@ pub struct GuestNuma {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GuestCell {
-    /// The host cell that holds this one, once fitted.
-    pub host_cell: Option<u32>,
+    /// The cell's position in a new request; once fitted, the id of the host cell that holds it.
+    pub id: Option<u32>,
     /// The vCPUs that float: Nova's `cpuset`.
     pub shared_cpus: CpuSet,
     /// The vCPUs to pin: Nova's `pcpuset`.
@@ -74,6 +85,12 @@ pub struct GuestCell {
     pub pinning: BTreeMap<u16, u16>,
     /// Host CPUs set aside for the emulator's threads, once fitted.
     pub reserved_cpus: CpuSet,
+}
+
+impl GuestCell {
+    pub fn pins_cpus(&self) -> bool {
+        matches!(self.cpu_policy, Some(CpuPolicy::Dedicated | CpuPolicy::Mixed))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

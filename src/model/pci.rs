@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+/// The most PCI requests that one guest may have: one for each alias of its flavor and each SR-IOV port.
+pub const MAX_PCI_REQUESTS: usize = 256;
+
 /// A host's free devices of one kind. Requests draw on a host's pools in their order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PciPool {

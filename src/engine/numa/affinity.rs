@@ -1,0 +1,120 @@
+//! What devices and networks demand of the set of host cells that a guest occupies, whichever guest cell is where.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+use super::{Cells, Misfit, PciAsk, cells_where};
+use crate::engine::pci::Plan;
+use crate::model::numa::{HostCell, NetworkMetadata};
+
+pub(super) struct Affinity<'a> {
+    devices: Option<Plan<'a>>,
+    /// For each of the guest's networks, the cells attached to it. A network on no cell is equally near to all.
+    networks: SmallVec<[Cells; 4]>,
+}
+
+impl<'a> Affinity<'a> {
+    pub fn new(cells: &[&HostCell], pci: Option<PciAsk<'a>>, wanted: Option<&NetworkMetadata>) -> Self {
+        let mut networks = SmallVec::<[Cells; 4]>::new();
+        if let Some(wanted) = wanted {
+            let physnets = wanted.physnets.iter();
+            let physnets = physnets.map(|name| cells_where(cells, |cell| cell.networks.physnets.contains(name)));
+            let tunnel = wanted.tunneled.then(|| cells_where(cells, |cell| cell.networks.tunneled));
+            networks.extend(physnets.chain(tunnel).filter(|&attached| attached != 0));
+        }
+        Self { devices: pci.filter(|ask| !ask.requests.is_empty()).map(|ask| Plan::new(ask, cells)), networks }
+    }
+
+    pub fn check(&self, occupied: Cells) -> Result<(), Misfit> {
+        if self.networks.iter().any(|attached| attached & occupied == 0) {
+            return Err(Misfit::NetworkAffinity);
+        }
+        match &self.devices {
+            Some(plan) if plan.draw(Some(occupied)).is_err() => Err(Misfit::PciAffinity),
+            _ => Ok(()),
+        }
+    }
+
+    /// The only cells that matter to [`Self::check`].
+    pub fn deciding_cells(&self) -> Cells {
+        let for_devices = self.devices.as_ref().map_or(0, Plan::deciding_cells);
+        self.networks.iter().fold(for_devices, |cells, attached| cells | attached)
+    }
+
+    /// Conditions that follow from [`Self::check`], each with the refusal that it stands for.
+    pub fn quotas(&self) -> impl Iterator<Item = (Quota, Misfit)> {
+        let networks = self.networks.iter().map(|&attached| {
+            let mut quota = Quota::of(1);
+            quota.supply(Some(attached), 1);
+            (quota, Misfit::NetworkAffinity)
+        });
+        networks.chain(self.devices.iter().flat_map(Plan::quotas).map(|quota| (quota, Misfit::PciAffinity)))
+    }
+
+    /// The refusal when no one quota is to blame.
+    pub fn joint_misfit(&self) -> Misfit {
+        match (&self.devices, self.networks.is_empty()) {
+            (None, _) => Misfit::NetworkAffinity,
+            (Some(_), true) => Misfit::PciAffinity,
+            (Some(_), false) => Misfit::PciAndNetworkAffinity,
+        }
+    }
+}
+
+/// An amount that the occupied cells must give access to. It tells early that a partial choice of cells is hopeless.
+pub struct Quota {
+    needed: u64,
+    /// Each amount is had by occupying any one of its cells. Largest first.
+    supplies: SmallVec<[(Cells, u64); 4]>,
+    /// Whether one cell can open two of the supplies.
+    overlapping: bool,
+}
+
+impl Quota {
+    pub fn of(needed: u64) -> Self {
+        Self { needed, supplies: SmallVec::new(), overlapping: false }
+    }
+
+    /// Adds an amount that any one of `cells` opens, or with `None` one that is always open.
+    pub fn supply(&mut self, cells: Option<Cells>, amount: u64) {
+        let Some(cells) = cells else {
+            self.needed = self.needed.saturating_sub(amount);
+            return;
+        };
+        if cells == 0 || amount == 0 {
+            return;
+        }
+        if let Some((_, known)) = self.supplies.iter_mut().find(|(known, _)| *known == cells) {
+            *known += amount;
+        } else {
+            self.overlapping |= self.supplies.iter().any(|(known, _)| known & cells != 0);
+            self.supplies.push((cells, amount));
+        }
+        self.supplies.sort_unstable_by_key(|&(_, amount)| Reverse(amount));
+    }
+
+    /// At least how many cells must join `chosen`, and those of `open` that would help. `None` if all are too few.
+    pub(super) fn shortfall(&self, chosen: Cells, open: Cells) -> Option<(u32, Cells)> {
+        let (mut missing, mut helpful) = (self.needed, 0);
+        for &(cells, amount) in &self.supplies {
+            if cells & chosen == 0 {
+                helpful |= cells & open;
+            } else {
+                missing = missing.saturating_sub(amount);
+            }
+        }
+        if missing == 0 {
+            return Some((0, 0));
+        }
+        let mut more = 0;
+        for &(_, amount) in self.supplies.iter().filter(|(cells, _)| cells & chosen == 0 && cells & open != 0) {
+            more += 1;
+            missing = missing.saturating_sub(amount);
+            if missing == 0 {
+                return Some((if self.overlapping { 1 } else { more }, helpful));
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,220 @@
+//! A guest's requests matched against one host's pools once, so that trying a set of NUMA cells compares no text.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+use uuid::Uuid;
+
+use super::{PciAsk, Shortage, matching};
+use crate::engine::numa::{Cells, Quota, cells_where};
+use crate::model::cpu_set::ones;
+use crate::model::numa::HostCell;
+use crate::model::pci::{PciNumaPolicy, PciPool};
+
+/// What is left in each pool. Nova drops a pool that it has emptied: `None`.
+type Stock = SmallVec<[Option<u32>; 32]>;
+
+pub struct Plan<'a> {
+    pools: &'a [PciPool],
+    wants: SmallVec<[Want; 4]>,
+    sources: SmallVec<[Source; 16]>,
+    /// Each pool that has a provider, sorted by it. Filled only where Placement has allotted devices.
+    by_provider: SmallVec<[(Uuid, usize); 8]>,
+}
+
+/// One request.
+struct Want {
+    count: u32,
+    policy: PciNumaPolicy,
+    allotted_by_placement: bool,
+    sources: Range<usize>,
+}
+
+/// A pool that has the tags that a request asks for.
+struct Source {
+    pool: usize,
+    /// Nova picks how far to look by all matching devices, and only then drops those that the request may not use.
+    usable: bool,
+    /// How many devices Placement has allotted from this pool.
+    allotted: u32,
+    /// The pool's own cell, and the cells on that cell's socket.
+    cell: Cells,
+    socket: Cells,
+    has_no_cell: bool,
+}
+
+/// How far from the guest's cells a request looks.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    Cells,
+    Sockets,
+    CellsOrUnknown,
+    NearestFirst,
+    Anywhere,
+}
+
+impl Source {
+    fn is_near(&self, occupied: Cells) -> bool {
+        self.cell & occupied != 0 || self.has_no_cell
+    }
+
+    fn is_within(&self, reach: Reach, occupied: Cells) -> bool {
+        match reach {
+            Reach::Cells => self.cell & occupied != 0,
+            Reach::Sockets => self.socket & occupied != 0,
+            Reach::CellsOrUnknown => self.is_near(occupied),
+            Reach::NearestFirst | Reach::Anywhere => true,
+        }
+    }
+
+    /// The cells of which a guest must occupy one to get at this pool, or `None` if it need not.
+    fn gate(&self, policy: PciNumaPolicy) -> Option<Cells> {
+        match policy {
+            PciNumaPolicy::Preferred => None,
+            PciNumaPolicy::Legacy if self.has_no_cell => None,
+            PciNumaPolicy::Legacy | PciNumaPolicy::Required => Some(self.cell),
+            PciNumaPolicy::Socket => Some(self.cell | self.socket),
+        }
+    }
+}
+
+impl<'a> Plan<'a> {
+    /// Sets of cells given to and by the plan are positions in `cells`.
+    pub fn new(ask: PciAsk<'a>, cells: &[&HostCell]) -> Self {
+        let (wants, sources, by_provider) = Default::default();
+        let mut plan = Self { pools: ask.pools, wants, sources, by_provider };
+        let sockets_known = cells.iter().all(|cell| cell.socket.is_some());
+        for request in ask.requests {
+            let providers = matching::providers(request, ask.mappings);
+            let first = plan.sources.len();
+            for (index, pool) in ask.pools.iter().enumerate().filter(|(_, pool)| matching::matches(request, pool)) {
+                let provider = if providers.is_empty() { None } else { matching::provider_of(pool) };
+                let allotted = providers.iter().filter(|&&one| one.is_some() && one == provider).count();
+                let cell = cells_where(cells, |cell| Some(cell.id) == pool.numa_node);
+                let socket = ones(cell).next().filter(|_| sockets_known).map(|home| cells[home].socket);
+                plan.sources.push(Source {
+                    pool: index,
+                    usable: matching::may_use(request, pool) && (providers.is_empty() || allotted > 0),
+                    allotted: u32::try_from(allotted).unwrap_or(u32::MAX),
+                    cell,
+                    socket: cells_where(cells, |cell| Some(cell.socket) == socket),
+                    has_no_cell: pool.numa_node.is_none(),
+                });
+            }
+            plan.wants.push(Want {
+                count: request.count,
+                policy: request.numa_policy,
+                allotted_by_placement: !providers.is_empty(),
+                sources: first..plan.sources.len(),
+            });
+        }
+        if plan.wants.iter().any(|want| want.allotted_by_placement) {
+            let owned = ask.pools.iter().enumerate();
+            plan.by_provider.extend(owned.filter_map(|(index, pool)| Some((matching::provider_of(pool)?, index))));
+            plan.by_provider.sort_unstable();
+        }
+        plan
+    }
+
+    /// Serves the requests in order for a guest on the `occupied` cells, and returns what is left.
+    pub fn draw(&self, occupied: Option<Cells>) -> Result<Stock, Shortage> {
+        let mut stock: Stock = self.pools.iter().map(|pool| Some(pool.count)).collect();
+        for (index, want) in self.wants.iter().enumerate() {
+            self.serve(index, want, occupied, &mut stock)?;
+        }
+        Ok(stock)
+    }
+
+    fn serve(
+        &self,
+        index: usize,
+        want: &Want,
+        occupied: Option<Cells>,
+        stock: &mut [Option<u32>],
+    ) -> Result<(), Shortage> {
+        let sources = &self.sources[want.sources.clone()];
+        let reach = occupied.map_or(Reach::Anywhere, |occupied| reach(want, sources, occupied, stock));
+        let occupied = occupied.unwrap_or(0);
+        let offer = |source: &Source, stock: &[Option<u32>]| {
+            stock[source.pool]
+                .filter(|&left| source.usable && left >= source.allotted && source.is_within(reach, occupied))
+        };
+
+        let free = sources.iter().filter_map(|source| offer(source, stock)).map(u64::from).reduce(|a, b| a + b);
+        if free.is_none_or(|free| free < u64::from(want.count)) {
+            return Err(Shortage::Devices { request: index, wanted: want.count, free: free.unwrap_or(0) });
+        }
+        if want.allotted_by_placement && self.has_split_provider(stock) {
+            return Err(Shortage::SplitProvider);
+        }
+
+        let goes_first = |source: &&Source| reach != Reach::NearestFirst || source.is_near(occupied);
+        let mut needed = want.count;
+        for source in sources.iter().filter(goes_first).chain(sources.iter().filter(|source| !goes_first(source))) {
+            let Some(left) = offer(source, stock) else { continue };
+            let taken = if want.allotted_by_placement { source.allotted } else { needed.min(left) };
+            stock[source.pool] = Some(left - taken).filter(|&left| left > 0);
+            needed = needed.saturating_sub(taken);
+            if needed == 0 && !want.allotted_by_placement {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn has_split_provider(&self, stock: &[Option<u32>]) -> bool {
+        let live = || self.by_provider.iter().filter(|&&(_, pool)| stock[pool].is_some()).map(|(provider, _)| provider);
+        live().zip(live().skip(1)).any(|(one, next)| one == next)
+    }
+
+    /// The cells whose being occupied or not can change what [`Self::draw`] does.
+    pub fn deciding_cells(&self) -> Cells {
+        let of_want = |want: &Want| {
+            let sources = self.sources[want.sources.clone()].iter();
+            sources.fold(0, |cells, source| cells | source.cell | source.gate(want.policy).unwrap_or(0))
+        };
+        self.wants.iter().fold(0, |cells, want| cells | of_want(want))
+    }
+
+    /// Conditions that any cells on which [`Self::draw`] succeeds must meet: one for each request, and one for each
+    /// family of requests that compete for the same pools.
+    pub fn quotas(&self) -> impl Iterator<Item = Quota> {
+        let rivals_of = |want: &Want| -> SmallVec<[&Want; 4]> {
+            let pools = |want: &Want| self.sources[want.sources.clone()].iter().map(|source| source.pool);
+            // What Placement allots need not add up to the request's count, so it is left out of the sums.
+            let rivals = self.wants.iter().filter(|other| !other.allotted_by_placement);
+            rivals.filter(|other| pools(other).any(|pool| pools(want).any(|ours| ours == pool))).collect()
+        };
+        let families = self.wants.iter().map(rivals_of).filter(|rivals| rivals.len() > 1);
+        self.wants.iter().map(|want| self.quota(&[want])).chain(families.map(|rivals| self.quota(&rivals)))
+    }
+
+    fn quota(&self, wants: &[&Want]) -> Quota {
+        // Per pool, the cells that open it to at least one of the requests; `None` once it is open regardless.
+        let mut gates: SmallVec<[Option<Cells>; 32]> = smallvec::smallvec![Some(0); self.pools.len()];
+        for want in wants {
+            for source in self.sources[want.sources.clone()].iter().filter(|source| source.usable) {
+                gates[source.pool] = gates[source.pool].zip(source.gate(want.policy)).map(|(old, new)| old | new);
+            }
+        }
+        let mut quota = Quota::of(wants.iter().map(|want| u64::from(want.count)).sum());
+        for (pool, gate) in self.pools.iter().zip(gates) {
+            quota.supply(gate, u64::from(pool.count));
+        }
+        quota
+    }
+}
+
+fn reach(want: &Want, sources: &[Source], occupied: Cells, stock: &[Option<u32>]) -> Reach {
+    let is_enough = |reach| {
+        let within = sources.iter().filter(|source| source.is_within(reach, occupied));
+        within.filter_map(|source| stock[source.pool]).map(u64::from).sum::<u64>() >= u64::from(want.count)
+    };
+    match want.policy {
+        PciNumaPolicy::Required => Reach::Cells,
+        _ if is_enough(Reach::Cells) => Reach::Cells,
+        PciNumaPolicy::Socket => Reach::Sockets,
+        PciNumaPolicy::Preferred if !is_enough(Reach::CellsOrUnknown) => Reach::NearestFirst,
+        PciNumaPolicy::Legacy | PciNumaPolicy::Preferred => Reach::CellsOrUnknown,
+    }
+}
