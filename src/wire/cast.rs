@@ -1,0 +1,189 @@
+//! The fanout casts by which computes and the API announce changes.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use super::object::{List, Listed, Object, Primitive};
+use super::read::{self, Text, or_default};
+use crate::model::{Aggregate, Fault, Name};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cast {
+    UpdateInstances {
+        host: Name,
+        instances: Vec<CastInstance>,
+    },
+    DeleteInstance {
+        host: Name,
+        instance: Uuid,
+    },
+    /// All the instances of a host.
+    SyncInstances {
+        host: Name,
+        instances: Vec<Uuid>,
+    },
+    /// Each aggregate with all its hosts.
+    UpdateAggregates(Vec<(Aggregate, Vec<Name>)>),
+    DeleteAggregate(Aggregate),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CastInstance {
+    pub uuid: Uuid,
+    pub node: Option<Name>,
+    pub vcpus: i64,
+    pub memory_mb: i64,
+    /// Root and ephemeral disks together.
+    pub disk_gb: i64,
+}
+
+impl Cast {
+    /// `None` if the method is not one of the casts.
+    pub fn parse(method: &str, args: &RawValue) -> Result<Option<Self>, Fault> {
+        let args = args.get();
+        Ok(Some(match method {
+            "update_instance_info" => {
+                let UpdateInstanceInfo { host_name, instance_info } = read::parse(method, args)?;
+                let instances = instance_info.into_items().map(CastInstance::from).collect();
+                Self::UpdateInstances { host: host_name, instances }
+            }
+            "delete_instance_info" => {
+                let DeleteInstanceInfo { host_name, instance_uuid } = read::parse(method, args)?;
+                Self::DeleteInstance { host: host_name, instance: instance_uuid }
+            }
+            "sync_instance_info" => {
+                let SyncInstanceInfo { host_name, instance_uuids } = read::parse(method, args)?;
+                Self::SyncInstances { host: host_name, instances: instance_uuids }
+            }
+            "update_aggregates" => {
+                let UpdateAggregates { aggregates } = read::parse(method, args)?;
+                let aggregates = one_or_many(method, aggregates.get())?.into_iter().map(AggregateData::with_hosts);
+                Self::UpdateAggregates(aggregates.collect::<Result<_, _>>()?)
+            }
+            "delete_aggregate" => {
+                let DeleteAggregate { aggregate } = read::parse(method, args)?;
+                Self::DeleteAggregate(aggregate.data.into())
+            }
+            _ => return Ok(None),
+        }))
+    }
+}
+
+/// Aggregates come as a plain list, as an `AggregateList`, or singly.
+fn one_or_many(method: &str, text: &str) -> Result<Vec<AggregateData>, Fault> {
+    #[derive(Deserialize)]
+    struct Class {
+        #[serde(rename = "nova_object.name")]
+        name: String,
+    }
+
+    Ok(if text.starts_with('[') {
+        read::parse::<Vec<Primitive<_>>>(method, text)?.into_iter().map(|object| object.data).collect()
+    } else if read::parse::<Class>(method, text)?.name == AggregateData::LIST_NAME {
+        read::parse::<Primitive<List<_>>>(method, text)?.into_items().collect()
+    } else {
+        vec![read::parse::<Primitive<_>>(method, text)?.data]
+    })
+}
+
+#[derive(Deserialize)]
+struct UpdateInstanceInfo {
+    host_name: Name,
+    instance_info: Primitive<List<InstanceData>>,
+}
+
+#[derive(Deserialize)]
+struct DeleteInstanceInfo {
+    host_name: Name,
+    instance_uuid: Uuid,
+}
+
+#[derive(Deserialize)]
+struct SyncInstanceInfo {
+    host_name: Name,
+    instance_uuids: Vec<Uuid>,
+}
+
+#[derive(Deserialize)]
+struct UpdateAggregates<'a> {
+    #[serde(borrow)]
+    aggregates: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct DeleteAggregate {
+    aggregate: Primitive<AggregateData>,
+}
+
+/// The other fields, user data among them, are skipped without being copied.
+#[derive(Deserialize)]
+struct InstanceData {
+    uuid: Uuid,
+    node: Option<Name>,
+    vcpus: Option<u32>,
+    memory_mb: Option<u32>,
+    root_gb: Option<u32>,
+    ephemeral_gb: Option<u32>,
+}
+
+impl Object for InstanceData {
+    const NAME: &'static str = "Instance";
+    const MAJOR: u32 = 2;
+}
+
+impl Listed for InstanceData {
+    const LIST_NAME: &'static str = "InstanceList";
+    const LIST_MAJOR: u32 = 2;
+}
+
+impl From<InstanceData> for CastInstance {
+    fn from(data: InstanceData) -> Self {
+        let size = |field: Option<u32>| field.map_or(0, i64::from);
+        Self {
+            uuid: data.uuid,
+            node: data.node,
+            vcpus: size(data.vcpus),
+            memory_mb: size(data.memory_mb),
+            disk_gb: size(data.root_gb) + size(data.ephemeral_gb),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct AggregateData {
+    id: i64,
+    #[serde(default)]
+    uuid: Uuid,
+    #[serde(default, deserialize_with = "or_default")]
+    name: String,
+    hosts: Option<Vec<Name>>,
+    metadata: Option<BTreeMap<String, Text>>,
+}
+
+impl Object for AggregateData {
+    const NAME: &'static str = "Aggregate";
+}
+
+impl Listed for AggregateData {
+    const LIST_NAME: &'static str = "AggregateList";
+}
+
+impl AggregateData {
+    /// A deletion needs only the id, but an update that lacked the rest would lift the aggregate's constraints.
+    fn with_hosts(mut self) -> Result<(Aggregate, Vec<Name>), Fault> {
+        match self.hosts.take() {
+            Some(hosts) if self.metadata.is_some() && !self.uuid.is_nil() => Ok((self.into(), hosts)),
+            _ => Err(read::malformed("update_aggregates", "an aggregate lacks its UUID, hosts or metadata")),
+        }
+    }
+}
+
+impl From<AggregateData> for Aggregate {
+    fn from(data: AggregateData) -> Self {
+        let metadata = data.metadata.into_iter().flatten().map(|(key, Text(value))| (key, value)).collect();
+        Self { id: data.id, uuid: data.uuid, name: data.name, metadata }
+    }
+}
