@@ -2,6 +2,7 @@
 //! Time and seed are arguments.
 
 pub mod candidates;
+pub mod demand;
 pub mod filters;
 mod group;
 mod image_names;

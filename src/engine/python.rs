@@ -112,7 +112,8 @@ fn float_repr(number: f64) -> String {
     }
 }
 
-fn string_repr(text: &str) -> String {
+/// `repr(text)`.
+pub fn string_repr(text: &str) -> String {
     let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
     let mut repr = String::from(quote);
     for c in text.chars() {
