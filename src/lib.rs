@@ -1,10 +1,10 @@
 //! A drop-in replacement for nova-scheduler.
 
+mod config;
 mod engine;
 mod fleet;
 mod model;
-mod scheduler;
-mod wire;
-mod config;
 mod retry;
+mod scheduler;
 mod tls;
+mod wire;

@@ -2,17 +2,21 @@
 //! Time and seed are arguments.
 
 pub mod candidates;
+mod decide;
 pub mod demand;
 pub mod filters;
-mod group;
+pub mod group;
 mod image_names;
 pub mod numa;
+mod occupy;
 pub mod pci;
 mod policy;
 pub mod python;
 mod scene;
 pub mod weighers;
 
+pub use self::decide::{Candidates, Detail, Offered, Plan, Question, decide, skips_filters};
 pub use self::group::GroupView;
+pub use self::occupy::occupy;
 pub use self::policy::Policy;
 pub use self::scene::Scene;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashSet;
 use uuid::Uuid;
 
+use super::in_flight::Origin;
 use super::{Brief, Fleet, Host, HostFacts, HostId};
 use crate::model::{Name, Node, Reading, Tree};
 
@@ -34,8 +35,9 @@ struct Touched {
 }
 
 impl Fleet {
-    /// Applies a reading that was begun at `began`, except where a later one has already spoken.
-    pub fn apply(&mut self, reading: Reading, began: Instant) {
+    /// Applies a reading that was begun at `began`, except where a later one has already spoken. Returns whether
+    /// it brought news.
+    pub fn apply(&mut self, reading: Reading, began: Instant) -> bool {
         let mut touched = Touched::default();
         self.revision += 1;
         if let Some(versions) = reading.versions {
@@ -67,7 +69,7 @@ impl Fleet {
         }
         for claim in reading.unreported {
             touched.nodes.insert(claim.node);
-            self.adopt_quietly(claim, began);
+            self.adopt_quietly(claim, began, Origin::Reading);
         }
         for (root, tree) in reading.trees {
             if self.is_newest(Subject::Tree(root), began) {
@@ -78,7 +80,7 @@ impl Fleet {
             self.check_allocations(node, began, |consumer| consumers.contains(&consumer));
             touched.nodes.insert(node);
         }
-        self.settle(&touched, began);
+        self.settle(&touched, began) || self.all_revised == self.revision
     }
 
     /// Drops bookkeeping that can no longer matter, and claims that have been in flight for too long.
@@ -175,13 +177,16 @@ impl Fleet {
         }
     }
 
-    fn settle(&mut self, touched: &Touched, began: Instant) {
+    /// Returns whether any one node was revised.
+    fn settle(&mut self, touched: &Touched, began: Instant) -> bool {
+        let mut revised = false;
         for &node in &touched.nodes {
             self.retire_reported_claims(node, began);
             if let Some(id) = self.id_of(node)
                 && (self.derive(id) || touched.changed.contains(&node))
             {
                 self.hosts[id as usize].revised = self.revision;
+                revised = true;
             }
         }
         // Classes pile up as hosts move between aggregates; they cannot all be in use beyond one a host.
@@ -192,5 +197,6 @@ impl Fleet {
                 self.derive(id);
             }
         }
+        revised
     }
 }

@@ -22,12 +22,22 @@ pub struct Ticket {
     serial: u64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Own,
+    /// Another worker said that it has answered with it.
+    Peer,
+    /// Found in the ledger, so possibly an attempt that has since been undone.
+    Reading,
+}
+
 #[derive(Clone, Debug)]
 struct Entry {
     claim: Claim,
     serial: u64,
     /// False for a claim that holds capacity but that filters and weighers are not to see.
     weighs: bool,
+    origin: Origin,
     written_at: Option<Instant>,
     /// When a reading begun after the write last showed the allocation.
     confirmed_at: Option<Instant>,
@@ -61,7 +71,7 @@ impl InFlight {
 
 impl Fleet {
     pub fn assume(&mut self, claim: Claim) -> Ticket {
-        let ticket = self.begin(claim, None);
+        let ticket = self.begin(claim, None, Origin::Own);
         self.derive_node(ticket.node);
         ticket
     }
@@ -88,7 +98,7 @@ impl Fleet {
     /// Counts a claim that another worker has written, unless it counts already.
     pub fn adopt(&mut self, claim: Claim, now: Instant) {
         let node = claim.node;
-        self.adopt_quietly(claim, now);
+        self.adopt_quietly(claim, now, Origin::Peer);
         self.derive_node(node);
     }
 
@@ -96,9 +106,22 @@ impl Fleet {
         self.in_flight.by_node.values().map(Vec::len).sum()
     }
 
-    /// The claims in flight that `belongs` picks out, as members of a server group.
+    /// The instances that this worker's claims in flight are for.
+    pub fn own_claimants(&self) -> impl Iterator<Item = Uuid> {
+        let own = self.in_flight.by_node.values().flatten().filter(|entry| entry.origin == Origin::Own);
+        own.map(|entry| entry.claim.instance)
+    }
+
+    /// The claims in flight that `belongs` picks out, as members of a server group. Those that only a reading told
+    /// of are left to the source, which locates members afresh.
     pub fn members_in_flight(&self, belongs: impl Fn(&Claim) -> bool) -> impl Iterator<Item = Member> {
-        let claims = self.in_flight.by_node.values().flatten().map(|entry| &entry.claim);
+        let claims = self
+            .in_flight
+            .by_node
+            .values()
+            .flatten()
+            .filter(|entry| entry.origin != Origin::Reading)
+            .map(|entry| &entry.claim);
         claims.filter(move |claim| belongs(claim)).filter_map(|claim| {
             let host = self.host(self.id_of(claim.node)?).node.host.clone();
             Some(Member { instance: claim.instance, host, settled: false })
@@ -118,13 +141,13 @@ impl Fleet {
         nodes.into_iter().take(most).map(|(_, id)| NodeRef::from(&*self.host(id).node)).collect()
     }
 
-    pub(super) fn adopt_quietly(&mut self, claim: Claim, now: Instant) {
+    pub(super) fn adopt_quietly(&mut self, claim: Claim, now: Instant, origin: Origin) {
         let Some(id) = self.id_of(claim.node) else { return };
         let landed = self.facts.get(&self.host(id).reported.host).is_some_and(|facts| {
             facts.guests.contains(claim.instance) || facts.guests.arriving.contains(&claim.instance)
         });
         if !landed && !self.in_flight.on(claim.node).iter().any(|entry| entry.claim.instance == claim.instance) {
-            self.begin(claim, Some(now));
+            self.begin(claim, Some(now), origin);
         }
     }
 
@@ -175,17 +198,18 @@ impl Fleet {
         }
     }
 
-    fn begin(&mut self, claim: Claim, written_at: Option<Instant>) -> Ticket {
+    fn begin(&mut self, claim: Claim, written_at: Option<Instant>, origin: Origin) -> Ticket {
         self.in_flight.serials += 1;
         let ticket = Ticket { node: claim.node, serial: self.in_flight.serials };
         let host = self.id_of(claim.node).map(|id| self.host(id));
         let entry = Entry {
             serial: ticket.serial,
             weighs: true,
+            origin,
             written_at,
             confirmed_at: None,
             landed_at: None,
-            was_here: written_at.is_none() && host.is_some_and(|host| host.guests.contains(claim.instance)),
+            was_here: origin == Origin::Own && host.is_some_and(|host| host.guests.contains(claim.instance)),
             usage_then: host.map_or((0, 0), |host| (host.reported.vcpus_used, host.reported.free_ram_mb)),
             claim,
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::numa::GuestNuma;
+use super::numa::{GuestNuma, NetworkMetadata};
 use super::pci::PciRequest;
 use super::{Allocation, Request};
 
@@ -24,6 +24,7 @@ pub struct Footprint {
     pub memory_mb: i64,
     pub disk_gb: i64,
     pub numa: Option<GuestNuma>,
+    pub network_metadata: Option<NetworkMetadata>,
     pub pci_requests: Vec<PciRequest>,
     pub server_group: Option<Uuid>,
 }
@@ -35,6 +36,7 @@ impl From<&Request> for Footprint {
             memory_mb: request.flavor.memory_mb,
             disk_gb: request.flavor.root_gb.saturating_add(request.flavor.ephemeral_gb),
             numa: request.numa.clone(),
+            network_metadata: request.network_metadata.clone(),
             pci_requests: request.pci_requests.clone(),
             server_group: request.group.as_ref().and_then(|group| group.uuid),
         }

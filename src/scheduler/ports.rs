@@ -68,6 +68,11 @@ pub trait Ledger: Send + Sync {
     /// Puts back what each consumer held before, unless it holds something other than what we wrote. Safe to
     /// repeat, and to call for a write that never happened.
     async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<(), Fault>;
+
+    /// Whether a source lists a claim as a guest as soon as it is written. If not, a guest is really running.
+    fn claims_are_guests(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug)]

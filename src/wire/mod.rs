@@ -1,10 +1,10 @@
 //! Message formats, to and from the model.
 
-pub mod numa;
 pub mod cast;
 pub mod failure;
+pub mod numa;
 pub mod object;
+pub mod pci;
 mod placement_query;
 mod read;
 pub mod select;
-pub mod pci;

@@ -1,0 +1,76 @@
+//! The rules that no option turns off: cells, and the hosts that a request names.
+
+use uuid::Uuid;
+
+use crate::fleet::{Fleet, HostId};
+use crate::model::{Cell, Node, Reason, Request};
+
+/// Which cells a request may use.
+pub(super) struct Cells<'a> {
+    fleet: &'a Fleet,
+    /// By cell, why it is out.
+    objections: Vec<Option<&'static str>>,
+}
+
+impl<'a> Cells<'a> {
+    pub fn new(fleet: &'a Fleet, request: &Request) -> Self {
+        let objection = |cell: &Cell| match request.destination.only_cell() {
+            Some(only) => (cell.uuid != only).then_some(OTHER_CELL),
+            None if cell.disabled => Some("its cell is disabled"),
+            None => (!cell.reachable).then_some("its cell's database does not answer"),
+        };
+        Self { fleet, objections: fleet.cells().iter().map(objection).collect() }
+    }
+
+    pub fn objection(&self, id: HostId) -> Option<&'static str> {
+        match self.fleet.briefs()[id as usize].cell {
+            Some(cell) => self.objections[cell as usize],
+            None => Some("has no nova-compute service"),
+        }
+    }
+
+    pub fn why_not(&self, id: HostId) -> Reason {
+        match self.objection(id).unwrap_or_default() {
+            OTHER_CELL => Reason::never(OTHER_CELL),
+            cause => Reason::for_now(cause),
+        }
+    }
+}
+
+const OTHER_CELL: &str = "not in the requested cell";
+
+pub(super) fn names_hosts(request: &Request) -> bool {
+    request.destination.host.is_some() || !request.ignore_hosts.is_empty() || is_forced(request)
+}
+
+/// Why the hosts that a request names rule out this node. Which comparisons ignore case follows Nova.
+pub(super) fn naming_objection(request: &Request, named_node: Option<Uuid>, node: &Node) -> Option<&'static str> {
+    let lists_host = |hosts: &[String]| hosts.iter().any(|host| host.eq_ignore_ascii_case(&node.host));
+    let is_requested = match (named_node, &request.destination.host) {
+        (Some(named), _) => named == node.uuid,
+        (None, Some(host)) => {
+            **host == *node.host && request.destination.node.as_deref().is_none_or(|name| name == &*node.name)
+        }
+        (None, None) => true,
+    };
+    if !is_requested {
+        Some("not the requested host")
+    } else if lists_host(&request.ignore_hosts) {
+        Some("the request ignores it")
+    } else if !request.force_hosts.is_empty() && !lists_host(&request.force_hosts) {
+        Some("not the forced host")
+    } else if !request.force_nodes.is_empty() && !request.force_nodes.iter().any(|name| **name == *node.name) {
+        Some("not the forced node")
+    } else {
+        None
+    }
+}
+
+/// Forcing a host skips the filters, except when Nova is only checking that host, as for a rebuild.
+pub fn skips_filters(request: &Request) -> bool {
+    is_forced(request) && request.hint("_nova_check_type").is_empty()
+}
+
+fn is_forced(request: &Request) -> bool {
+    !request.force_hosts.is_empty() || !request.force_nodes.is_empty()
+}

@@ -1,0 +1,78 @@
+//! Narrows the hosts step by step, and keeps the account.
+
+use std::collections::BTreeMap;
+
+use crate::fleet::{Fleet, HostId};
+use crate::model::{Fault, Reason, Step, Tally};
+
+pub(super) struct Funnel {
+    /// In ascending order.
+    pub survivors: Vec<HostId>,
+    pub steps: Vec<Step>,
+    gives_reasons: bool,
+}
+
+impl Funnel {
+    pub fn new(fleet: &Fleet, gives_reasons: bool) -> Self {
+        Self { survivors: (0..fleet.hosts().len() as HostId).collect(), steps: Vec::new(), gives_reasons }
+    }
+
+    /// Runs a step, unless no host is left for it. A step that runs again adds to its own account.
+    pub fn step(
+        &mut self,
+        fleet: &Fleet,
+        name: &'static str,
+        retain: impl FnOnce(&mut Vec<HostId>) -> Result<(), Fault>,
+        why_not: impl Fn(HostId) -> Reason,
+    ) -> Result<(), Fault> {
+        let before = self.survivors.len();
+        if before == 0 {
+            return Ok(());
+        }
+        let entrants = if self.gives_reasons { self.survivors.clone() } else { Vec::new() };
+        retain(&mut self.survivors)?;
+        let removed = entrants.into_iter().filter(|id| self.survivors.binary_search(id).is_err());
+        let reasons = tally(fleet, removed.map(|id| (id, why_not(id))));
+        self.record(name, before, reasons);
+        Ok(())
+    }
+
+    /// Keeps the steps summing up: each starts with what the one before it left.
+    fn record(&mut self, name: &'static str, before: usize, reasons: Vec<Tally>) {
+        let after = self.survivors.len();
+        let Some(position) = self.steps.iter().position(|step| step.name == name) else {
+            return self.steps.push(Step { name, before, after, reasons });
+        };
+        self.steps[position].after -= before - after;
+        merge(&mut self.steps[position].reasons, reasons);
+        for later in &mut self.steps[position + 1..] {
+            later.before -= before - after;
+            later.after -= before - after;
+        }
+    }
+}
+
+fn tally(fleet: &Fleet, removed: impl Iterator<Item = (HostId, Reason)>) -> Vec<Tally> {
+    let mut tallies = Vec::new();
+    merge(
+        &mut tallies,
+        removed.map(|(id, reason)| Tally { hosts: 1, nearest: fleet.host(id).node.host.clone(), reason }),
+    );
+    tallies
+}
+
+fn merge(tallies: &mut Vec<Tally>, more: impl IntoIterator<Item = Tally>) {
+    let gap = |tally: &Tally| tally.reason.shortfall.map(|short| short.asked.saturating_sub(short.available));
+    let mut by_cause: BTreeMap<(String, bool), Tally> = BTreeMap::new();
+    for tally in tallies.drain(..).chain(more) {
+        let key = (tally.reason.cause.clone(), tally.reason.permanent);
+        let merged = match by_cause.remove(&key) {
+            Some(known) if gap(&known) <= gap(&tally) => Tally { hosts: known.hosts + tally.hosts, ..known },
+            Some(known) => Tally { hosts: known.hosts + tally.hosts, ..tally },
+            None => tally,
+        };
+        by_cause.insert(key, merged);
+    }
+    tallies.extend(by_cause.into_values());
+    tallies.sort_by_key(|tally| std::cmp::Reverse(tally.hosts));
+}

@@ -1,0 +1,188 @@
+//! Filtering and weighing for one instance of a request.
+
+use fastrand::Rng;
+
+use super::eligibility::{self, Cells};
+use super::funnel::Funnel;
+use super::ranking::Ranking;
+use super::supply::{Supply, Taken};
+use super::{Detail, Question};
+use crate::engine::filters::{self, Prepared, Rerun};
+use crate::engine::{Scene, weighers};
+use crate::fleet::HostId;
+use crate::model::{Allocation, Fault, Leader, Reason, Selection};
+
+const LEADERS: usize = 5;
+
+pub(super) struct Round<'a> {
+    question: &'a Question<'a>,
+    scene: Scene<'a>,
+    supply: Option<Supply<'a>>,
+    filters: Vec<Prepared<'a>>,
+}
+
+impl<'a> Round<'a> {
+    pub fn new(question: &'a Question<'a>, scene: Scene<'a>, taken: &'a Taken) -> Result<Self, Fault> {
+        let unfiltered = eligibility::skips_filters(question.request);
+        Ok(Self {
+            question,
+            scene,
+            supply: Supply::new(scene.fleet, question.candidates, taken),
+            filters: if unfiltered { Vec::new() } else { filters::prepare(scene, question.policy)? },
+        })
+    }
+
+    /// Narrows the whole fleet, for a request's first instance.
+    pub fn narrow(&self, funnel: &mut Funnel) -> Result<(), Fault> {
+        let (fleet, request) = (self.scene.fleet, self.question.request);
+        if let Some(supply) = &self.supply {
+            funnel.step(fleet, "Placement", infallibly(|hosts| supply.retain(hosts)), |id| supply.why_not(id))?;
+            if funnel.survivors.is_empty() {
+                return Err(Fault::no_candidates());
+            }
+        }
+        let cells = Cells::new(fleet, request);
+        let in_usable_cells = infallibly(|hosts| hosts.retain(|&id| cells.objection(id).is_none()));
+        funnel.step(fleet, "Cells", in_usable_cells, |id| cells.why_not(id))?;
+        if eligibility::names_hosts(request) {
+            let objection = |id| eligibility::naming_objection(request, self.question.named_node, &fleet.host(id).node);
+            let named = infallibly(|hosts| hosts.retain(|&id| objection(id).is_none()));
+            funnel.step(fleet, "Destination", named, |id| Reason::never(objection(id).unwrap_or_default()))?;
+        }
+        (0..self.filters.len()).try_for_each(|position| self.run_filter(funnel, position, None))
+    }
+
+    /// Narrows what the previous instance's round left, now that it has been given `chosen`.
+    pub fn narrow_again(&self, funnel: &mut Funnel, chosen: HostId) -> Result<(), Fault> {
+        self.filters.iter().enumerate().try_for_each(|(position, prepared)| match prepared.rerun {
+            Rerun::Never => Ok(()),
+            Rerun::OnChosenHost => self.run_filter(funnel, position, Some(chosen)),
+            Rerun::OnAllHosts => self.run_filter(funnel, position, None),
+        })
+    }
+
+    /// Accounts for survivors of which none could be chosen. As in Nova, a host that a request's own instances
+    /// have filled stays in the weighing.
+    pub fn discard_unusable(&self, funnel: &mut Funnel) -> Result<(), Fault> {
+        let why_not = |id| match &self.supply {
+            Some(supply) if !self.is_avoided(id) => supply.why_not(id),
+            _ => Reason::for_now("could not be verified or claimed"),
+        };
+        funnel.step(self.scene.fleet, "Placement", infallibly(Vec::clear), why_not)
+    }
+
+    pub fn rank(&self, survivors: &[HostId], rng: &mut Rng) -> Result<Ranking, Fault> {
+        let weights = weighers::weigh(self.scene, self.question.policy, survivors)?;
+        Ok(Ranking::new(weights, self.question.policy, self.question.shuffle_ties, rng))
+    }
+
+    pub fn leaders(&self, survivors: &[HostId], ranking: &mut Ranking) -> Result<Vec<Leader>, Fault> {
+        let positions: Vec<usize> = (0..LEADERS).map_while(|rank| ranking.get(rank)).collect();
+        let mut scores = match self.question.detail {
+            Detail::Counts => Vec::new(),
+            Detail::Reasons => weighers::breakdown(self.scene, self.question.policy, survivors, &positions)?,
+        };
+        scores.resize(positions.len(), Vec::new());
+        let leader = |(position, scores): (usize, _)| {
+            let node = &self.scene.fleet.host(survivors[position]).node;
+            Leader { host: node.host.clone(), node: node.name.clone(), weight: ranking.weight(position), scores }
+        };
+        Ok(positions.into_iter().zip(scores).map(leader).collect())
+    }
+
+    /// Up to `count` of the best hosts that `admits` and that can be had, preferred ones before any other.
+    pub fn best(
+        &self,
+        survivors: &[HostId],
+        ranking: &mut Ranking,
+        count: usize,
+        admits: impl Fn(HostId) -> bool,
+    ) -> Result<Vec<(HostId, Selection)>, Fault> {
+        let is_preferred =
+            |id| self.question.prefer.is_none_or(|nodes| nodes.contains(&self.scene.fleet.host(id).node.uuid));
+        let passes: &[bool] = if self.question.prefer.is_some() { &[true, false] } else { &[true] };
+        let mut best = Vec::new();
+        for &preferred in passes {
+            let mut rank = 0;
+            while best.len() < count
+                && let Some(id) = ranking.get(rank).map(|position| survivors[position])
+            {
+                if is_preferred(id) == preferred && admits(id) && !self.is_avoided(id) {
+                    best.extend(self.select(id)?.map(|selection| (id, selection)));
+                }
+                rank += 1;
+            }
+        }
+        Ok(best)
+    }
+
+    fn is_avoided(&self, id: HostId) -> bool {
+        self.question.avoid.contains(&self.scene.fleet.host(id).node.uuid)
+    }
+
+    /// `None` if the request claims and the host has no candidate left.
+    fn select(&self, id: HostId) -> Result<Option<Selection>, Fault> {
+        let allocation = match (&self.supply, self.question.request.claimants()) {
+            (Some(supply), Some(_)) => match self.candidate(supply, id, &self.filters)? {
+                None => return Ok(None),
+                found => found,
+            },
+            _ => None,
+        };
+        let node = &self.scene.fleet.host(id).node;
+        let zone = self.scene.fleet.membership(id).zone().unwrap_or(&self.question.policy.default_availability_zone);
+        Ok(Some(Selection {
+            node_uuid: node.uuid,
+            host: node.host.clone(),
+            node: node.name.clone(),
+            cell: node.cell,
+            availability_zone: zone.to_owned(),
+            numa_limits: self.filters.iter().find_map(|prepared| prepared.filter.limits(id)),
+            allocation,
+        }))
+    }
+
+    /// A host's first candidate that suits all those of `filters` that look at candidates.
+    fn candidate(&self, supply: &Supply, id: HostId, filters: &[Prepared]) -> Result<Option<Allocation>, Fault> {
+        let mut fault = None;
+        let found = supply.find(id, &mut |allocation| {
+            filters.iter().filter(|prepared| prepared.filter.reads_mappings()).all(|prepared| {
+                prepared.filter.passes(id, Some(&allocation.mappings)).map_err(|raised| fault = Some(raised))
+                    == Ok(true)
+            })
+        });
+        fault.map_or(Ok(found), Err)
+    }
+
+    fn run_filter(&self, funnel: &mut Funnel, position: usize, only: Option<HostId>) -> Result<(), Fault> {
+        let Prepared { name, filter, .. } = &self.filters[position];
+        let supply = self.supply.as_ref().filter(|_| filter.reads_mappings());
+        let passes = |id| match supply {
+            Some(supply) => Ok(self.candidate(supply, id, &self.filters[..=position])?.is_some()),
+            None => filter.passes(id, None),
+        };
+        let retain = |hosts: &mut Vec<HostId>| {
+            if let Some(id) = only {
+                if let Ok(at) = hosts.binary_search(&id)
+                    && !passes(id)?
+                {
+                    hosts.remove(at);
+                }
+            } else if supply.is_some() {
+                let verdicts = hosts.iter().map(|&id| Ok(passes(id)?.then_some(id)));
+                *hosts = verdicts.filter_map(Result::transpose).collect::<Result<_, Fault>>()?;
+            } else {
+                filter.retain(hosts)?;
+            }
+            Ok(())
+        };
+        funnel.step(self.scene.fleet, name, retain, |id| filter.why_not(id))
+    }
+}
+
+fn infallibly(retain: impl FnOnce(&mut Vec<HostId>)) -> impl FnOnce(&mut Vec<HostId>) -> Result<(), Fault> {
+    |hosts| {
+        retain(hosts);
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! One face for the ways in which a decision gets its allocation candidates.
+
+use foldhash::HashMap;
+use uuid::Uuid;
+
+use crate::engine::candidates::Search;
+use crate::engine::demand::Demands;
+use crate::fleet::{Fleet, HostId};
+use crate::model::{Allocation, Name, Offers, Reason};
+
+/// Where candidates come from.
+#[derive(Clone, Copy)]
+pub enum Candidates<'a> {
+    /// A rebuild needs none.
+    Unneeded,
+    Mirror(&'a Demands),
+    Asked(&'a Offered),
+}
+
+/// Placement's answers, indexed by provider.
+#[derive(Debug, Default)]
+pub struct Offered {
+    offers: Offers,
+    by_provider: HashMap<Uuid, Vec<usize>>,
+}
+
+impl Offered {
+    /// Adds an answer; its candidates come after those already there.
+    pub fn extend(&mut self, more: Offers) {
+        for allocation in more.allocations {
+            for provider in allocation.shares.keys() {
+                self.by_provider.entry(*provider).or_default().push(self.offers.allocations.len());
+            }
+            self.offers.allocations.push(allocation);
+        }
+        self.offers.free.extend(more.free);
+        self.offers.truncated |= more.truncated;
+    }
+
+    pub fn is_truncated(&self) -> bool {
+        self.offers.truncated
+    }
+
+    /// Stops offering a candidate that a claim has shown to be gone.
+    pub fn strike(&mut self, node: Uuid, allocation: &Allocation) {
+        if let Some(positions) = self.by_provider.get_mut(&node) {
+            positions.retain(|&position| self.offers.allocations[position] != *allocation);
+        }
+    }
+
+    fn on(&self, node: Uuid) -> impl Iterator<Item = &Allocation> {
+        self.by_provider.get(&node).into_iter().flatten().map(|&position| &self.offers.allocations[position])
+    }
+
+    fn has_room(&self, allocation: &Allocation, taken: &Taken) -> bool {
+        amounts(allocation).all(|(key, amount)| {
+            let free = || self.offers.free.get(&key.0).and_then(|free| free.get(&key.1)).copied().unwrap_or(i64::MAX);
+            taken.0.get(&key).is_none_or(|taken| taken.saturating_add(amount) <= free())
+        })
+    }
+}
+
+/// What a request's earlier instances have taken since Placement answered.
+#[derive(Default)]
+pub(super) struct Taken(HashMap<(Uuid, Name), i64>);
+
+impl Taken {
+    pub fn add(&mut self, allocation: &Allocation) {
+        for (key, amount) in amounts(allocation) {
+            let taken = self.0.entry(key).or_default();
+            *taken = taken.saturating_add(amount);
+        }
+    }
+}
+
+fn amounts(allocation: &Allocation) -> impl Iterator<Item = ((Uuid, Name), i64)> {
+    allocation.shares.iter().flat_map(|(provider, share)| {
+        share.resources.iter().map(|(class, amount)| ((*provider, class.clone()), *amount))
+    })
+}
+
+/// The candidates on offer for one instance.
+pub(super) struct Supply<'a> {
+    fleet: &'a Fleet,
+    kind: Kind<'a>,
+}
+
+enum Kind<'a> {
+    Mirror { primary: Box<Search<'a>>, fallback: Option<Box<Search<'a>>> },
+    Asked { offered: &'a Offered, taken: &'a Taken },
+}
+
+impl<'a> Supply<'a> {
+    pub fn new(fleet: &'a Fleet, candidates: Candidates<'a>, taken: &'a Taken) -> Option<Self> {
+        let search = |demand| Box::new(Search::new(fleet.providers(), demand));
+        let kind = match candidates {
+            Candidates::Unneeded => return None,
+            Candidates::Mirror(demands) => {
+                Kind::Mirror { primary: search(&demands.primary), fallback: demands.fallback.as_ref().map(search) }
+            }
+            Candidates::Asked(offered) => Kind::Asked { offered, taken },
+        };
+        Some(Self { fleet, kind })
+    }
+
+    /// Keeps the hosts that have a candidate. They are in ascending order.
+    pub fn retain(&self, hosts: &mut Vec<HostId>) {
+        match &self.kind {
+            Kind::Mirror { primary, fallback: None } => primary.retain(hosts, self.fleet.briefs()),
+            Kind::Mirror { primary, fallback: Some(fallback) } => {
+                let mut others = hosts.clone();
+                primary.retain(hosts, self.fleet.briefs());
+                fallback.retain(&mut others, self.fleet.briefs());
+                hosts.append(&mut others);
+                // The stable sort merges two sorted runs in one pass.
+                hosts.sort();
+                hosts.dedup();
+            }
+            Kind::Asked { offered, .. } => {
+                hosts.retain(|&id| offered.on(self.fleet.host(id).node.uuid).next().is_some())
+            }
+        }
+    }
+
+    /// A host's first candidate that `accept` takes.
+    pub fn find(&self, id: HostId, accept: &mut dyn FnMut(&Allocation) -> bool) -> Option<Allocation> {
+        match &self.kind {
+            Kind::Mirror { primary, fallback } => {
+                let tree = self.fleet.briefs()[id as usize].tree?;
+                primary.find(tree, accept).or_else(|| fallback.as_ref()?.find(tree, accept))
+            }
+            Kind::Asked { offered, taken } => (offered.on(self.fleet.host(id).node.uuid))
+                .find(|allocation| offered.has_room(allocation, taken) && accept(allocation))
+                .cloned(),
+        }
+    }
+
+    pub fn why_not(&self, id: HostId) -> Reason {
+        match &self.kind {
+            Kind::Mirror { primary, .. } => primary.why_not(self.fleet.briefs()[id as usize].tree),
+            Kind::Asked { .. } => Reason::for_now("not among Placement's candidates"),
+        }
+    }
+}

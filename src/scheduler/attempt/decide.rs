@@ -1,0 +1,130 @@
+//! Gets a request's candidates and puts the question to the engine.
+
+use std::time::Instant;
+
+use foldhash::HashSet;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use uuid::Uuid;
+
+use super::{Attempt, Proposal, timed};
+use crate::engine::demand::{self, Demands};
+use crate::engine::{self, Candidates, Detail, Offered, Plan, Question};
+use crate::fleet::Fleet;
+use crate::model::{Claim, Demand, Fault, Report, Selection};
+use crate::scheduler::undo::Held;
+
+/// After this many overturned proposals the hosts already verified come first, so that a cloud that never stands
+/// still cannot starve a request.
+const SURPRISES_BEFORE_SETTLING: u32 = 3;
+/// Hosts times instances beyond which a decision may take long enough to hold up the thread's other tasks.
+const LONG_DECISION: usize = 50_000;
+
+/// Placement's answer, and what it was asked.
+pub(super) struct Asked {
+    demands: Demands,
+    offered: Offered,
+    has_gaps: bool,
+}
+
+impl Asked {
+    pub fn is_truncated(&self) -> bool {
+        self.offered.is_truncated()
+    }
+
+    /// Whether claims have shown that Placement would now answer otherwise.
+    pub fn is_outdated(&self) -> bool {
+        self.has_gaps
+    }
+
+    pub fn strike(&mut self, claim: &Claim) {
+        self.offered.strike(claim.node, &claim.allocation);
+        self.has_gaps = true;
+    }
+}
+
+impl Attempt<'_> {
+    pub(super) async fn decide(&mut self, detail: Detail) -> Result<Proposal, Fault> {
+        let (demands, revision) = self.prepare().await?;
+        let began = Instant::now();
+        let scheduler = self.scheduler;
+        let turn = scheduler.turn_to_decide.lock().await;
+        let mut fleet = scheduler.fleet();
+        let (result, report) = self.put_question(&mut fleet, demands.as_ref(), detail);
+        if let Ok(plan) = &result
+            && !scheduler.settings.count_claims_in_flight
+        {
+            plan.tickets.iter().for_each(|&ticket| fleet.stop_weighing(ticket));
+        }
+        drop((fleet, turn));
+        self.timings.decide += began.elapsed();
+        self.report = report;
+        let Plan { selections, claims, tickets, members } = result?;
+        Ok(Proposal { selections, held: Held::new(scheduler, &self.caller, claims, tickets), members, revision })
+    }
+
+    /// Holds up no real decision, and leaves no trace in the fleet.
+    pub(super) async fn decide_on_a_copy(&mut self) -> Result<Vec<Vec<Selection>>, Fault> {
+        let (demands, _) = self.prepare().await?;
+        let mut fleet = self.scheduler.fleet().clone();
+        let (result, report) = self.put_question(&mut fleet, demands.as_ref(), Detail::Reasons);
+        self.report = report;
+        Ok(result?.selections)
+    }
+
+    /// Works out the demands, which depend on the aggregates, and asks Placement if it must be asked. Also returns
+    /// the revision of the fleet that they rest on.
+    async fn prepare(&mut self) -> Result<(Option<Demands>, u64), Fault> {
+        let (demands, revision) = {
+            let fleet = self.scheduler.fleet();
+            if self.request.is_rebuild() {
+                return Ok((None, fleet.revision()));
+            }
+            self.report = Report { hosts: fleet.hosts().len(), ..Report::default() };
+            (demand::translate(&self.request, &fleet, &self.scheduler.policy, &self.network)?, fleet.revision())
+        };
+        self.asked.take_if(|asked| asked.demands != demands);
+        if self.asked.is_none() && !self.scheduler.source.mirrors_providers() {
+            let mut offered = Offered::default();
+            for demand in std::iter::once(&demands.primary).chain(&demands.fallback) {
+                let demand = Demand { limit: demand.limit.filter(|_| !self.ask_without_limit), ..demand.clone() };
+                let offers = timed(&mut self.timings.ask, self.scheduler.source.ask(&demand, &self.caller)).await;
+                offered.extend(offers.map_err(|fault| self.in_outage(fault))?);
+            }
+            self.asked = Some(Asked { demands: demands.clone(), offered, has_gaps: false });
+        }
+        Ok((Some(demands), revision))
+    }
+
+    fn put_question(
+        &self,
+        fleet: &mut Fleet,
+        demands: Option<&Demands>,
+        detail: Detail,
+    ) -> (Result<Plan, Fault>, Report) {
+        let verified: Option<HashSet<Uuid>> =
+            (self.surprises >= SURPRISES_BEFORE_SETTLING).then(|| self.verified.keys().copied().collect());
+        let question = Question {
+            request: &self.request,
+            policy: &self.scheduler.policy,
+            candidates: match (demands, &self.asked) {
+                (None, _) => Candidates::Unneeded,
+                (Some(_), Some(asked)) => Candidates::Asked(&asked.offered),
+                (Some(demands), None) => Candidates::Mirror(demands),
+            },
+            named_node: demands.and_then(|demands| demands.named_node),
+            members: self.members.as_deref().unwrap_or_default(),
+            avoid: &self.avoid,
+            prefer: verified.as_ref(),
+            shuffle_ties: self.conflicts > 0,
+            detail,
+            now: chrono::Utc::now(),
+            seed: fastrand::u64(..),
+        };
+        let is_long = fleet.hosts().len().saturating_mul(self.request.count()) > LONG_DECISION;
+        if is_long && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread {
+            tokio::task::block_in_place(|| engine::decide(fleet, &question))
+        } else {
+            engine::decide(fleet, &question)
+        }
+    }
+}

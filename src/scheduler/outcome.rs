@@ -1,0 +1,56 @@
+//! What becomes of a request.
+
+use std::time::Duration;
+
+use super::undo::Held;
+use crate::model::{Claim, Fault, Report, Selection};
+
+pub struct Outcome {
+    pub result: Result<Placed, Fault>,
+    pub report: Report,
+    /// The outage behind a refusal that only looks like one, for the operator.
+    pub outage: Option<String>,
+    pub timings: Timings,
+    /// Claims that the ledger refused or that a server group's other members made wrong.
+    pub conflicts: u32,
+}
+
+/// Where a request's time went.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timings {
+    pub decide: Duration,
+    /// Asking Placement for candidates, and Neutron about ports.
+    pub ask: Duration,
+    /// Reading the chosen hosts and a server group's members.
+    pub verify: Duration,
+    pub claim: Duration,
+    /// Waiting for fresh data before a refusal.
+    pub refresh: Duration,
+}
+
+/// Hosts, and the claims on them. Dropping it undoes the claims, unless they were kept.
+pub struct Placed {
+    /// For each instance its host, then its alternates.
+    pub selections: Vec<Vec<Selection>>,
+    pub(super) held: Option<Held>,
+}
+
+impl Placed {
+    pub fn claims(&self) -> &[Claim] {
+        self.held.as_ref().map_or(&[], Held::claims)
+    }
+
+    /// To be called before the answer is sent: from then on a guest may be running on these claims.
+    pub fn keep(&mut self) {
+        if let Some(held) = &mut self.held {
+            held.keep();
+        }
+    }
+
+    /// Takes the claims back even if they were kept, since the caller certainly has not heard of them.
+    pub fn revoke(self, why: &'static str) {
+        if let Some(held) = self.held {
+            held.undo_later(why);
+        }
+    }
+}
