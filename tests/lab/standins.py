@@ -1,0 +1,130 @@
+"""Just enough of Glance and Neutron for Nova. Standard library only."""
+
+import json
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+from urllib.parse import parse_qsl, urlsplit
+
+from lab.process import LOOPBACK, free_port
+
+Record = dict[str, Any]
+Answer = tuple[int, object]
+
+
+class _StandIn:
+    """An HTTP server on a thread of this process. `with` starts and stops it."""
+
+    def __init__(self) -> None:
+        self.port = free_port()
+        self.url = f"http://{LOOPBACK}:{self.port}"
+
+    def answer(self, method: str, path: list[str], query: dict[str, str], body: Any) -> Answer:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        answer = self.answer
+
+        class Handler(BaseHTTPRequestHandler):
+            def respond(self) -> None:
+                url = urlsplit(self.path)
+                sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                body = (
+                    json.loads(sent)
+                    if "json" in self.headers.get("Content-Type", "") and sent
+                    else None
+                )
+                path = [part.removesuffix(".json") for part in url.path.split("/") if part]
+                status, result = answer(self.command, path, dict(parse_qsl(url.query)), body)
+                payload = b"" if result is None else json.dumps(result).encode()
+                self.send_response(status)
+                self.send_header("Content-Type", "application/json")
+                self.send_header("Content-Length", str(len(payload)))
+                self.end_headers()
+                self.wfile.write(payload)
+
+            do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
+
+            def log_message(self, format: str, *args: object) -> None:
+                """Keep quiet: the services that call log their own failures."""
+
+        self._server = ThreadingHTTPServer((LOOPBACK, self.port), Handler)
+        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _versions(self, number: str, path: str) -> Answer:
+        link = {"rel": "self", "href": f"{self.url}/{path}/"}
+        return 200, {"versions": [{"id": number, "status": "CURRENT", "links": [link]}]}
+
+
+class Glance(_StandIn):
+    def __init__(self) -> None:
+        super().__init__()
+        self.images: dict[str, Record] = {}
+
+    def add_image(self, **fields: object) -> str:
+        """Image properties go among the `fields`."""
+        image_id = str(uuid.uuid4())
+        self.images[image_id] = {
+            **dict.fromkeys(("created_at", "updated_at"), "2024-01-01T00:00:00Z"),
+            "id": image_id,
+            "name": "image",
+            "visibility": "public",
+            "disk_format": "qcow2",
+            "container_format": "bare",
+            "size": 1024,
+            "min_ram": 0,
+            "min_disk": 0,
+            **fields,
+            "status": "active",
+        }
+        return image_id
+
+    def answer(self, method: str, path: list[str], query: dict[str, str], body: Any) -> Answer:
+        match method, path:
+            case "GET", [] | ["versions"]:
+                return self._versions("v2.9", "v2")
+            case "GET", ["v2", "schemas", "image"]:
+                own = "id name status visibility disk_format container_format size min_ram"
+                own += " min_disk created_at updated_at owner checksum"
+                return 200, {"name": "image", "properties": {name: {} for name in own.split()}}
+            case "POST", ["v2", "images"]:
+                return 201, self.images[self.add_image(**body)]
+            case "GET" | "PATCH", ["v2", "images", image_id] if image_id in self.images:
+                return 200, self.images[image_id]
+            case "DELETE", ["v2", "images", image_id] if self.images.pop(image_id, None):
+                return 204, None
+        return 404, {"message": "no such image"}
+
+
+class Neutron(_StandIn):
+    """Serves, read-only, the records in `records["ports"]`, `["subnets"]` and `["networks"]`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.records: dict[str, list[Record]] = {
+            "extensions": [{"id": "segment", "alias": "segment", "name": "Segment"}]
+        }
+
+    def answer(self, method: str, path: list[str], query: dict[str, str], body: Any) -> Answer:
+        match method, path:
+            case "GET", []:
+                return self._versions("v2.0", "v2.0")
+            case "GET", ["v2.0", kind]:
+                wanted = {key: value for key, value in query.items() if key != "fields"}
+                found = [r for r in self.records.get(kind, []) if wanted.items() <= r.items()]
+                return 200, {kind.replace("-", "_"): found}
+            case "GET", ["v2.0", kind, record_id]:
+                singular = kind.removesuffix("s")
+                for record in self.records.get(kind, []):
+                    if record["id"] == record_id:
+                        return 200, {singular: record}
+                message = f"{singular.title()} {record_id} could not be found."
+                error = {"type": f"{singular.title()}NotFound", "message": message, "detail": ""}
+                return 404, {"NeutronError": error}
+        return 405, {"NeutronError": {"type": "NotAllowed", "message": "read-only", "detail": ""}}
