@@ -1,0 +1,137 @@
+"""Everything that follows from one seed: settings, a cloud, and the calls to make on it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from random import Random
+
+from nova import exception
+
+from differential import clouds, settings
+from differential.case import Case
+from differential.features import FEATURES, Draft
+from lab.cloud import Cloud, Guest, Host, uuid_of
+
+CASES_PER_WORLD = 52
+
+
+@dataclass
+class World:
+    seed: int
+    settings: settings.Settings
+    cloud: Cloud
+    cases: list[Case]
+
+
+def generate(seed: int) -> World:
+    options = settings.generate(seed, clouds.HOST_NAMES)
+    world = World(seed, options, clouds.generate(seed, options), [])
+    rng = Random(f"cases {seed}")
+    while len(world.cases) < CASES_PER_WORLD:
+        case = _case(rng, world)
+        try:
+            case.request_spec(world.cloud)
+        except exception.NovaException:
+            continue  # The features contradict each other, and nova-api would have said so.
+        world.cases.append(case)
+        for group in world.cloud.groups:
+            if group.name == case.group:
+                case.hints["group"] = group.uuid
+                group.members += [uuid for uuid in case.instances if uuid not in group.members]
+    return world
+
+
+def _case(rng: Random, world: World) -> Case:
+    number = len(world.cases)
+    case = Case(number, [uuid_of(f"instance {world.seed} {number} 0")])
+    case.flavor = {"vcpus": rng.choice([1, 2, 4]), "memory_mb": rng.choice([1024, 2048, 8192])}
+    case.flavor["root_gb"] = rng.choice([10, 20, 40])
+    draft = Draft(rng, world.settings, world.cloud, case)
+
+    # Each feature leads in turn, so that none is left out of a short run.
+    lead = FEATURES[(world.seed * CASES_PER_WORLD + number) % len(FEATURES)]
+    extras = rng.sample(FEATURES, rng.choice([0, 0, 1, 1, 2]))
+    operation = rng.choices(list(_OPERATIONS), list(_OPERATIONS.values()))[0]
+    for step in dict.fromkeys([*extras, lead, operation]):
+        step(draft)
+        case.features.append(step.__name__)
+    _call_form(draft)
+    return case
+
+
+def boot(draft: Draft) -> None:
+    """One new server: what a case is unless something else is made of it."""
+
+
+def multi_create(draft: Draft) -> None:
+    first = draft.case.instances[0]
+    draft.case.instances += [uuid_of(f"{first} {n}") for n in range(draft.pick(1, 1, 2, 4))]
+
+
+def _existing_server(draft: Draft, moving: bool) -> Host:
+    """Make the case about a guest of the cloud, one of its group if it has a group."""
+    groups = {member: group.name for group in draft.cloud.groups for member in group.members}
+    fit: list[tuple[Host, Guest]] = [pair for pair in draft.guests() if pair[1].moving == moving]
+    preferred = [pair for pair in fit if groups.get(pair[1].uuid) == draft.case.group]
+    host, guest = draft.rng.choice(preferred or fit)
+    draft.case.instances = [guest.uuid]
+    draft.case.project = guest.project
+    draft.case.group = groups.get(guest.uuid)
+    for name in ("force_hosts", "force_nodes"):
+        draft.case.spec_fields.pop(name, None)
+    return host
+
+
+def migrate(draft: Draft) -> None:
+    host = _existing_server(draft, moving=True)
+    draft.case.destination |= {"cell": host.cell}
+    if draft.rng.random() < 0.6:
+        draft.case.spec_fields["ignore_hosts"] = [host.name]
+
+
+def resize_across_cells(draft: Draft) -> None:
+    host = _existing_server(draft, moving=True)
+    draft.case.destination |= {"cell": host.cell, "allow_cross_cell_move": True}
+
+
+def evacuate(draft: Draft) -> None:
+    host = _existing_server(draft, moving=False)
+    draft.case.destination |= {"cell": host.cell}
+    draft.case.spec_fields["ignore_hosts"] = [host.name]
+
+
+def rebuild(draft: Draft) -> None:
+    host = _existing_server(draft, moving=False)
+    draft.case.destination = {}
+    draft.case.hints["_nova_check_type"] = ["rebuild"]
+    draft.case.spec_fields |= {"force_hosts": [host.name], "force_nodes": [host.node]}
+
+
+_OPERATIONS: dict[Callable[[Draft], None], int] = {
+    boot: 55,
+    multi_create: 22,
+    migrate: 5,
+    resize_across_cells: 8,
+    evacuate: 5,
+    rebuild: 5,
+}
+
+
+def _call_form(draft: Draft) -> None:
+    case = draft.case
+    several = len(case.instances) > 1
+    case.version = draft.rng.choices(["4.5", "4.4", "4.3", "4.0"], [85, 5, 5, 5])[0]
+    # Nova's own scheduler fails on this form with this prefilter, for want of `is_bfv`.
+    if draft.settings["scheduler"]["query_placement_for_image_type_support"]:
+        case.version = case.version.replace("4.0", "4.3")
+    # The oldest form has no room for request groups or for a group's rules.
+    if case.request_groups or case.group == "pairs":
+        case.version = case.version.replace("4.0", "4.3")
+    # Without UUIDs Nova loses count of a group's new members, and without claims of their devices.
+    needs_uuids = several and bool(case.group or case.request_groups)
+    if needs_uuids:
+        case.version = max(case.version, "4.4")
+    case.sends_uuids = needs_uuids or (case.version >= "4.4" and draft.rng.random() < 0.55)
+    case.return_objects = case.version == "4.5" and draft.rng.random() < 0.97
+    # After several instances Nova draws once more for the alternates, and the reply hides how.
+    drawn = several and draft.settings["filter_scheduler"]["host_subset_size"]
+    case.return_alternates = case.return_objects and not drawn and draft.rng.random() < 0.97
