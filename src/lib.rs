@@ -8,3 +8,7 @@ mod retry;
 mod scheduler;
 mod tls;
 mod wire;
+
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;

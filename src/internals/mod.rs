@@ -1,0 +1,3 @@
+//! Doors for this repository's benchmarks, fuzzers and oracles. Not a stable interface.
+
+pub mod candidates;
