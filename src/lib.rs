@@ -1,5 +1,7 @@
 //! A drop-in replacement for nova-scheduler.
 
+mod observe;
+mod rpc;
 mod config;
 mod engine;
 mod fleet;

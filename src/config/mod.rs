@@ -1,3 +1,5 @@
 //! nova.conf: oslo.config's grammar, and typed options for the other parts.
 
+pub mod logging;
+pub mod broker;
 pub mod oslo;

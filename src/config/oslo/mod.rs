@@ -14,6 +14,7 @@ use std::path::Path;
 pub use files::{ConfFile, ConfSource};
 use ini::Assignment;
 pub use section::{Name, Section};
+pub use substitute::system_host_name;
 
 const DEFAULT: &str = "DEFAULT";
 
@@ -59,12 +60,12 @@ impl Conf {
     }
 
     pub fn section(&self, name: &str) -> Section<'_> {
-        Section { conf: self, name: ini::normal_section(name) }
+        Section { conf: self, name: ini::normal_section(name), query: Vec::new() }
     }
 
     /// `[DEFAULT] host`: the name under which this service is known to the cloud.
     pub fn host(&self) -> Result<String, ConfError> {
-        Ok(self.section(DEFAULT).non_empty("host")?.unwrap_or_else(substitute::system_host_name))
+        Ok(self.section(DEFAULT).non_empty("host")?.unwrap_or_else(system_host_name))
     }
 
     /// The files that were read, weakest first.
@@ -142,6 +143,7 @@ struct Setting<'c> {
 enum Origin<'c> {
     File(&'c Path, &'c Assignment),
     Environment(&'c str),
+    Query(&'c str),
 }
 
 impl Origin<'_> {
@@ -149,6 +151,7 @@ impl Origin<'_> {
         ConfError::new(match self {
             Self::File(path, at) => format!("{}:{}: [{}] {}: {why}", path.display(), at.line, at.section, at.key),
             Self::Environment(variable) => format!("environment variable {variable}: {why}"),
+            Self::Query(key) => format!("`{key}` in the URL's query: {why}"),
         })
     }
 }

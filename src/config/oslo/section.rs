@@ -51,11 +51,17 @@ impl<'a> From<&'a String> for Name<'a> {
 pub struct Section<'c> {
     pub(super) conf: &'c Conf,
     pub(super) name: String,
+    pub(super) query: Vec<(String, String)>,
 }
 
 impl Section<'_> {
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The same section, in which single-valued options yield to those in a URL's query.
+    pub fn overridden_by_query(self, query: Vec<(String, String)>) -> Self {
+        Self { query, ..self }
     }
 
     /// An empty value is `Some("")`.
@@ -168,7 +174,7 @@ impl Section<'_> {
     /// An error that names the option and the place where it is set. `why` must not quote a secret.
     pub fn invalid<'a>(&self, name: impl Into<Name<'a>>, why: impl Display) -> ConfError {
         let name = name.into();
-        match self.conf.setting(&self.name, &name) {
+        match self.setting(&name) {
             Some(setting) => setting.origin.error(why),
             None => ConfError::new(format!("[{}] {}: {why}", self.name, name.key)),
         }
@@ -179,7 +185,7 @@ impl Section<'_> {
         name: Name<'_>,
         convert: impl FnOnce(String) -> Result<Option<T>, &'static str>,
     ) -> Result<Option<T>, ConfError> {
-        let Some(setting) = self.conf.setting(&self.name, &name) else { return Ok(None) };
+        let Some(setting) = self.setting(&name) else { return Ok(None) };
         convert(self.expand(&setting)?).map_err(|why| match setting.origin {
             Origin::File(..) if setting.value.contains('\n') => {
                 setting.origin.error(format!("{why} (the indented line below it is part of the value)"))
@@ -191,7 +197,18 @@ impl Section<'_> {
         })
     }
 
+    fn setting(&self, name: &Name<'_>) -> Option<Setting<'_>> {
+        match self.query.iter().rfind(|(key, _)| key == name.key) {
+            Some((key, value)) => Some(Setting { value, origin: Origin::Query(key) }),
+            None => self.conf.setting(&self.name, name),
+        }
+    }
+
     fn expand(&self, setting: &Setting<'_>) -> Result<String, ConfError> {
+        // The whole URL has been through substitution already.
+        if matches!(setting.origin, Origin::Query(_)) {
+            return Ok(setting.value.to_owned());
+        }
         substitute::expand(self.conf, &self.name, setting.value).map_err(|why| setting.origin.error(why))
     }
 }

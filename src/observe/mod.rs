@@ -1,0 +1,3 @@
+//! What the operator sees of a running worker.
+
+pub mod logging;

@@ -1,0 +1,208 @@
+//! One connection, from login to loss.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use lapin::options::{BasicPublishOptions, ConfirmSelectOptions, QueueDeclareOptions};
+use lapin::types::{FieldTable, ShortString, ShortStringError};
+use lapin::{Channel, Confirmation, Connection, ErrorKind, Event};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_util::sync::CancellationToken;
+
+use crate::rpc::message::Packet;
+
+/// A broker that still sends heartbeats can leave an operation unanswered, for example during a memory alarm.
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(30);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+const STATUS_POLL: Duration = Duration::from_millis(250);
+const MOST_PUBLISHING_CHANNELS: usize = 64;
+
+const REPLY_SUCCESS: u16 = 200;
+const NOT_FOUND: u16 = 404;
+const RESOURCE_LOCKED: u16 = 405;
+const PRECONDITION_FAILED: u16 = 406;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{text}")]
+pub struct LinkError {
+    /// AMQP's reply code, if the broker refused something.
+    code: Option<u16>,
+    text: String,
+}
+
+impl LinkError {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { code: None, text: text.into() }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code == Some(NOT_FOUND)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.code == Some(RESOURCE_LOCKED)
+    }
+
+    pub fn is_durability_mismatch(&self) -> bool {
+        self.code == Some(PRECONDITION_FAILED) && self.text.contains("inequivalent arg 'durable'")
+    }
+}
+
+impl From<lapin::Error> for LinkError {
+    fn from(error: lapin::Error) -> Self {
+        match error.kind() {
+            ErrorKind::ProtocolError(refusal) => {
+                Self { code: Some(refusal.get_id()), text: refusal.get_message().to_string() }
+            }
+            ErrorKind::IOError(error) => Self::new(error.to_string()),
+            // The parser's message can hold the bytes that it read.
+            ErrorKind::ParsingError(_) => Self::new("the other side does not speak AMQP 0-9-1; does it expect TLS?"),
+            _ => Self::new(error.to_string()),
+        }
+    }
+}
+
+impl From<ShortStringError> for LinkError {
+    fn from(_: ShortStringError) -> Self {
+        Self::new("the name of a queue or an exchange is longer than 255 bytes")
+    }
+}
+
+/// Awaits one operation on the broker, but not for ever.
+pub async fn within<T>(operation: impl Future<Output = lapin::Result<T>>) -> Result<T, LinkError> {
+    match tokio::time::timeout(OPERATION_TIMEOUT, operation).await {
+        Ok(outcome) => Ok(outcome?),
+        Err(_) => Err(LinkError::new(format!("RabbitMQ did not answer in {} s", OPERATION_TIMEOUT.as_secs()))),
+    }
+}
+
+/// What became of one publish.
+#[derive(Debug)]
+pub enum Published {
+    Confirmed,
+    /// No queue took it.
+    Returned,
+    /// It never left this process.
+    NotSent(LinkError),
+    /// It may or may not be in a queue.
+    Unconfirmed(LinkError),
+}
+
+pub struct Session {
+    connection: Connection,
+    address: String,
+    lost: CancellationToken,
+    /// lapin can attach a returned message to another message's confirm, so a channel carries one publish at a time.
+    idle_channels: Mutex<Vec<Channel>>,
+    channel_permits: Semaphore,
+}
+
+impl Session {
+    pub(super) fn new(connection: Connection, address: String) -> Self {
+        Self {
+            connection,
+            address,
+            lost: CancellationToken::new(),
+            idle_channels: Mutex::default(),
+            channel_permits: Semaphore::new(MOST_PUBLISHING_CHANNELS),
+        }
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.connection.status().connected()
+    }
+
+    /// Resolves when [`Self::watch`] has seen the connection end.
+    pub async fn lost(&self) {
+        self.lost.cancelled().await;
+    }
+
+    /// Waits until the connection ends, and says why it did.
+    pub(super) async fn watch(&self) -> LinkError {
+        let _announce = self.lost.clone().drop_guard();
+        let mut events = std::pin::pin!(self.connection.events_listener().chain(futures_util::stream::pending()));
+        let mut cause = None;
+        while self.is_alive() {
+            // Not every way of ending raises an event.
+            match tokio::time::timeout(STATUS_POLL, events.next()).await {
+                Ok(Some(Event::Error(error))) if !error.is_amqp_soft_error() => cause = Some(error.into()),
+                Ok(Some(Event::ConnectionBlocked(reason))) => {
+                    tracing::warn!(broker = self.address, reason, "RabbitMQ has stopped accepting messages");
+                }
+                _ => {}
+            }
+        }
+        cause.unwrap_or_else(|| LinkError::new("the connection was closed"))
+    }
+
+    pub async fn close(&self) {
+        // There is nothing more to do about a broker that does not answer.
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.connection.close(REPLY_SUCCESS, "done".into())).await;
+    }
+
+    pub async fn channel(&self) -> Result<Channel, LinkError> {
+        within(self.connection.create_channel()).await
+    }
+
+    pub async fn confirming_channel(&self) -> Result<Channel, LinkError> {
+        let channel = self.channel().await?;
+        within(channel.confirm_select(ConfirmSelectOptions::default())).await?;
+        Ok(channel)
+    }
+
+    /// Publishes and waits for the broker's word. Only a `mandatory` message can be `Returned`.
+    pub async fn publish(
+        &self,
+        exchange: ShortString,
+        key: ShortString,
+        packet: &Packet,
+        mandatory: bool,
+    ) -> Published {
+        let (channel, _permit) = match self.borrow_channel().await {
+            Ok(borrowed) => borrowed,
+            Err(error) => return Published::NotSent(error),
+        };
+        let options = BasicPublishOptions { mandatory, immediate: false };
+        let publish = async {
+            channel.basic_publish(exchange, key, options, &packet.body, packet.properties.clone()).await?.await
+        };
+        let outcome = match within(publish).await {
+            Ok(Confirmation::Ack(None)) => Published::Confirmed,
+            Ok(Confirmation::Ack(Some(_))) => Published::Returned,
+            Ok(_) => Published::Unconfirmed(LinkError::new("the queue did not accept the message")),
+            Err(error) if error.is_not_found() => return Published::Returned,
+            Err(error) => return Published::Unconfirmed(error),
+        };
+        self.idle_channels.lock().push(channel);
+        outcome
+    }
+
+    /// How many consumers a queue has, or `None` if there is no such queue.
+    pub async fn consumers(&self, queue: ShortString) -> Result<Option<u32>, LinkError> {
+        let (channel, _permit) = self.borrow_channel().await?;
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        match within(channel.queue_declare(queue, passive, FieldTable::default())).await {
+            Ok(queue) => {
+                self.idle_channels.lock().push(channel);
+                Ok(Some(queue.consumer_count()))
+            }
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A channel that is not given back, because it failed or its user was cancelled, closes when it is dropped.
+    async fn borrow_channel(&self) -> Result<(Channel, SemaphorePermit<'_>), LinkError> {
+        let permit = self.channel_permits.acquire().await.expect("the semaphore is never closed");
+        let idle = self.idle_channels.lock().pop().filter(|channel| channel.status().connected());
+        match idle {
+            Some(channel) => Ok((channel, permit)),
+            None => Ok((self.confirming_channel().await?, permit)),
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Getting an answer to its caller, and knowing whether it got there.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::Instrument;
+
+use super::recent::Recent;
+use crate::retry::Backoff;
+use crate::rpc::link::{Published, Session};
+use crate::rpc::message::{self, Packet, ReplyAddress};
+use crate::rpc::{Broker, Context, Failure};
+
+/// With this many replies unconfirmed, further ones keep their slots, and so no more calls are taken.
+const MOST_BEING_SENT: usize = 256;
+/// With this many replies waiting for their queues, further ones are given up at their first return.
+const MOST_BEING_RESENT: usize = 512;
+/// How long a reply waits for a broker. Nova's caller gives up after as long a silence.
+const OUTAGE_WINDOW: Duration = Duration::from_secs(60);
+/// A queue that stayed missing for a whole window is not waited for again during this time.
+const GONE_FOR: Duration = Duration::from_secs(60);
+const REMEMBERED_QUEUES: usize = 256;
+const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to.";
+
+/// What became of an answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Delivery {
+    /// The broker has put it in the caller's queue.
+    Delivered,
+    /// The caller has certainly not got it, and never will.
+    Undelivered,
+    /// An attempt went unconfirmed, and no later one succeeded.
+    Unknown,
+}
+
+/// A request's share of the server's capacity. It holds one permit at a time: for running, then for sending, then
+/// perhaps for resending. The server does not finish draining while any slot exists.
+#[derive(Clone)]
+pub(super) struct Slot {
+    permit: Arc<Mutex<OwnedSemaphorePermit>>,
+    _unfinished: TaskTrackerToken,
+}
+
+impl Slot {
+    pub fn new(permit: OwnedSemaphorePermit, unfinished: TaskTrackerToken) -> Self {
+        Self { permit: Arc::new(Mutex::new(permit)), _unfinished: unfinished }
+    }
+
+    fn exchange_for(&self, permit: OwnedSemaphorePermit) {
+        *self.permit.lock() = permit;
+    }
+}
+
+/// The right and the duty to answer one call. Until then it keeps the caller's call monitor content.
+/// Dropped unused, as in a panic, it sends [`Failure::unexpected`].
+pub struct Responder {
+    call: Option<Call>,
+    heartbeats: Option<AbortOnDropHandle<()>>,
+}
+
+impl Responder {
+    /// Answers, and frees the request's slot for the next call while the answer travels. Takes up to a minute if
+    /// the broker or the caller's queue is missing.
+    ///
+    /// A plain caller gets the result as the whole body, and a failure as `{"error": {"type": …, "message": …}}`.
+    pub fn send<T: Serialize>(mut self, outcome: Result<T, Failure>) -> impl Future<Output = Delivery> + Send + use<T> {
+        self.heartbeats = None;
+        let call = self.call.take().expect("only `send` and `drop` take the call");
+        let (outcome, is_intended) = match outcome.map(|result| to_raw_value(&result)) {
+            Ok(Ok(result)) => (Ok(result), true),
+            Ok(Err(error)) => {
+                tracing::error!(%error, "cannot encode a result");
+                (Err(Failure::unexpected(&call.request_id)), false)
+            }
+            Err(failure) => (Err(failure), true),
+        };
+        async move {
+            let delivery = call.answer(outcome).await;
+            if is_intended { delivery } else { Delivery::Undelivered }
+        }
+    }
+
+    pub async fn fail(self, failure: Failure) -> Delivery {
+        self.send(Err::<(), _>(failure)).await
+    }
+}
+
+impl Drop for Responder {
+    fn drop(&mut self) {
+        if let Some(call) = self.call.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let failure = Failure::unexpected(&call.request_id);
+            runtime.spawn(call.answer(Err(failure)).in_current_span());
+        }
+    }
+}
+
+struct Call {
+    replies: Arc<Replies>,
+    address: ReplyAddress,
+    request_id: String,
+    slot: Slot,
+}
+
+impl Call {
+    async fn answer(self, outcome: Result<Box<RawValue>, Failure>) -> Delivery {
+        let packet = match &self.address {
+            ReplyAddress::Oslo { msg_id, .. } => {
+                message::reply(msg_id, Some(outcome.as_deref())).compressed(self.replies.broker.options().compression)
+            }
+            ReplyAddress::Plain { correlation_id, .. } => {
+                let json = outcome.map_or_else(|failure| failure.to_plain().to_string(), |raw| raw.get().to_owned());
+                let mut packet = Packet::bare(json);
+                if let Some(id) = correlation_id {
+                    packet.properties = packet.properties.with_correlation_id(id.clone());
+                }
+                packet
+            }
+        };
+        let delivery = self.replies.deliver(&self.address, &packet, &self.slot).await;
+        if delivery != Delivery::Delivered {
+            tracing::warn!(queue = self.address.queue().as_str(), ?delivery, "gave up sending a reply");
+        }
+        delivery
+    }
+}
+
+/// What the responders of one server share.
+pub(super) struct Replies {
+    broker: Broker,
+    sending: Arc<Semaphore>,
+    resending: Arc<Semaphore>,
+    gone_since: Mutex<Recent<Instant>>,
+}
+
+impl Replies {
+    pub fn new(broker: Broker) -> Self {
+        Self {
+            broker,
+            sending: Arc::new(Semaphore::new(MOST_BEING_SENT)),
+            resending: Arc::new(Semaphore::new(MOST_BEING_RESENT)),
+            gone_since: Mutex::new(Recent::new(REMEMBERED_QUEUES)),
+        }
+    }
+
+    pub fn responder(
+        self: &Arc<Self>,
+        address: ReplyAddress,
+        context: &Context,
+        heartbeat: Option<Duration>,
+        slot: Slot,
+    ) -> Responder {
+        let heartbeats = heartbeat
+            .map(|period| AbortOnDropHandle::new(tokio::spawn(Arc::clone(self).beat(address.clone(), period))));
+        let call = Call { replies: Arc::clone(self), address, request_id: context.request_id.clone(), slot };
+        Responder { call: Some(call), heartbeats }
+    }
+
+    async fn beat(self: Arc<Self>, address: ReplyAddress, period: Duration) {
+        let ReplyAddress::Oslo { msg_id, .. } = &address else { return };
+        loop {
+            tokio::time::sleep(period).await;
+            // Whatever becomes of this one, the next may yet arrive in time.
+            attempt(&*self.broker.session().await, &address, &message::reply(msg_id, None)).await;
+        }
+    }
+
+    async fn deliver(&self, address: &ReplyAddress, packet: &Packet, slot: &Slot) -> Delivery {
+        slot.exchange_for(Arc::clone(&self.sending).acquire_owned().await.expect("the semaphore is never closed"));
+        let window = self.broker.options().resend_window;
+        let mut deadline = Instant::now() + window.max(OUTAGE_WINDOW);
+        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
+        let mut failure = Delivery::Undelivered;
+        let mut is_resending = false;
+        let queue = address.queue().as_str();
+        while let Ok(session) = tokio::time::timeout_at(deadline, self.broker.session()).await {
+            match attempt(&session, address, packet).await {
+                Published::Confirmed => return Delivery::Delivered,
+                Published::NotSent(error) => tracing::debug!(%error, "could not send a reply"),
+                Published::Unconfirmed(error) => {
+                    tracing::debug!(%error, "a reply was not confirmed");
+                    failure = Delivery::Unknown;
+                }
+                Published::Returned if !is_resending => {
+                    // A caller that is reconnecting declares its queue again.
+                    let permit = Arc::clone(&self.resending).try_acquire_owned().ok();
+                    let Some(permit) = permit.filter(|_| self.may_come_back(queue)) else { break };
+                    slot.exchange_for(permit);
+                    is_resending = true;
+                    deadline = Instant::now() + window;
+                }
+                Published::Returned if Instant::now() >= deadline => {
+                    self.gone_since.lock().insert(queue.to_owned(), Instant::now());
+                }
+                Published::Returned => {}
+            }
+            if Instant::now() >= deadline {
+                break;
+            }
+            tokio::time::sleep_until(deadline.min(Instant::now() + backoff.next_delay())).await;
+        }
+        failure
+    }
+
+    fn may_come_back(&self, queue: &str) -> bool {
+        !queue.starts_with(DIRECT_REPLY_TO)
+            && self.gone_since.lock().get(queue).is_none_or(|since| since.elapsed() > GONE_FOR)
+    }
+}
+
+async fn attempt(session: &Session, address: &ReplyAddress, packet: &Packet) -> Published {
+    let queue = address.queue();
+    // RabbitMQ returns a mandatory direct reply even when it delivers it, so ask beforehand whether the caller is there.
+    let is_direct = queue.as_str().starts_with(DIRECT_REPLY_TO);
+    if is_direct {
+        match session.consumers(queue.clone()).await {
+            Ok(None | Some(0)) => return Published::Returned,
+            Ok(Some(_)) => {}
+            Err(error) => return Published::NotSent(error),
+        }
+    }
+    session.publish("".into(), queue.clone(), packet, !is_direct).await
+}
