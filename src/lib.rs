@@ -8,6 +8,7 @@ mod fleet;
 mod model;
 mod retry;
 mod scheduler;
+mod standalone;
 mod tls;
 mod wire;
 

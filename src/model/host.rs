@@ -5,18 +5,22 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::numa::HostNuma;
 use super::pci::PciPool;
 use super::{Name, Timestamp};
 
-/// A compute node as it last reported itself.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// A compute node as it last reported itself. Cloud files may spell one out, so its field names are a format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Node {
     /// Also the UUID of the node's root provider in Placement.
     pub uuid: Uuid,
+    #[serde(skip)]
     pub cell: Uuid,
+    #[serde(skip)]
     pub host: Name,
     pub name: Name,
     pub address: Option<IpAddr>,
@@ -32,20 +36,27 @@ pub struct Node {
     pub ram_allocation_ratio: f64,
     pub disk_allocation_ratio: f64,
     pub num_instances: i64,
+    #[serde(default)]
     pub io_ops: i64,
+    #[serde(default)]
     pub failed_builds: i64,
     /// Shared between alike nodes, so that a rule may remember its verdict by pointer.
+    #[serde(default)]
     pub platform: Arc<Platform>,
     /// The `stats` column, which extra specs can match against.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stats: Vec<(Name, Name)>,
     /// Percentages run from 0 to 100.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub metrics: Vec<(Name, i64)>,
     pub numa: Option<Arc<HostNuma>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pci_pools: Vec<PciPool>,
 }
 
 /// The hypervisor and processor of a node.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Platform {
     pub hypervisor_type: String,
     pub hypervisor_version: i64,
@@ -108,7 +119,8 @@ pub struct Cell {
 }
 
 /// Which Nova a cloud runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Versions {
     /// Nova's major version, such as 34.
     pub release: u32,

@@ -10,6 +10,7 @@ mod provider;
 mod reading;
 mod report;
 mod request;
+mod size;
 
 pub use self::claim::*;
 pub use self::fault::*;
@@ -18,6 +19,7 @@ pub use self::provider::*;
 pub use self::reading::*;
 pub use self::report::*;
 pub use self::request::*;
+pub use self::size::Size;
 
 /// A string that is cheap to copy.
 pub type Name = std::sync::Arc<str>;

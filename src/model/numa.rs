@@ -10,6 +10,7 @@ pub use super::cpu_set::CpuSet;
 pub const MAX_CELLS: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct HostNuma {
     pub cells: Vec<HostCell>,
 }
@@ -22,6 +23,7 @@ impl HostNuma {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct HostCell {
     pub id: u32,
     pub socket: Option<u32>,
@@ -54,6 +56,7 @@ impl HostCell {
 
 /// A cell's memory pages of one size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct PagePool {
     pub size_kb: u64,
     pub total: u64,
@@ -141,6 +144,7 @@ pub struct NumaLimits {
 
 /// The networks that a guest uses, or that a host cell is attached to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct NetworkMetadata {
     pub physnets: BTreeSet<String>,
     pub tunneled: bool,

@@ -9,6 +9,7 @@ pub const MAX_PCI_REQUESTS: usize = 256;
 
 /// A host's free devices of one kind. Requests draw on a host's pools in their order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct PciPool {
     pub count: u32,
     pub numa_node: Option<u32>,

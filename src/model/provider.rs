@@ -21,21 +21,27 @@ pub struct Tree {
     pub providers: Vec<Provider>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Provider {
     pub uuid: Uuid,
     pub name: Name,
     pub parent: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inventories: Vec<Inventory>,
     /// Sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub traits: Vec<Name>,
     /// Sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub aggregates: Vec<Uuid>,
     /// The consumers whose allocations `used` includes, sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub consumers: Vec<Uuid>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Inventory {
     pub class: Name,
     pub total: i64,

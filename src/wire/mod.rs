@@ -6,5 +6,6 @@ pub mod numa;
 pub mod object;
 pub mod pci;
 mod placement_query;
+pub mod plain;
 mod read;
 pub mod select;

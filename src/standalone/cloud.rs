@@ -1,0 +1,94 @@
+//! The cloud that a file describes, before any claim.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+use uuid::Uuid;
+
+use super::catalog::Catalog;
+use crate::model::{Aggregate, Cell, Guests, Member, Name, Node, Provider, Service, Tree, Versions};
+
+/// The namespace of derived UUIDs. Ledgers hold such UUIDs, so neither this nor `derive_uuid` may ever change.
+const NAMESPACE: Uuid = uuid::uuid!("0d9a6c1e-7b52-4f38-9c44-5e21a8b3f670");
+
+pub fn derive_uuid(kind: &str, name: &str) -> Uuid {
+    Uuid::new_v5(&NAMESPACE, format!("{kind}:{name}").as_bytes())
+}
+
+#[derive(Debug, Default)]
+pub struct Cloud {
+    pub versions: Versions,
+    pub cells: Vec<Cell>,
+    pub aggregates: Arc<Vec<Aggregate>>,
+    pub hosts: IndexMap<Name, Host, foldhash::fast::RandomState>,
+    pub nodes: IndexMap<Uuid, NodeSlot, foldhash::fast::RandomState>,
+    /// The trees that the file writes out, by root.
+    pub exact_trees: HashMap<Uuid, Tree>,
+    /// The root of every provider in those trees.
+    pub exact_roots: HashMap<Uuid, Uuid>,
+    /// Where the guests that the file lists are.
+    pub residents: HashMap<Uuid, Vec<Member>>,
+    pub catalog: Arc<Catalog>,
+}
+
+#[derive(Debug)]
+pub struct Host {
+    pub facts: Arc<HostFacts>,
+    /// Never empty.
+    pub nodes: smallvec::SmallVec<[Uuid; 1]>,
+}
+
+/// Shared by the hosts of one entry.
+#[derive(Debug, Default)]
+pub struct HostFacts {
+    pub service: Service,
+    pub aggregate_ids: Vec<i64>,
+    pub guests: Guests,
+}
+
+#[derive(Debug)]
+pub struct NodeSlot {
+    pub host: Name,
+    pub pattern: Arc<Pattern>,
+}
+
+/// Shared by the nodes of one entry, so that 100,000 alike cost little more than their names.
+#[derive(Debug)]
+pub struct Pattern {
+    /// Without a name, it takes its host's.
+    pub node: Node,
+    /// The root and its children, which get their UUIDs from the node's. Empty if the file writes the tree out.
+    pub providers: Vec<Provider>,
+}
+
+impl Cloud {
+    pub fn node(&self, uuid: Uuid) -> Option<Node> {
+        let NodeSlot { host, pattern } = self.nodes.get(&uuid)?;
+        let name = if pattern.node.name.is_empty() { host } else { &pattern.node.name };
+        Some(Node { uuid, host: host.clone(), name: name.clone(), ..pattern.node.clone() })
+    }
+
+    pub fn tree(&self, root: Uuid) -> Option<Tree> {
+        let Some(slot) = self.nodes.get(&root).filter(|slot| !slot.pattern.providers.is_empty()) else {
+            return self.exact_trees.get(&root).cloned();
+        };
+        let mut providers = slot.pattern.providers.clone();
+        (providers[0].uuid, providers[0].name) = (root, slot.host.clone());
+        for child in &mut providers[1..] {
+            child.uuid = Uuid::new_v5(&root, child.name.as_bytes());
+            child.name = format!("{}_{}", slot.host, child.name).into();
+            child.parent = Some(root);
+        }
+        Some(Tree { providers })
+    }
+
+    /// The tree to report when a node's or a provider's usage changes. A derived child changes with its node.
+    pub fn root_of(&self, uuid: Uuid) -> Option<Uuid> {
+        self.nodes.contains_key(&uuid).then_some(uuid).or_else(|| self.exact_roots.get(&uuid).copied())
+    }
+
+    pub fn roots(&self) -> impl Iterator<Item = Uuid> {
+        self.nodes.keys().chain(self.exact_trees.keys().filter(|root| !self.nodes.contains_key(*root))).copied()
+    }
+}

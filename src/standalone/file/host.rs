@@ -1,0 +1,160 @@
+//! An entry of the cloud file's `hosts`: alike hosts by their sizes, or one host by its exact `nodes`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{At, is_default};
+use crate::model::{Name, Node, Size};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HostEntry {
+    pub name: At<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub count: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cell: Option<At<Name>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zone: Option<At<Name>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub aggregates: Vec<At<Name>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disabled: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disabled_reason: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub down: bool,
+
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uuid: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub vcpus: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memory: Option<Size>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disk: Option<Size>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reserved: Reserved,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allocation_ratios: Ratios,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub arch: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub traits: Vec<At<Name>>,
+    /// Further inventory of the root provider, by resource class.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: BTreeMap<Name, At<u32>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub numa: Option<At<NumaEntry>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub devices: Vec<DeviceEntry>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub child_providers: Vec<ChildEntry>,
+
+    /// As they report themselves, usage included. Their providers are in the file's `providers`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nodes: Vec<At<Node>>,
+    /// Instances that the usage of `nodes` includes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub guests: Vec<Uuid>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub arriving: Vec<Uuid>,
+    /// By image property and value, how many guests have it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image_properties: BTreeMap<Name, BTreeMap<Name, u32>>,
+}
+
+/// What a host keeps for itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reserved {
+    pub vcpus: u32,
+    pub memory: Size,
+    pub disk: Size,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ratios {
+    pub vcpus: f64,
+    pub memory: f64,
+    pub disk: f64,
+}
+
+impl Default for Ratios {
+    /// Nova's initial ratios.
+    fn default() -> Self {
+        Self { vcpus: 4.0, memory: 1.0, disk: 1.0 }
+    }
+}
+
+/// CPUs, memory and huge pages are the whole host's, and are split evenly over its NUMA nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NumaEntry {
+    pub nodes: u32,
+    #[serde(default = "one")]
+    pub threads_per_core: u32,
+    /// How many of the host's `vcpus` are for pinning.
+    #[serde(default)]
+    pub dedicated_cpus: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub huge_pages: Vec<HugePages>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HugePages {
+    pub size: Size,
+    pub total: Size,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeviceEntry {
+    pub alias: At<Name>,
+    #[serde(default = "one")]
+    pub count: u32,
+    /// Without it, the devices are dealt out over the host's NUMA nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub numa_node: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ChildEntry {
+    pub name: At<Name>,
+    #[serde(default = "one")]
+    pub count: u32,
+    pub resources: BTreeMap<Name, At<u32>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub traits: Vec<At<Name>>,
+}
+
+impl HostEntry {
+    /// A key that is set and that belongs to the short form alone.
+    pub fn short_form_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("count", self.count.is_some()),
+            ("uuid", self.uuid.is_some()),
+            ("vcpus", self.vcpus.is_some()),
+            ("memory", self.memory.is_some()),
+            ("disk", self.disk.is_some()),
+            ("reserved", !is_default(&self.reserved)),
+            ("allocation_ratios", !is_default(&self.allocation_ratios)),
+            ("arch", self.arch.is_some()),
+            ("traits", !self.traits.is_empty()),
+            ("resources", !self.resources.is_empty()),
+            ("numa", self.numa.is_some()),
+            ("devices", !self.devices.is_empty()),
+            ("child_providers", !self.child_providers.is_empty()),
+        ];
+        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
+    }
+}
+
+fn one() -> u32 {
+    1
+}

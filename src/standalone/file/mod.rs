@@ -1,0 +1,154 @@
+//! The cloud file: its grammar, and the reading of it.
+
+mod host;
+mod problem;
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub use self::host::{ChildEntry, DeviceEntry, HostEntry, NumaEntry};
+pub use self::problem::{At, Problem, unknown};
+use crate::model::pci::PciNumaPolicy;
+use crate::model::{Name, Provider, Size, Versions};
+use crate::wire::plain::Policy;
+
+/// The newest format that we can read, and the one that we write.
+pub const FORMAT: u32 = 1;
+
+/// Room for 100,000 hosts that are each written out in full.
+const MAX_BYTES: usize = 1 << 30;
+const MAX_VALUES: usize = 100_000_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CloudFile {
+    #[serde(skip_serializing_if = "is_default")]
+    pub format: Option<At<u32>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub nova: Option<Versions>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cells: Vec<CellEntry>,
+    /// In the order of Nova's ids.
+    #[serde(skip_serializing_if = "is_default")]
+    pub aggregates: Vec<AggregateEntry>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pci_aliases: Vec<AliasEntry>,
+    pub hosts: Vec<HostEntry>,
+    /// Placement's providers for the hosts that list their `nodes`, and sharing providers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub providers: Vec<At<Provider>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub flavors: Vec<FlavorEntry>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub server_groups: Vec<GroupEntry>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CellEntry {
+    pub name: At<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uuid: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disabled: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub down: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AggregateEntry {
+    pub name: At<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uuid: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AliasEntry {
+    pub name: At<Name>,
+    pub vendor_id: At<String>,
+    pub product_id: At<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub numa_policy: PciNumaPolicy,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FlavorEntry {
+    pub name: At<Name>,
+    pub vcpus: u32,
+    pub memory: Size,
+    #[serde(default)]
+    pub disk: Size,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ephemeral: Size,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub swap: Size,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub extra_specs: IndexMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GroupEntry {
+    pub name: At<Name>,
+    pub policy: Policy,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_server_per_host: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uuid: Option<Uuid>,
+    /// Members that are among the hosts' `guests`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub members: Vec<Uuid>,
+}
+
+impl CloudFile {
+    pub fn read(source: impl Read) -> Result<Self, Problem> {
+        let mut bytes = Vec::new();
+        source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| Problem::new(0, error))?;
+        let parsed = parse::<Self>(&bytes);
+        // A newer format explains whatever else is wrong with a file.
+        let format = match &parsed {
+            Ok(file) => file.format.clone(),
+            Err(_) => parse::<Heading>(&bytes).ok().and_then(|heading| heading.format),
+        };
+        match format.filter(|format| **format != FORMAT) {
+            Some(format) if *format > FORMAT => Err(format.problem(format!(
+                "format {} is newer than this novasched, which reads format {FORMAT}; upgrade novasched",
+                *format
+            ))),
+            Some(format) => Err(format.problem(format!("there is no format {}; write `format: {FORMAT}`", *format))),
+            None => parsed,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Heading {
+    format: Option<At<u32>>,
+}
+
+fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_reader_input_bytes: Some(MAX_BYTES),
+            max_total_scalar_bytes: MAX_BYTES,
+            // Aliases may repeat a file's parts, but not blow a small file up.
+            max_events: MAX_VALUES.min(1_000_000 + 2 * bytes.len()),
+            max_nodes: MAX_VALUES.min(1_000_000 + 2 * bytes.len()),
+        },
+    };
+    Ok(serde_saphyr::from_reader_with_options(bytes, options)?)
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

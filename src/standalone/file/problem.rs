@@ -1,0 +1,97 @@
+//! Mistakes in a cloud file, and where they are.
+
+use std::fmt::Display;
+use std::ops::Deref;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_saphyr::{Error, Spanned};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// Counts from 1; 0 stands for the file as a whole.
+    pub line: u64,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(line: u64, message: impl Display) -> Self {
+        Self { line, message: message.to_string() }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        use serde_saphyr::MessageFormatter;
+        let message = match error.original_error() {
+            Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected.iter().copied()),
+            Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected.iter().copied()),
+            other => serde_saphyr::UserMessageFormatter.format_message(other).into_owned(),
+        };
+        Self::new(error.location().map_or(0, |location| location.line()), message)
+    }
+}
+
+/// Says that a name is unknown, and what may have been meant.
+pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const LISTED: usize = 30;
+    let name: String = name.chars().take(255).collect();
+    let known: Vec<_> = known.into_iter().collect();
+    let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+    let closest = known.iter().map(|other| (likeness(other), other)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let advice = match closest {
+        None => "none is defined".to_owned(),
+        Some((likeness, other)) if likeness > 0.8 => format!("did you mean {other:?}?"),
+        Some(_) if known.len() > LISTED => format!("expected one of {}, ...", known[..LISTED].join(", ")),
+        Some(_) => format!("expected one of {}", known.join(", ")),
+    };
+    format!("unknown {what} {name:?}; {advice}")
+}
+
+/// A value and the line that it stands on, which takes no part in comparing or writing.
+#[derive(Clone, Debug, Default)]
+pub struct At<T> {
+    value: T,
+    pub line: u64,
+}
+
+impl<T> At<T> {
+    pub fn problem(&self, message: impl Display) -> Problem {
+        Problem::new(self.line, message)
+    }
+
+    pub fn into_value(self) -> T {
+        self.value
+    }
+}
+
+impl<T> From<T> for At<T> {
+    fn from(value: T) -> Self {
+        Self { value, line: 0 }
+    }
+}
+
+impl<T> Deref for At<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: PartialEq> PartialEq for At<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+impl<T: Serialize> Serialize for At<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.value.serialize(serializer)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Spanned::deserialize(deserializer).map(|spanned| Self { line: spanned.referenced.line(), value: spanned.value })
+    }
+}

@@ -1,0 +1,180 @@
+//! Scheduling without OpenStack: hosts from a cloud file, and claims in an SQLite ledger that workers share.
+//!
+//! An instance in the ledger counts as one that has landed: no compute will ever report it.
+
+mod admit;
+mod book;
+mod catalog;
+mod cloud;
+mod database;
+mod expand;
+pub mod file;
+mod hardware;
+mod ledger;
+mod order;
+mod state;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use uuid::Uuid;
+
+pub use self::catalog::Catalog;
+use self::cloud::Cloud;
+use self::database::{Database, LedgerError, PATIENCE};
+use self::file::{CloudFile, Problem};
+use self::ledger::SharedLedger;
+use self::state::State;
+use crate::model::{Caller, Claim, Demand, Fault, Member, NetworkNeeds, Offers, Reading, Request, ServerGroup};
+use crate::scheduler::{ClaimError, Depth, Ledger, Receipt, Scope, Source};
+use crate::wire::cast::Cast;
+use crate::wire::plain::Released;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("{}{}: {}", path.display(), if problem.line > 0 { format!(":{}", problem.line) } else { String::new() }, problem.message)]
+    CloudFile { path: PathBuf, problem: Problem },
+    #[error("cannot use the ledger {}: {source}", path.display())]
+    Ledger { path: PathBuf, source: LedgerError },
+}
+
+pub struct Standalone {
+    cloud_file: PathBuf,
+    pack_numa_cells: bool,
+    catalog: parking_lot::Mutex<Arc<Catalog>>,
+    /// Callers queue here, so that one blocking thread at most waits for SQLite.
+    state: Arc<tokio::sync::Mutex<State>>,
+}
+
+impl Standalone {
+    /// Creates the ledger if there is none. Blocks.
+    pub fn open(cloud_file: &Path, ledger_file: &Path, pack_numa_cells: bool) -> Result<Arc<Self>, OpenError> {
+        Self::new(cloud_file, ledger_file, pack_numa_cells, Database::open)
+    }
+
+    /// For dry runs: counts the claims of a ledger, if one is named, and never writes to it. Blocks.
+    pub fn open_read_only(
+        cloud_file: &Path,
+        ledger_file: Option<&Path>,
+        pack_numa_cells: bool,
+    ) -> Result<Arc<Self>, OpenError> {
+        match ledger_file {
+            Some(ledger_file) => Self::new(cloud_file, ledger_file, pack_numa_cells, Database::open_read_only),
+            None => Self::new(cloud_file, Path::new("in memory"), pack_numa_cells, |_| Database::in_memory()),
+        }
+    }
+
+    fn new(
+        cloud_file: &Path,
+        ledger_file: &Path,
+        pack_numa_cells: bool,
+        open: impl FnOnce(&Path) -> Result<Database, LedgerError>,
+    ) -> Result<Arc<Self>, OpenError> {
+        let cloud = load(cloud_file)?;
+        let ledger = open(ledger_file).and_then(SharedLedger::new);
+        let ledger = ledger.map_err(|source| OpenError::Ledger { path: ledger_file.into(), source })?;
+        Ok(Arc::new(Self {
+            cloud_file: cloud_file.into(),
+            pack_numa_cells,
+            catalog: cloud.catalog.clone().into(),
+            state: Arc::new(State::new(cloud, ledger).into()),
+        }))
+    }
+
+    /// The flavors, server groups and PCI aliases of the file as it was last read.
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.lock().clone()
+    }
+
+    pub async fn apply_cast(&self, cast: &Cast) -> Result<(), Fault> {
+        let cast = cast.clone();
+        self.with_state(move |state| state.ledger.apply_cast(&state.cloud, &cast)).await
+    }
+
+    /// Frees instances, wherever they are.
+    pub async fn release(&self, instances: Vec<Uuid>) -> Result<Released, Fault> {
+        self.with_state(move |state| state.ledger.release(&instances)).await
+    }
+
+    async fn with_state<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut State) -> Result<T, LedgerError> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let failed = |cause: &dyn std::fmt::Display| Fault::Internal(format!("the ledger failed: {cause}"));
+        let turn = tokio::time::timeout(2 * PATIENCE, self.state.clone().lock_owned()).await;
+        let mut state = turn.map_err(|_| failed(&"it has been busy for too long"))?;
+        let done = tokio::task::spawn_blocking(move || work(&mut state)).await;
+        done.map_err(|error| failed(&error))?.map_err(|error| failed(&error))
+    }
+}
+
+fn load(path: &Path) -> Result<Arc<Cloud>, OpenError> {
+    let file = File::open(path).map_err(|error| Problem::new(0, format!("cannot open the cloud file: {error}")));
+    let cloud = file.and_then(CloudFile::read).and_then(expand::expand);
+    cloud.map(Arc::new).map_err(|problem| OpenError::CloudFile { path: path.into(), problem })
+}
+
+#[async_trait]
+impl Source for Standalone {
+    /// The journal misses nothing, so every refresh is thorough.
+    async fn refresh(&self, _: Depth) -> Result<Reading, Fault> {
+        self.with_state(State::refresh).await
+    }
+
+    async fn read_nodes(&self, scope: &Scope) -> Result<Reading, Fault> {
+        let scope = scope.clone();
+        self.with_state(move |state| state.read_nodes(&scope)).await
+    }
+
+    async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
+        let group = group.clone();
+        self.with_state(move |state| state.ledger.catch_up().map(|()| state.view().members(&group))).await
+    }
+
+    /// A cloud file has no networks, so none of them confines a request.
+    async fn network_needs(&self, _: &Request, _: &Caller) -> Result<NetworkNeeds, Fault> {
+        Ok(NetworkNeeds::default())
+    }
+
+    fn mirrors_providers(&self) -> bool {
+        true
+    }
+
+    async fn ask(&self, _: &Demand, _: &Caller) -> Result<Offers, Fault> {
+        Err(Fault::Internal("there is no Placement to ask beside a cloud file".into()))
+    }
+
+    async fn reload(&self) -> Result<(), Fault> {
+        let path = self.cloud_file.clone();
+        let loaded = tokio::task::spawn_blocking(move || load(&path).map_err(|error| error.to_string())).await;
+        let cloud = loaded.map_err(|error| error.to_string()).flatten().map_err(Fault::Internal)?;
+        let catalog = cloud.catalog.clone();
+        self.state.lock().await.next_cloud = Some(cloud);
+        *self.catalog.lock() = catalog;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Ledger for Standalone {
+    async fn claim(&self, claims: &[Claim], request: &Request, _: &Caller) -> Result<Receipt, ClaimError> {
+        let (project_id, user_id) = (request.project_id.clone(), request.user_id.clone());
+        let (claims, request, pack) = (claims.to_vec(), request.clone(), self.pack_numa_cells);
+        let claimed = self.with_state(move |state| state.ledger.claim(&state.cloud, &claims, &request, pack)).await;
+        // SQLite commits or it does not, so the outcome is never unknown.
+        match claimed.map_err(ClaimError::Failed)? {
+            Ok(entries) => Ok(Receipt { project_id, user_id, entries }),
+            Err(provider) => Err(ClaimError::Refused { providers: vec![provider] }),
+        }
+    }
+
+    async fn undo(&self, receipt: &Receipt, _: &Caller) -> Result<(), Fault> {
+        let entries = receipt.entries.clone();
+        self.with_state(move |state| state.ledger.undo(&entries)).await
+    }
+}

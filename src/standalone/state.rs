@@ -1,0 +1,89 @@
+//! A cloud, its ledger, and what the fleet has yet to be told of them.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use uuid::Uuid;
+
+use super::cloud::Cloud;
+use super::database::LedgerError;
+use super::ledger::SharedLedger;
+use super::view::View;
+use crate::model::{Guests, Reading};
+use crate::scheduler::Scope;
+
+pub struct State {
+    /// The cloud as the fleet knows it.
+    pub cloud: Arc<Cloud>,
+    /// A cloud for the next refresh to report in full.
+    pub next_cloud: Option<Arc<Cloud>>,
+    pub ledger: SharedLedger,
+    /// The trees that targeted reads have reported since the last refresh, and between the two before. A refresh
+    /// that overlapped such a read may have lost to it, so the one after reports them once more.
+    read: [HashSet<Uuid>; 2],
+}
+
+impl State {
+    pub fn new(cloud: Arc<Cloud>, ledger: SharedLedger) -> Self {
+        Self { cloud: cloud.clone(), next_cloud: Some(cloud), ledger, read: Default::default() }
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View { cloud: &self.cloud, book: self.ledger.book() }
+    }
+
+    /// The trees that any worker has changed since the last reading of either kind.
+    fn changed(&mut self) -> Result<HashSet<Uuid>, LedgerError> {
+        self.ledger.catch_up()?;
+        Ok(self.ledger.take_touched().into_iter().filter_map(|uuid| self.cloud.root_of(uuid)).collect())
+    }
+
+    pub fn refresh(&mut self) -> Result<Reading, LedgerError> {
+        let mut roots = self.changed()?;
+        roots.extend(std::mem::take(&mut self.read[1]));
+        roots.extend(&self.read[0]);
+        self.read.swap(0, 1);
+
+        let mut reading = Reading::default();
+        if let Some(cloud) = self.next_cloud.take() {
+            let old = std::mem::replace(&mut self.cloud, cloud);
+            for host in old.hosts.keys().filter(|host| !self.cloud.hosts.contains_key(*host)) {
+                reading.services.push((host.clone(), None));
+                reading.memberships.push((host.clone(), Vec::new()));
+                reading.guests.push((host.clone(), Guests::default()));
+            }
+            roots.extend(old.roots().filter(|root| self.cloud.root_of(*root) != Some(*root)));
+            roots.retain(|root| self.cloud.root_of(*root) != Some(*root));
+            // In the file's order, which is the order of hosts that tie.
+            self.view().report(roots.into_iter().chain(self.cloud.roots()), &mut reading);
+            reading.versions = Some(self.cloud.versions);
+            reading.cells = Some(self.cloud.cells.clone());
+            reading.aggregates = Some(self.cloud.aggregates.clone());
+            self.warn_of_strays();
+        } else {
+            self.view().report(roots, &mut reading);
+        }
+        Ok(reading)
+    }
+
+    /// Leaves the aggregates out, since only a refresh can change them.
+    pub fn read_nodes(&mut self, scope: &Scope) -> Result<Reading, LedgerError> {
+        let mut roots = self.changed()?;
+        roots.extend(scope.nodes.iter().map(|node| node.uuid));
+        roots.extend(scope.also_providers.iter().map(|&uuid| self.cloud.root_of(uuid).unwrap_or(uuid)));
+        self.read[0].extend(&roots);
+        let mut reading = Reading::default();
+        self.view().report(roots, &mut reading);
+        Ok(reading)
+    }
+
+    fn warn_of_strays(&self) {
+        let nodes = self.ledger.book().occupied_nodes().filter(|node| !self.cloud.nodes.contains_key(node)).count();
+        if nodes > 0 {
+            tracing::warn!(
+                nodes,
+                "the ledger has instances on nodes that the cloud file lacks; they stay until released"
+            );
+        }
+    }
+}

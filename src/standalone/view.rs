@@ -1,0 +1,102 @@
+//! The cloud as its computes would report it if every instance in the ledger had landed.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use uuid::Uuid;
+
+use super::book::{Book, Stay};
+use super::cloud::Cloud;
+use crate::engine::numa;
+use crate::model::{Guests, Member, Node, Reading, ServerGroup, Tree};
+
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub cloud: &'a Cloud,
+    pub book: &'a Book,
+}
+
+impl View<'_> {
+    /// As if `except` were not there.
+    pub fn node(self, uuid: Uuid, except: Option<Uuid>) -> Option<Node> {
+        let mut node = self.cloud.node(uuid)?;
+        for (_, stay) in self.book.stays_on(uuid).filter(|(instance, _)| Some(*instance) != except) {
+            land(&mut node, stay);
+        }
+        Some(node)
+    }
+
+    fn tree(self, root: Uuid) -> Option<Tree> {
+        let mut tree = self.cloud.tree(root)?;
+        tree.providers.iter_mut().for_each(|provider| self.book.charge(provider));
+        Some(tree)
+    }
+
+    /// Adds all about some trees, their nodes and those nodes' hosts. What the cloud lacks is reported as gone.
+    pub fn report(self, roots: impl IntoIterator<Item = Uuid>, reading: &mut Reading) {
+        let mut hosts_done = HashSet::default();
+        for root in roots {
+            reading.trees.push((root, self.tree(root)));
+            reading.nodes.push((root, self.node(root, None)));
+            let host = self.cloud.nodes.get(&root).and_then(|slot| self.cloud.hosts.get_key_value(&slot.host));
+            let Some((name, host)) = host.filter(|(name, host)| host.nodes.len() == 1 || hosts_done.insert(*name))
+            else {
+                continue;
+            };
+            let mut guests = Guests::clone(&host.facts.guests);
+            for (instance, stay) in host.nodes.iter().flat_map(|node| self.book.stays_on(*node)) {
+                guests.instances.push(instance);
+                for property in &stay.image_properties {
+                    let count = guests.image_properties.entry(property.clone()).or_default();
+                    *count = count.saturating_add(1);
+                }
+            }
+            guests.instances.sort();
+            guests.instances.dedup();
+            reading.guests.push((name.clone(), guests));
+            reading.services.push((name.clone(), Some(host.facts.service.clone())));
+            reading.memberships.push((name.clone(), host.facts.aggregate_ids.clone()));
+        }
+    }
+
+    pub fn members(self, group: &ServerGroup) -> Vec<Member> {
+        let defined = self.cloud.catalog.server_groups.values().filter(|defined| Some(defined.uuid) == group.uuid);
+        let mut instances = group.members.clone();
+        instances.extend(defined.flat_map(|defined| &defined.members));
+        instances.extend(group.uuid.into_iter().flat_map(|uuid| self.book.members(uuid)));
+        instances.sort();
+        instances.dedup();
+        let mut members = Vec::with_capacity(instances.len());
+        for instance in instances {
+            let stays = self.book.stays(instance).iter();
+            members.extend(stays.map(|stay| Member { instance, host: stay.host.clone(), settled: true }));
+            members.extend(self.cloud.residents.get(&instance).into_iter().flatten().cloned());
+        }
+        members
+    }
+}
+
+fn land(node: &mut Node, stay: &Stay) {
+    let disk_mb = stay.disk_gb.saturating_mul(1024);
+    node.num_instances = node.num_instances.saturating_add(1);
+    node.vcpus_used = node.vcpus_used.saturating_add(stay.vcpus);
+    node.free_ram_mb = node.free_ram_mb.saturating_sub(stay.memory_mb);
+    node.disk_used_mb = node.disk_used_mb.saturating_add(disk_mb);
+    node.free_disk_mb = node.free_disk_mb.saturating_sub(disk_mb);
+    if let (Some(host), Some(guest)) = (&mut node.numa, &stay.numa) {
+        numa::consume(Arc::make_mut(host), guest);
+    }
+    if !stay.devices.is_empty() {
+        for taken in &stay.devices {
+            let mut owed = taken.count;
+            for pool in
+                node.pci_pools.iter_mut().filter(|pool| pool.numa_node == taken.numa_node && pool.tags == taken.tags)
+            {
+                let paid = owed.min(pool.count);
+                (pool.count, owed) = (pool.count - paid, owed - paid);
+            }
+        }
+        // A compute does not report an empty pool.
+        node.pci_pools.retain(|pool| pool.count > 0);
+    }
+}

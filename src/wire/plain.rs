@@ -1,0 +1,262 @@
+//! Plain JSON messages, for AMQP clients that know nothing of Nova. `config/messages.schema.json` describes them.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+
+use super::cast::{Cast, CastInstance};
+use super::read::{self, Text};
+use crate::model::{Fault, Name, Report, Selection, Size};
+
+const WHAT: &str = "message";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Message {
+    Schedule(Box<Order>),
+    /// Frees instances wherever they are.
+    Release(Vec<Uuid>),
+    /// Asks for the flavors, server groups and PCI aliases that orders can name.
+    Catalog,
+    Cast(Cast),
+}
+
+/// A request for hosts, in a person's terms. Sizes and extra specs override the flavor's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Order {
+    pub flavor: Option<String>,
+    pub vcpus: Option<u32>,
+    pub memory: Option<Size>,
+    pub disk: Option<Size>,
+    pub count: Option<usize>,
+    /// Made up if there are none.
+    pub instances: Vec<Uuid>,
+    pub zone: Option<String>,
+    pub group: Option<String>,
+    /// Makes `group` one that the cloud file need not define.
+    pub policy: Option<Policy>,
+    pub max_server_per_host: Option<u32>,
+    #[serde(deserialize_with = "texts")]
+    pub extra_specs: IndexMap<String, String>,
+    #[serde(deserialize_with = "hints")]
+    pub hints: BTreeMap<String, Vec<String>>,
+    pub project: Option<String>,
+    pub user: Option<String>,
+    /// Chooses hosts, and claims nothing.
+    pub dry_run: bool,
+}
+
+/// A server group's policy, by Nova's name for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Policy {
+    Affinity,
+    AntiAffinity,
+    SoftAffinity,
+    SoftAntiAffinity,
+}
+
+fn texts<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<IndexMap<String, String>, D::Error> {
+    let texts = IndexMap::<String, Text>::deserialize(deserializer)?;
+    Ok(texts.into_iter().map(|(key, Text(value))| (key, value)).collect())
+}
+
+fn hints<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Vec<String>>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a hint is a string or a list of strings")]
+    enum Hint {
+        One(Text),
+        Many(Vec<Text>),
+    }
+    let values = |hint| match hint {
+        Hint::One(Text(value)) => vec![value],
+        Hint::Many(values) => values.into_iter().map(|Text(value)| value).collect(),
+    };
+    Ok(BTreeMap::<String, Hint>::deserialize(deserializer)?
+        .into_iter()
+        .map(|(key, hint)| (key, values(hint)))
+        .collect())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Instances {
+    instances: Vec<Uuid>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HostInstances {
+    host: Name,
+    instances: Vec<Uuid>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HostInstance {
+    host: Name,
+    instance: Uuid,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Nothing {}
+
+impl Message {
+    pub fn parse(body: &str) -> Result<Self, Fault> {
+        let mut fields: Map<String, Value> = read::parse(WHAT, body)?;
+        let action = fields.shift_remove("action").unwrap_or_else(|| "schedule".into());
+        let fields = Value::Object(fields).to_string();
+        Ok(match action.as_str().unwrap_or_default() {
+            "schedule" => Self::Schedule(read::parse(WHAT, &fields)?),
+            "release" => Self::Release(read::parse::<Instances>(WHAT, &fields)?.instances),
+            "catalog" => read::parse(WHAT, &fields).map(|Nothing {}| Self::Catalog)?,
+            "update_instance_info" => {
+                let HostInstances { host, instances } = read::parse(WHAT, &fields)?;
+                let bare = |uuid| CastInstance { uuid, node: None, vcpus: 0, memory_mb: 0, disk_gb: 0 };
+                Self::Cast(Cast::UpdateInstances { host, instances: instances.into_iter().map(bare).collect() })
+            }
+            "delete_instance_info" => {
+                let HostInstance { host, instance } = read::parse(WHAT, &fields)?;
+                Self::Cast(Cast::DeleteInstance { host, instance })
+            }
+            "sync_instance_info" => {
+                let HostInstances { host, instances } = read::parse(WHAT, &fields)?;
+                Self::Cast(Cast::SyncInstances { host, instances })
+            }
+            // Aggregates are always read from where they are kept, so the news alone is enough.
+            "update_aggregates" | "delete_aggregate" => {
+                read::parse(WHAT, &fields).map(|Nothing {}| Self::Cast(Cast::UpdateAggregates(Vec::new())))?
+            }
+            _ => {
+                let actions = "schedule, release, catalog, update_instance_info, delete_instance_info, \
+                               sync_instance_info, update_aggregates or delete_aggregate";
+                return Err(read::malformed(WHAT, format!("`action` must be {actions}")));
+            }
+        })
+    }
+}
+
+/// The answer to an order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placements {
+    pub placements: Vec<Placement>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    /// `None` in a dry run.
+    pub instance: Option<Uuid>,
+    #[serde(flatten)]
+    pub place: Place,
+    pub alternates: Vec<Place>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub host: Name,
+    pub node: Name,
+    pub zone: String,
+    pub cell: Uuid,
+}
+
+impl From<&Selection> for Place {
+    fn from(selection: &Selection) -> Self {
+        let Selection { host, node, availability_zone, cell, .. } = selection;
+        Self { host: host.clone(), node: node.clone(), zone: availability_zone.clone(), cell: *cell }
+    }
+}
+
+impl Placements {
+    /// Takes each instance's host followed by its alternates.
+    pub fn new(instances: &[Uuid], hosts: impl IntoIterator<Item = Vec<Place>>) -> Self {
+        let placement = |(index, hosts): (usize, Vec<Place>)| {
+            let mut hosts = hosts.into_iter();
+            Some(Placement {
+                instance: instances.get(index).copied(),
+                place: hosts.next()?,
+                alternates: hosts.collect(),
+            })
+        };
+        Self { placements: hosts.into_iter().enumerate().filter_map(placement).collect() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Released {
+    pub released: Vec<Uuid>,
+    /// Not in the ledger.
+    pub unknown: Vec<Uuid>,
+}
+
+/// The answer to any message that fails, under the key `error`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    /// A class of `nova.exception`.
+    #[serde(rename = "type")]
+    pub class: String,
+    pub message: String,
+    pub request_id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why: Option<Why>,
+}
+
+/// Why no host was left.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Why {
+    pub hosts: usize,
+    /// How many of the request's instances had found a host.
+    pub instances_that_fit: usize,
+    pub reasons: Vec<Reason>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reason {
+    pub step: String,
+    pub hosts: usize,
+    pub cause: String,
+    /// Whether these hosts would refuse even if they were empty and in service.
+    pub permanent: bool,
+    pub nearest: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub available: Option<i64>,
+}
+
+impl From<&Report> for Why {
+    fn from(report: &Report) -> Self {
+        let tallies = report.steps.iter().flat_map(|step| step.reasons.iter().map(move |tally| (step, tally)));
+        let reasons = tallies.map(|(step, tally)| Reason {
+            step: step.name.into(),
+            hosts: tally.hosts,
+            cause: tally.reason.cause.clone(),
+            permanent: tally.reason.permanent,
+            nearest: tally.nearest.clone(),
+            asked: tally.reason.shortfall.map(|shortfall| shortfall.asked),
+            available: tally.reason.shortfall.map(|shortfall| shortfall.available),
+        });
+        Self { hosts: report.hosts, instances_that_fit: report.instance_index, reasons: reasons.collect() }
+    }
+}
+
+impl Error {
+    /// Pass the report only where the caller may know the fleet.
+    pub fn new(fault: &Fault, request_id: &str, report: Option<&Report>) -> Self {
+        let failure = super::failure::from_fault(fault, request_id);
+        let why = report.filter(|_| matches!(fault, Fault::NoValidHost(_))).map(Why::from);
+        Self {
+            class: failure.class.into(),
+            message: failure.message.trim_end().into(),
+            request_id: request_id.into(),
+            why,
+        }
+    }
+
+    pub fn reply(&self) -> Value {
+        json!({ "error": self })
+    }
+}
