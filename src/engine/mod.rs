@@ -6,7 +6,7 @@ mod decide;
 pub mod demand;
 pub mod filters;
 pub mod group;
-mod image_names;
+pub mod image_names;
 pub mod numa;
 mod occupy;
 pub mod pci;

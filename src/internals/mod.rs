@@ -1,3 +1,4 @@
 //! Doors for this repository's benchmarks, fuzzers and oracles. Not a stable interface.
 
 pub mod candidates;
+pub mod translation;

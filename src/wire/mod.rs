@@ -2,6 +2,7 @@
 
 pub mod cast;
 pub mod failure;
+pub mod notification;
 pub mod numa;
 pub mod object;
 pub mod pci;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::engine::{image_names, python};
 use crate::model::Fault;
 use crate::wire::read::{self, Text};
 
@@ -71,11 +72,11 @@ pub fn properties(plain: &BTreeMap<String, Value>) -> Result<BTreeMap<String, Va
         let among = |names: &str| names.split(' ').any(|known| known == name);
         let text = || Text::deserialize(value).ok().map(|Text(text)| text);
         let typed = if among(TEXTS) {
-            text().map(|text| canonical(name, text).into())
+            text().map(|text| image_names::canonical(name, &text).into())
         } else if among(FLAGS) {
-            text().map(|text| ["1", "t", "true", "on", "y", "yes"].contains(&&*text.trim().to_lowercase()).into())
+            text().map(|text| python::is_yes(&text).into())
         } else if among(NUMBERS) {
-            text().and_then(|text| text.trim().parse::<i64>().ok()).map(Value::from)
+            text().and_then(|text| python::int(&text)).map(Value::from)
         } else {
             continue;
         };
@@ -89,20 +90,4 @@ pub fn properties(plain: &BTreeMap<String, Value>) -> Result<BTreeMap<String, Va
         properties.insert("traits_required".into(), traits.into());
     }
     Ok(properties)
-}
-
-/// The spelling that hosts report, for the properties that are matched against them.
-fn canonical(name: &str, text: String) -> String {
-    let lower = text.to_lowercase();
-    match (name, lower.as_str()) {
-        ("hw_architecture" | "hw_emulation_architecture", "i386" | "i486" | "i586" | "x86_32" | "x86_32p") => {
-            "i686".into()
-        }
-        ("hw_architecture" | "hw_emulation_architecture", "amd64") => "x86_64".into(),
-        ("hw_vm_mode", "pv") => "xen".into(),
-        ("hw_vm_mode", "hv" | "baremetal") => "hvm".into(),
-        ("img_hv_type", "xapi") => "xen".into(),
-        ("hw_architecture" | "hw_emulation_architecture" | "hw_vm_mode" | "img_hv_type" | "os_type", _) => lower,
-        _ => text,
-    }
 }

@@ -1,5 +1,6 @@
 //! The `select_destinations` call, in every form since RPC version 4.0.
 
+mod args;
 mod group;
 mod legacy;
 mod legacy_image;
@@ -12,6 +13,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
+pub use self::args::{alternatives, to_args};
 use self::spec::Spec;
 use super::object::Primitive;
 use super::read::{self, or_default};
