@@ -3,3 +3,4 @@
 pub mod logging;
 pub mod broker;
 pub mod oslo;
+pub mod policy;

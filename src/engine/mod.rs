@@ -5,6 +5,8 @@ pub mod candidates;
 mod decide;
 pub mod demand;
 pub mod filters;
+#[cfg(test)]
+pub mod fixtures;
 pub mod group;
 pub mod image_names;
 pub mod numa;
@@ -18,5 +20,5 @@ pub mod weighers;
 pub use self::decide::{Candidates, Detail, Offered, Plan, Question, decide, skips_filters};
 pub use self::group::GroupView;
 pub use self::occupy::occupy;
-pub use self::policy::Policy;
+pub use self::policy::{Blazar, Isolation, Metrics, Policy};
 pub use self::scene::Scene;

@@ -1,6 +1,7 @@
 //! How Python reads and prints values. Operators' metadata and users' extra specs were written against these rules.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::num::IntErrorKind;
 
 use serde_json::Value;
@@ -60,6 +61,40 @@ pub fn is_truthy(value: &Value) -> bool {
         Value::String(text) => !text.is_empty(),
         Value::Array(items) => !items.is_empty(),
         Value::Object(entries) => !entries.is_empty(),
+    }
+}
+
+/// `left == right`, where `True` is 1 and so is 1.0.
+pub fn equal(left: &Value, right: &Value) -> bool {
+    match (left, right) {
+        (Value::Null, Value::Null) => true,
+        (Value::Array(left), Value::Array(right)) => {
+            left.len() == right.len() && left.iter().zip(right).all(|(left, right)| equal(left, right))
+        }
+        (Value::Object(left), Value::Object(right)) => {
+            let is_in_right = |(key, item)| right.get::<String>(key).is_some_and(|other| equal(item, other));
+            left.len() == right.len() && left.iter().all(is_in_right)
+        }
+        _ => order(left, right) == Some(Ordering::Equal),
+    }
+}
+
+/// How `<` sees two values. `None` where it raises a `TypeError`.
+pub fn order(left: &Value, right: &Value) -> Option<Ordering> {
+    let whole = |value: &Value| value.as_i64().or(value.as_bool().map(i64::from));
+    let real = |value: &Value| value.as_f64().or(value.as_bool().map(f64::from));
+    match (left, right) {
+        (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
+        (Value::Array(left), Value::Array(right)) => {
+            match left.iter().zip(right).find(|(left, right)| !equal(left, right)) {
+                Some((left, right)) => order(left, right),
+                None => Some(left.len().cmp(&right.len())),
+            }
+        }
+        _ => match (whole(left), whole(right)) {
+            (Some(left), Some(right)) => Some(left.cmp(&right)),
+            _ => real(left)?.partial_cmp(&real(right)?),
+        },
     }
 }
 

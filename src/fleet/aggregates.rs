@@ -58,6 +58,10 @@ impl Aggregates {
         &self.classes
     }
 
+    pub(super) fn get(&self, id: i64) -> Option<&Aggregate> {
+        self.by_id.get(&id).map(|aggregate| &**aggregate)
+    }
+
     /// Returns whether anything changed.
     pub(super) fn replace(&mut self, all: Arc<Vec<Aggregate>>) -> bool {
         let changed = !Arc::ptr_eq(&self.all, &all) && self.all != all;

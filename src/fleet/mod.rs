@@ -20,7 +20,7 @@ pub use self::aggregates::{Aggregates, ClassId, Membership};
 pub use self::host::{Brief, Gauge, Host, HostId};
 pub use self::in_flight::Ticket;
 pub use self::providers::{Bearers, Index, Providers, Room, Stock, TreeId};
-use crate::model::{Cell, Claim, Guests, Name, Node, Service, Versions};
+use crate::model::{Aggregate, Cell, Claim, Guests, Name, Node, Service, Versions};
 
 /// Adds a claim to a node's usage. The engine supplies it, since it takes NUMA and PCI fitting.
 pub type Occupy = Arc<dyn Fn(&mut Node, &Claim) + Send + Sync>;
@@ -117,6 +117,12 @@ impl Fleet {
     /// The nodes of the host with exactly this name.
     pub fn nodes_of(&self, host: &str) -> impl Iterator<Item = HostId> {
         self.facts.get(host).into_iter().flat_map(|facts| &facts.nodes).filter_map(|node| self.id_of(*node))
+    }
+
+    /// The aggregates of the host with exactly this name, in order of id, even if none of its nodes is known.
+    pub fn aggregates_of(&self, host: &str) -> impl Iterator<Item = &Aggregate> {
+        let ids = self.facts.get(host).into_iter().flat_map(|facts| &facts.aggregate_ids);
+        ids.filter_map(|&id| self.aggregates.get(id))
     }
 
     /// Grows whenever a reading brings news.

@@ -16,10 +16,6 @@ const ADDRESS_BITS: &str = "hw:maxphysaddr_bits";
 const ADDRESS_BITS_PATH: &str = "cpu_info:maxphysaddr:bits";
 const ADDRESS_BITS_SINCE: u32 = 29;
 
-/// Attributes that change as guests come and go.
-const USAGE: [&str; 7] =
-    ["free_ram_mb", "free_disk_mb", "disk_mb_used", "vcpus_used", "num_instances", "num_io_ops", "failed_builds"];
-
 struct Capabilities<'a> {
     fleet: &'a Fleet,
     checks: Vec<Check<'a>>,
@@ -65,7 +61,7 @@ impl<'a> Check<'a> {
     fn passes(&self, fleet: &Fleet, id: HostId) -> Result<bool, Fault> {
         let judge = || self.capability(fleet, id).map_or(Ok(self.optional), |text| self.requirement.is_met_by(&text));
         match self.attribute {
-            Some(Attribute::OfPlatform(_)) => self.memory.verdict(&fleet.host(id).node.platform, judge),
+            Some(Attribute::PerPlatform(_)) => self.memory.verdict(&fleet.host(id).node.platform, judge),
             _ => judge(),
         }
     }
@@ -115,7 +111,7 @@ impl Filter for Capabilities<'_> {
         match check.capability(self.fleet, id) {
             None => Reason::never(format!("reports nothing for extra spec {key}")),
             Some(_) => Reason {
-                permanent: !USAGE.contains(&check.root),
+                permanent: !attributes::changes_with_use(check.root),
                 ..Reason::never(format!("does not meet extra spec {key}"))
             },
         }

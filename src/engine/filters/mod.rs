@@ -1,11 +1,33 @@
 //! Nova's host filters. Each is prepared once for an instance, then asked about hosts.
 
+mod aggregate_image_properties_isolation;
+mod aggregate_instance_extra_specs;
+mod aggregate_io_ops;
+mod aggregate_multi_tenancy_isolation;
+mod aggregate_num_instances;
+mod aggregate_type_affinity;
+mod all_hosts;
+mod availability_zone;
+mod blazar;
 mod compute;
 mod compute_capabilities;
+mod different_host;
+mod failure_domain;
 mod image_properties;
+mod io_ops;
+mod isolated_hosts;
+mod json;
+mod metrics;
+mod num_instances;
+mod numa_topology;
+mod pci_passthrough;
+mod same_host;
 mod server_group_affinity;
 mod server_group_anti_affinity;
+mod simple_cidr_affinity;
 mod support;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 
@@ -71,7 +93,7 @@ pub struct FilterKind {
     /// The Python class.
     pub name: &'static str,
     /// The Python module that holds the class.
-    pub module: &'static str,
+    module: &'static str,
     rerun: Rerun,
     on_rebuild: bool,
     prepare: for<'a> fn(Scene<'a>, &'a Policy) -> Preparation<'a>,
@@ -99,6 +121,16 @@ const fn row(
 }
 
 impl FilterKind {
+    /// Whether `nova.scheduler.filters.all_filters` includes it.
+    pub fn is_in_nova(&self) -> bool {
+        self.module.starts_with('.')
+    }
+
+    /// What `available_filters` calls it.
+    pub fn path(&self) -> String {
+        format!("{}{}.{}", if self.is_in_nova() { "nova.scheduler.filters" } else { "" }, self.module, self.name)
+    }
+
     /// Nova's `RUN_ON_REBUILD`: for filters that judge the image, which is all that a rebuild changes.
     const fn also_on_rebuild(self) -> Self {
         Self { on_rebuild: true, ..self }
@@ -108,13 +140,36 @@ impl FilterKind {
 /// Every filter. A module that starts with a dot is under `nova.scheduler.filters`.
 #[rustfmt::skip]
 pub static ALL: &[FilterKind] = {
-    use Rerun::{Never, OnAllHosts};
+    use Rerun::{Never, OnAllHosts, OnChosenHost};
     &[
+        row("AggregateImagePropertiesIsolation", ".aggregate_image_properties_isolation", Never,
+            aggregate_image_properties_isolation::prepare).also_on_rebuild(),
+        row("AggregateInstanceExtraSpecsFilter", ".aggregate_instance_extra_specs", Never,
+            aggregate_instance_extra_specs::prepare),
+        row("AggregateIoOpsFilter", ".io_ops_filter", OnChosenHost, aggregate_io_ops::prepare),
+        row("AggregateMultiTenancyIsolation", ".aggregate_multitenancy_isolation", Never,
+            aggregate_multi_tenancy_isolation::prepare),
+        row("AggregateNumInstancesFilter", ".num_instances_filter", OnChosenHost, aggregate_num_instances::prepare),
+        row("AggregateTypeAffinityFilter", ".type_filter", Never, aggregate_type_affinity::prepare),
+        row("AllHostsFilter", ".all_hosts_filter", Never, all_hosts::prepare),
+        row("AvailabilityZoneFilter", ".availability_zone_filter", Never, availability_zone::prepare),
+        row("BlazarFilter", "blazarnova.scheduler.filters.blazar_filter", Never, blazar::prepare),
         row("ComputeCapabilitiesFilter", ".compute_capabilities_filter", Never, compute_capabilities::prepare),
         row("ComputeFilter", ".compute_filter", Never, compute::prepare),
+        row("DifferentHostFilter", ".affinity_filter", Never, different_host::prepare),
+        row("FailureDomainFilter", "nova_scheduler_filters.failure_domain_filter", OnAllHosts, failure_domain::prepare),
         row("ImagePropertiesFilter", ".image_props_filter", Never, image_properties::prepare).also_on_rebuild(),
+        row("IoOpsFilter", ".io_ops_filter", OnChosenHost, io_ops::prepare),
+        row("IsolatedHostsFilter", ".isolated_hosts_filter", Never, isolated_hosts::prepare).also_on_rebuild(),
+        row("JsonFilter", ".json_filter", OnChosenHost, json::prepare),
+        row("MetricsFilter", ".metrics_filter", OnChosenHost, metrics::prepare),
+        row("NUMATopologyFilter", ".numa_topology_filter", OnChosenHost, numa_topology::prepare),
+        row("NumInstancesFilter", ".num_instances_filter", OnChosenHost, num_instances::prepare),
+        row("PciPassthroughFilter", ".pci_passthrough_filter", OnChosenHost, pci_passthrough::prepare),
+        row("SameHostFilter", ".affinity_filter", Never, same_host::prepare),
         row("ServerGroupAffinityFilter", ".affinity_filter", OnAllHosts, server_group_affinity::prepare),
         row("ServerGroupAntiAffinityFilter", ".affinity_filter", OnAllHosts, server_group_anti_affinity::prepare),
+        row("SimpleCIDRAffinityFilter", ".affinity_filter", Never, simple_cidr_affinity::prepare),
     ]
 };
 

@@ -16,6 +16,8 @@ mod ram;
 mod scale;
 mod server_group_soft_affinity;
 mod server_group_soft_anti_affinity;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 
@@ -42,7 +44,7 @@ pub struct WeigherKind {
     /// The Python class.
     pub name: &'static str,
     /// The Python module, under `nova.scheduler.weights`.
-    pub module: &'static str,
+    module: &'static str,
     /// The aggregate metadata key of its multiplier. But for the metrics weigher, also its option's name.
     pub key: &'static str,
     pub default_multiplier: f64,
@@ -74,6 +76,11 @@ const fn row(
 }
 
 impl WeigherKind {
+    /// What `weight_classes` calls it.
+    pub fn path(&self) -> String {
+        format!("nova.scheduler.weights.{}.{}", self.module, self.name)
+    }
+
     const fn since(self, release: u32) -> Self {
         Self { since: release, ..self }
     }

@@ -9,9 +9,10 @@ use crate::model::Node;
 #[derive(Clone, Copy)]
 pub enum Attribute {
     /// The same for all nodes that share a platform.
-    OfPlatform(fn(&Node) -> Value),
-    OfNode(fn(&Node) -> Value),
-    OfHost(fn(&Fleet, HostId) -> Value),
+    PerPlatform(fn(&Node) -> Value),
+    PerNode(fn(&Node) -> Value),
+    /// From what the fleet joins to a node: its service, guests and aggregates.
+    Joined(fn(&Fleet, HostId) -> Value),
 }
 
 /// Stands for a Python object, whose text is of no use to match against.
@@ -19,47 +20,47 @@ const OBJECT: &str = "<object>";
 
 impl Attribute {
     pub fn named(name: &str) -> Option<Self> {
-        use Attribute::{OfHost, OfNode, OfPlatform};
+        use Attribute::{Joined, PerNode, PerPlatform};
         Some(match name {
-            "hypervisor_type" => OfPlatform(|node| json!(node.platform.hypervisor_type)),
-            "hypervisor_version" => OfPlatform(|node| node.platform.hypervisor_version.into()),
-            "supported_instances" => OfPlatform(|node| json!(node.platform.supported_instances)),
+            "hypervisor_type" => PerPlatform(|node| json!(node.platform.hypervisor_type)),
+            "hypervisor_version" => PerPlatform(|node| node.platform.hypervisor_version.into()),
+            "supported_instances" => PerPlatform(|node| json!(node.platform.supported_instances)),
             // Nova holds the column's text.
-            "cpu_info" => OfPlatform(|node| match &node.platform.cpu_info {
+            "cpu_info" => PerPlatform(|node| match &node.platform.cpu_info {
                 plain @ (Value::Null | Value::String(_)) => plain.clone(),
                 parsed => python::json_text(parsed).into(),
             }),
-            "host" => OfNode(|node| json!(node.host)),
-            "nodename" | "hypervisor_hostname" => OfNode(|node| json!(node.name)),
-            "uuid" => OfNode(|node| json!(node.uuid)),
-            "cell_uuid" => OfNode(|node| json!(node.cell)),
-            "host_ip" => OfNode(|node| json!(node.address)),
-            "total_usable_ram_mb" => OfNode(|node| node.memory_mb.into()),
-            "total_usable_disk_gb" => OfNode(|node| node.disk_gb.into()),
-            "disk_mb_used" => OfNode(|node| node.disk_used_mb.into()),
-            "free_ram_mb" => OfNode(|node| node.free_ram_mb.into()),
-            "free_disk_mb" => OfNode(|node| node.free_disk_mb.into()),
-            "vcpus_total" => OfNode(|node| node.vcpus.into()),
-            "vcpus_used" => OfNode(|node| node.vcpus_used.into()),
-            "num_instances" => OfNode(|node| node.num_instances.into()),
-            "num_io_ops" => OfNode(|node| node.io_ops.into()),
-            "failed_builds" => OfNode(|node| node.failed_builds.into()),
-            "cpu_allocation_ratio" => OfNode(|node| node.cpu_allocation_ratio.into()),
-            "ram_allocation_ratio" => OfNode(|node| node.ram_allocation_ratio.into()),
-            "disk_allocation_ratio" => OfNode(|node| node.disk_allocation_ratio.into()),
-            "stats" => OfNode(|node| node.stats.iter().map(|(key, value)| (&**key, &**value)).collect()),
+            "host" => PerNode(|node| json!(node.host)),
+            "nodename" | "hypervisor_hostname" => PerNode(|node| json!(node.name)),
+            "uuid" => PerNode(|node| json!(node.uuid)),
+            "cell_uuid" => PerNode(|node| json!(node.cell)),
+            "host_ip" => PerNode(|node| json!(node.address)),
+            "total_usable_ram_mb" => PerNode(|node| node.memory_mb.into()),
+            "total_usable_disk_gb" => PerNode(|node| node.disk_gb.into()),
+            "disk_mb_used" => PerNode(|node| node.disk_used_mb.into()),
+            "free_ram_mb" => PerNode(|node| node.free_ram_mb.into()),
+            "free_disk_mb" => PerNode(|node| node.free_disk_mb.into()),
+            "vcpus_total" => PerNode(|node| node.vcpus.into()),
+            "vcpus_used" => PerNode(|node| node.vcpus_used.into()),
+            "num_instances" => PerNode(|node| node.num_instances.into()),
+            "num_io_ops" => PerNode(|node| node.io_ops.into()),
+            "failed_builds" => PerNode(|node| node.failed_builds.into()),
+            "cpu_allocation_ratio" => PerNode(|node| node.cpu_allocation_ratio.into()),
+            "ram_allocation_ratio" => PerNode(|node| node.ram_allocation_ratio.into()),
+            "disk_allocation_ratio" => PerNode(|node| node.disk_allocation_ratio.into()),
+            "stats" => PerNode(|node| node.stats.iter().map(|(key, value)| (&**key, &**value)).collect()),
             "metrics" => {
-                OfNode(|node| node.metrics.iter().map(|(name, value)| json!({"name": name, "value": value})).collect())
+                PerNode(|node| node.metrics.iter().map(|(name, value)| json!({"name": name, "value": value})).collect())
             }
-            "numa_topology" => OfNode(|node| node.numa.as_ref().map(|_| OBJECT).into()),
-            "pci_stats" | "updated" | "allocation_candidates" => OfNode(|_| OBJECT.into()),
-            "limits" => OfNode(|_| json!({})),
-            "service" => OfHost(service),
-            "instances" => OfHost(|fleet, id| {
+            "numa_topology" => PerNode(|node| node.numa.as_ref().map(|_| OBJECT).into()),
+            "pci_stats" | "updated" | "allocation_candidates" => PerNode(|_| OBJECT.into()),
+            "limits" => PerNode(|_| json!({})),
+            "service" => Joined(service),
+            "instances" => Joined(|fleet, id| {
                 let host = fleet.host(id);
                 host.guests.instances.iter().chain(&host.expected).map(|uuid| (uuid.to_string(), OBJECT)).collect()
             }),
-            "aggregates" => OfHost(|fleet, id| {
+            "aggregates" => Joined(|fleet, id| {
                 let aggregates = fleet.membership(id).aggregates.iter();
                 aggregates.map(|one| json!({"name": one.name, "uuid": one.uuid, "metadata": one.metadata})).collect()
             }),
@@ -70,8 +71,8 @@ impl Attribute {
     /// Null stands for Python's `None`.
     pub fn read(self, fleet: &Fleet, id: HostId) -> Value {
         match self {
-            Self::OfPlatform(read) | Self::OfNode(read) => read(&fleet.host(id).node),
-            Self::OfHost(read) => read(fleet, id),
+            Self::PerPlatform(read) | Self::PerNode(read) => read(&fleet.host(id).node),
+            Self::Joined(read) => read(fleet, id),
         }
     }
 }
@@ -92,4 +93,10 @@ fn service(fleet: &Fleet, id: HostId) -> Value {
 
 pub fn stat<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
     node.stats.iter().find(|(name, _)| **name == *key).map(|(_, value)| &**value)
+}
+
+/// Whether an attribute changes as guests come and go.
+pub fn changes_with_use(name: &str) -> bool {
+    let amounts = ["free_ram_mb", "free_disk_mb", "disk_mb_used", "vcpus_used"];
+    amounts.contains(&name) || ["instances", "num_instances", "num_io_ops", "failed_builds"].contains(&name)
 }

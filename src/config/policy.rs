@@ -1,0 +1,210 @@
+//! The options that bear on a decision.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::oslo::{Conf, ConfError, Section};
+use crate::engine::filters::{self, FilterKind};
+use crate::engine::weighers::{self, LARGEST_FACTOR, WeigherKind};
+use crate::engine::{Blazar, Isolation, Metrics, Policy, python};
+
+const ALL_FILTERS: &str = "nova.scheduler.filters.all_filters";
+const ALL_WEIGHERS: &str = "nova.scheduler.weights.all_weighers";
+
+/// The multipliers that Nova does not let be negative.
+const NOT_NEGATIVE: [&str; 3] =
+    ["pci_weight_multiplier", "soft_affinity_weight_multiplier", "soft_anti_affinity_weight_multiplier"];
+
+const ARCHITECTURES: &str = "aarch64 alpha armv6 armv7b armv7l cris i686 ia64 lm32 m68k microblaze microblazeel mips \
+    mips64 mips64el mipsel openrisc parisc parisc64 ppc ppc64 ppc64le ppcemb ppcle s390 s390x sh4 sh4eb sparc sparc64 \
+    unicore32 x86_64 xtensa xtensaeb";
+
+pub fn read(conf: &Conf) -> Result<Policy, ConfError> {
+    let default = Policy::default();
+    let general = conf.section("DEFAULT");
+    let scheduler = conf.section("scheduler");
+    let rules = conf.section("filter_scheduler");
+    let metrics = conf.section("metrics");
+    let count = |section: &Section<'_>, name: &str, default| section.integer_in(name, 1..=i64::MAX as usize, default);
+    let switch = |name: &str| scheduler.boolean_or(name, false);
+    Ok(Policy {
+        max_attempts: count(&scheduler, "max_attempts", default.max_attempts)?,
+        max_placement_results: count(&scheduler, "max_placement_results", default.max_placement_results)?,
+        host_subset_size: count(&rules, "host_subset_size", default.host_subset_size)?,
+        shuffle_best_same_weighed_hosts: rules.boolean_or("shuffle_best_same_weighed_hosts", false)?,
+        default_availability_zone: general
+            .string_or("default_availability_zone", &default.default_availability_zone)?,
+        pack_numa_cells: conf.section("compute").boolean_or("packing_host_numa_cells_allocation_strategy", false)?,
+        pci_in_placement: rules.boolean_or("pci_in_placement", false)?,
+        disable_fallback_pcpu_query: conf.section("workarounds").boolean_or("disable_fallback_pcpu_query", false)?,
+
+        limit_tenants_to_placement_aggregate: switch("limit_tenants_to_placement_aggregate")?,
+        placement_aggregate_required_for_tenants: switch("placement_aggregate_required_for_tenants")?,
+        query_placement_for_image_type_support: switch("query_placement_for_image_type_support")?,
+        query_placement_for_routed_network_aggregates: switch("query_placement_for_routed_network_aggregates")?,
+        enable_isolated_aggregate_filtering: switch("enable_isolated_aggregate_filtering")?,
+        image_metadata_prefilter: switch("image_metadata_prefilter")?,
+        query_placement_for_availability_zone: scheduler.boolean_or("query_placement_for_availability_zone", true)?,
+
+        filters: enabled_filters(&rules)?,
+        service_down_time: service_down_time(&general, default.service_down_time)?,
+        max_io_ops_per_host: rules.integer_in("max_io_ops_per_host", 0..=i64::MAX, default.max_io_ops_per_host)?,
+        max_instances_per_host: rules.integer_in(
+            "max_instances_per_host",
+            1..=i64::MAX,
+            default.max_instances_per_host,
+        )?,
+        default_architecture: default_architecture(&rules)?,
+        isolation: isolation(&rules)?,
+        blazar: blazar(&conf.section("blazar:physical:host"), &default.blazar)?,
+
+        weighers: weight_classes(&rules)?,
+        multipliers: multipliers(&rules, &metrics)?,
+        image_property_weights: ratios(&rules, "image_props_weight_setting")?.into_iter().collect(),
+        metrics: Metrics {
+            ratios: ratios(&metrics, "weight_setting")?,
+            required: metrics.boolean_or("required", default.metrics.required)?,
+            weight_of_unavailable: (factor(&metrics, "weight_of_unavailable")?)
+                .unwrap_or(default.metrics.weight_of_unavailable),
+        },
+    })
+}
+
+fn enabled_filters(rules: &Section<'_>) -> Result<Vec<&'static FilterKind>, ConfError> {
+    let available = rules.multi_or("available_filters", &[ALL_FILTERS])?;
+    let paths: Vec<_> = filters::ALL.iter().map(FilterKind::path).chain([ALL_FILTERS.into()]).collect();
+    if let Some(path) = available.iter().find(|path| !paths.contains(path)) {
+        let advice = match path.contains(',') {
+            true => "Repeat the option for each class".into(),
+            false => advice(path, &paths, "Remove it here and from enabled_filters"),
+        };
+        return Err(rules.invalid("available_filters", format!("{}. {advice}", not_built_in(path))));
+    }
+    let enable = |name: &String| match filters::named(name) {
+        Some(kind)
+            if available.iter().any(|path| *path == kind.path() || (path == ALL_FILTERS && kind.is_in_nova())) =>
+        {
+            Ok(kind)
+        }
+        Some(kind) => Err(format!("{name} is not available. Add the line: available_filters = {}", kind.path())),
+        None => {
+            let names: Vec<_> = filters::ALL.iter().map(|kind| kind.name.to_owned()).collect();
+            Err(format!("{}. {}", not_built_in(name), advice(name, &names, "Remove it from the list")))
+        }
+    };
+    let names = rules.list_or("enabled_filters", &filters::DEFAULTS)?;
+    names.iter().map(enable).collect::<Result<_, _>>().map_err(|why| rules.invalid("enabled_filters", why))
+}
+
+/// As in Nova, a weigher that is listed twice counts twice.
+fn weight_classes(rules: &Section<'_>) -> Result<Vec<&'static WeigherKind>, ConfError> {
+    let mut chosen = Vec::new();
+    for path in rules.list_or("weight_classes", &[ALL_WEIGHERS])? {
+        let before = chosen.len();
+        chosen.extend(weighers::ALL.iter().filter(|kind| path == ALL_WEIGHERS || path == kind.path()));
+        if chosen.len() == before {
+            let paths: Vec<_> = weighers::ALL.iter().map(WeigherKind::path).chain([ALL_WEIGHERS.into()]).collect();
+            let why = format!("{}. {}", not_built_in(&path), advice(&path, &paths, "Remove it from the list"));
+            return Err(rules.invalid("weight_classes", why));
+        }
+    }
+    Ok(chosen)
+}
+
+fn not_built_in(name: &str) -> String {
+    format!("{name:?} is not built into novasched, which cannot load Python classes")
+}
+
+fn advice(given: &str, known: &[String], removal: &str) -> String {
+    let class = |path: &str| path.rsplit('.').next().unwrap_or_default().to_lowercase();
+    let distance = |name: &&String| strsim::osa_distance(&class(given), &class(name));
+    match known.iter().min_by_key(distance).filter(|name| distance(name) <= 2) {
+        Some(name) => format!("Did you mean {name}?"),
+        None => format!("{removal}, or keep nova-scheduler if the cloud depends on it"),
+    }
+}
+
+fn service_down_time(general: &Section<'_>, default: Duration) -> Result<Duration, ConfError> {
+    if general.string_or("servicegroup_driver", "db")? != "db" {
+        let why = "novasched reads heartbeats from the database only. Set this to db on every Nova service";
+        return Err(general.invalid("servicegroup_driver", why));
+    }
+    let interval = general.integer_or("report_interval", 10)?;
+    let mut seconds = general.integer_or("service_down_time", default.as_secs() as i64)?;
+    if seconds <= interval {
+        seconds = interval.saturating_mul(5) / 2;
+        tracing::warn!("service_down_time is not above report_interval, so as in Nova {seconds} s is used");
+    }
+    let seconds = u64::try_from(seconds).map_err(|_| general.invalid("service_down_time", "must not be negative"))?;
+    Ok(Duration::from_secs(seconds))
+}
+
+fn default_architecture(rules: &Section<'_>) -> Result<Option<String>, ConfError> {
+    const NAME: &str = "image_properties_default_architecture";
+    match rules.non_empty(NAME)? {
+        Some(given) if !ARCHITECTURES.split(' ').any(|known| known == given) => {
+            Err(rules.invalid(NAME, format!("must be one of: {ARCHITECTURES}")))
+        }
+        architecture => Ok(architecture),
+    }
+}
+
+fn isolation(rules: &Section<'_>) -> Result<Isolation, ConfError> {
+    let namespace = rules.non_empty("aggregate_image_properties_isolation_namespace")?;
+    let separator = rules.string_or("aggregate_image_properties_isolation_separator", ".")?;
+    Ok(Isolation {
+        images: rules.list_or("isolated_images", &[])?.into_iter().collect(),
+        hosts: rules.list_or("isolated_hosts", &[])?.into_iter().collect(),
+        restrict_hosts_to_images: rules.boolean_or("restrict_isolated_hosts_to_isolated_images", true)?,
+        property_prefix: namespace.map(|namespace| namespace + &separator).unwrap_or_default(),
+    })
+}
+
+fn blazar(section: &Section<'_>, default: &Blazar) -> Result<Blazar, ConfError> {
+    Ok(Blazar {
+        free_pool: section.string_or("aggregate_freepool_name", &default.free_pool)?,
+        allow_preemptibles: section.boolean_or("allow_preemptibles", default.allow_preemptibles)?,
+        preemptible_pool: section.string_or("preemptible_aggregate", &default.preemptible_pool)?,
+        owner_key: section.string_or("blazar_owner", &default.owner_key)?,
+        zone_prefix: section.string_or("blazar_az_prefix", &default.zone_prefix)?,
+    })
+}
+
+fn multipliers(rules: &Section<'_>, metrics: &Section<'_>) -> Result<BTreeMap<&'static str, f64>, ConfError> {
+    let mut multipliers = BTreeMap::new();
+    for kind in weighers::ALL {
+        let (section, name) = kind.key.strip_prefix("metrics_").map_or((rules, kind.key), |name| (metrics, name));
+        if let Some(multiplier) = factor(section, name)? {
+            if multiplier < 0.0 && NOT_NEGATIVE.contains(&name) {
+                return Err(section.invalid(name, "must not be negative"));
+            }
+            multipliers.insert(kind.key, multiplier);
+        }
+    }
+    Ok(multipliers)
+}
+
+fn factor(section: &Section<'_>, name: &str) -> Result<Option<f64>, ConfError> {
+    section.float(name)?.map(|number| bounded(section, name, number)).transpose()
+}
+
+fn bounded(section: &Section<'_>, name: &str, number: f64) -> Result<f64, ConfError> {
+    let why = || format!("{number:e} is not a number from -{LARGEST_FACTOR:e} to {LARGEST_FACTOR:e}");
+    Some(number).filter(|number| number.abs() <= LARGEST_FACTOR).ok_or_else(|| section.invalid(name, why()))
+}
+
+/// A list of `name=number`. Nova starts in spite of a malformed item, so a file that has one must go on working.
+fn ratios(section: &Section<'_>, name: &str) -> Result<Vec<(String, f64)>, ConfError> {
+    let mut ratios = Vec::new();
+    for item in section.list_or(name, &[])? {
+        let parts = item.split_once('=').filter(|(key, _)| !key.is_empty());
+        match parts.and_then(|(key, number)| Some((key, python::float(number)?))) {
+            Some((key, number)) => ratios.push((key.to_owned(), bounded(section, name, number)?)),
+            None => tracing::warn!("{}", section.invalid(name, format!("ignoring {item:?}, which is not name=number"))),
+        }
+    }
+    Ok(ratios)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,12 @@
+//! AggregateTypeAffinityFilter: a host whose aggregates list flavors is for those flavors alone.
+
+use super::Preparation;
+use super::support::by_class::{Objection, by_class, lists};
+use crate::engine::{Policy, Scene};
+
+pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
+    by_class(scene.fleet, move |membership| {
+        let is_barred = lists(membership, "instance_type", &scene.request.flavor.name) == Some(false);
+        Ok(is_barred.then(|| Objection::never("is kept for other flavors")))
+    })
+}

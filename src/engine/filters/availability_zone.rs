@@ -1,0 +1,16 @@
+//! AvailabilityZoneFilter: the host is in the requested zone. Nova has it up to release 27.
+
+use super::Preparation;
+use super::support::by_class::{Objection, by_class, lists};
+use crate::engine::{Policy, Scene};
+
+pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
+    let Some(zone) = scene.request.availability_zone.as_deref().filter(|zone| !zone.is_empty()) else {
+        return Ok(None);
+    };
+    by_class(scene.fleet, move |membership| {
+        let is_inside =
+            lists(membership, "availability_zone", zone).unwrap_or(zone == policy.default_availability_zone);
+        Ok((!is_inside).then(|| Objection::never("is not in zone").about(zone)))
+    })
+}

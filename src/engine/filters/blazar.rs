@@ -1,0 +1,53 @@
+//! BlazarFilter, from blazar-nova: hosts in Blazar's pools take only the guests that have reserved them.
+
+use super::Preparation;
+use super::support::by_class::{Objection, by_class};
+use super::support::hints;
+use crate::engine::{Blazar, Policy, Scene, python};
+use crate::fleet::Membership;
+use crate::model::Aggregate;
+
+/// Marks the flavor of an instance reservation, which AggregateInstanceExtraSpecsFilter steers.
+const INSTANCE_RESERVATION: &str = "aggregate_instance_extra_specs:reservation";
+
+pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
+    let (request, options) = (scene.request, &policy.blazar);
+    let reservations = hints::values(request, "reservation");
+    let specs = &request.flavor.extra_specs;
+    if !reservations.is_empty() {
+        by_class(scene.fleet, move |membership| {
+            Ok(match pools(membership, options).find(|pool| reservations.contains(&pool.name)) {
+                None => Some(Objection::never("is not in the reservation")),
+                Some(pool) if admits(pool, &request.project_id, options) => None,
+                Some(_) => Some(Objection::never("the reservation is another project's")),
+            })
+        })
+    } else if specs.contains_key(INSTANCE_RESERVATION) {
+        Ok(None)
+    } else if options.allow_preemptibles && specs.get("blazar:preemptible").is_some_and(|flag| python::is_yes(flag)) {
+        by_class(scene.fleet, move |membership| {
+            let is_spare = pools(membership, options).map(|pool| &pool.name).eq([&options.preemptible_pool]);
+            Ok((!is_spare).then(|| Objection::never("is reserved, or not in the pool for preemptible guests")))
+        })
+    } else {
+        by_class(scene.fleet, move |membership| {
+            Ok(pools(membership, options).next().map(|_| Objection::never("is kept for Blazar's reservations")))
+        })
+    }
+}
+
+/// As in Blazar, an aggregate that is a pool both by its zone and by its name comes twice.
+fn pools<'a>(membership: &'a Membership, options: &'a Blazar) -> impl Iterator<Item = &'a Aggregate> {
+    let is_blazars =
+        |zone: &str| !zone.is_empty() && (zone.starts_with(&options.zone_prefix) || zone.starts_with("blazar:"));
+    membership.aggregates.iter().flat_map(move |aggregate| {
+        let by_zone = aggregate.zone().is_some_and(is_blazars);
+        let by_name = aggregate.name == options.free_pool || aggregate.name == options.preemptible_pool;
+        std::iter::repeat_n(&**aggregate, usize::from(by_zone) + usize::from(by_name))
+    })
+}
+
+fn admits(pool: &Aggregate, project: &str, options: &Blazar) -> bool {
+    pool.metadata.get(project).is_some_and(|access| !access.is_empty())
+        || pool.metadata.get(&options.owner_key).is_some_and(|owner| owner == project)
+}

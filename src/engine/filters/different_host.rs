@@ -1,0 +1,29 @@
+//! DifferentHostFilter: the host runs none of the instances in the `different_host` hint.
+
+use uuid::Uuid;
+
+use super::support::hints;
+use super::{Filter, Preparation, ready};
+use crate::engine::{Policy, Scene};
+use crate::fleet::{Fleet, HostId};
+use crate::model::{Fault, Mappings, Reason};
+
+struct DifferentHost<'a> {
+    fleet: &'a Fleet,
+    instances: Vec<Uuid>,
+}
+
+pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
+    let instances = hints::instances(scene.request.hint("different_host"));
+    if instances.is_empty() { Ok(None) } else { ready(DifferentHost { fleet: scene.fleet, instances }) }
+}
+
+impl Filter for DifferentHost<'_> {
+    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+        Ok(!hints::runs_any(self.fleet.host(id), &self.instances))
+    }
+
+    fn why_not(&self, _: HostId) -> Reason {
+        Reason::for_now("runs an instance in the different_host hint")
+    }
+}

@@ -1,0 +1,28 @@
+//! FailureDomainFilter, from nova-scheduler-filters: on a hint, a server group's members take a failure domain each.
+
+use std::collections::BTreeSet;
+
+use super::Preparation;
+use super::support::by_class::{Objection, by_class};
+use crate::engine::{Policy, Scene, python};
+
+const KEY: &str = "failure_domain";
+
+pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
+    let is_asked = matches!(scene.request.hint("different_failure_domain"), [flag] if python::is_yes(flag));
+    if !is_asked || scene.request.group.is_none() {
+        return Ok(None);
+    }
+    let taken: BTreeSet<&str> = (scene.group.homes.iter().chain(scene.group.members_on.keys()))
+        .filter_map(|host| scene.fleet.aggregates_of(host).find_map(|aggregate| aggregate.metadata.get(KEY)))
+        .map(String::as_str)
+        .collect();
+    by_class(scene.fleet, move |membership| {
+        Ok(match membership.values(KEY).next() {
+            None | Some("") => Some(Objection::never("is in no failure domain")),
+            Some(domain) => {
+                taken.contains(domain).then(|| Objection::for_now("shares a failure domain with the group"))
+            }
+        })
+    })
+}

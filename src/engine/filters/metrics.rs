@@ -1,0 +1,36 @@
+//! MetricsFilter: the host reports every metric that MetricsWeigher reads.
+
+use super::{Filter, Preparation, ready};
+use crate::engine::{Policy, Scene};
+use crate::fleet::{Fleet, HostId};
+use crate::model::{Fault, Mappings, Reason};
+
+struct Metrics<'a> {
+    fleet: &'a Fleet,
+    ratios: &'a [(String, f64)],
+}
+
+pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
+    let ratios = &policy.metrics.ratios;
+    if ratios.is_empty() { Ok(None) } else { ready(Metrics { fleet: scene.fleet, ratios }) }
+}
+
+impl Metrics<'_> {
+    fn missing(&self, id: HostId) -> Option<&str> {
+        let reported = &self.fleet.host(id).node.metrics;
+        self.ratios
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .find(|name| !reported.iter().any(|(metric, _)| **metric == **name))
+    }
+}
+
+impl Filter for Metrics<'_> {
+    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+        Ok(self.missing(id).is_none())
+    }
+
+    fn why_not(&self, id: HostId) -> Reason {
+        Reason::never(format!("does not report {}", self.missing(id).unwrap_or("a metric")))
+    }
+}

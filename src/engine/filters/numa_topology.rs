@@ -1,0 +1,119 @@
+//! NUMATopologyFilter: the guest's NUMA cells, pinned CPUs, pages and devices fit the host's cells.
+
+use std::cell::RefCell;
+
+use super::pci_passthrough::{or_any_candidate, placement_allots_devices};
+use super::{Filter, Preparation, ready};
+use crate::engine::numa::{self, Misfit, PciAsk};
+use crate::engine::{Policy, Scene};
+use crate::fleet::{Fleet, HostId};
+use crate::model::numa::{CpuSet, GuestNuma, HostNuma, NumaLimits};
+use crate::model::{Fault, Mappings, Node, Reason, Request};
+
+struct NumaTopology<'a> {
+    fleet: &'a Fleet,
+    request: &'a Request,
+    guest: Option<&'a GuestNuma>,
+    needs_threads: bool,
+    pack: bool,
+    reads_mappings: bool,
+    /// Takes each host's ratios in turn, so that the networks are not copied for every host.
+    limits: RefCell<NumaLimits>,
+}
+
+enum Refusal {
+    NoTopology,
+    NoThreads,
+    Misfit(Misfit),
+}
+
+pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
+    let request = scene.request;
+    let asks = |spec: &str, property: &str, value: &str| {
+        request.flavor.extra_specs.get(spec).is_some_and(|given| given == value)
+            || request.image.properties.get(property).is_some_and(|given| given == value)
+    };
+    let needs_threads = asks("hw:cpu_policy", "hw_cpu_policy", "dedicated")
+        && asks("hw:cpu_thread_policy", "hw_cpu_thread_policy", "require");
+    let guest = request.numa.as_ref().filter(|guest| !guest.cells.is_empty());
+    if guest.is_none() && !needs_threads {
+        return Ok(None);
+    }
+    let network_metadata = request.network_metadata.clone();
+    ready(NumaTopology {
+        fleet: scene.fleet,
+        request,
+        guest,
+        needs_threads,
+        pack: policy.pack_numa_cells,
+        reads_mappings: guest.is_some() && placement_allots_devices(request, policy),
+        limits: RefCell::new(NumaLimits { cpu_allocation_ratio: 1.0, ram_allocation_ratio: 1.0, network_metadata }),
+    })
+}
+
+impl NumaTopology<'_> {
+    fn check(&self, node: &Node, mappings: Option<&Mappings>) -> Result<(), Refusal> {
+        let Some(host) = node.numa.as_deref().filter(|host| !host.cells.is_empty()) else {
+            return self.guest.map_or(Ok(()), |_| Err(Refusal::NoTopology));
+        };
+        if self.needs_threads && !host.has_threads() {
+            return Err(Refusal::NoThreads);
+        }
+        let mappings = Some(or_any_candidate(mappings));
+        let pci = PciAsk { pools: &node.pci_pools, requests: &self.request.pci_requests, mappings };
+        self.fit(node, host, Some(pci)).map_err(Refusal::Misfit)
+    }
+
+    fn fit(&self, node: &Node, host: &HostNuma, pci: Option<PciAsk<'_>>) -> Result<(), Misfit> {
+        let Some(guest) = self.guest else { return Ok(()) };
+        let mut limits = self.limits.borrow_mut();
+        limits.cpu_allocation_ratio = node.cpu_allocation_ratio;
+        limits.ram_allocation_ratio = node.ram_allocation_ratio;
+        numa::fits(host, guest, Some(&limits), pci, self.pack)
+    }
+
+    /// Devices are left out, since a host does not report those that are in use.
+    fn would_fit_if_empty(&self, node: &Node) -> bool {
+        let mut host = node.numa.as_deref().cloned().unwrap_or_default();
+        for cell in &mut host.cells {
+            cell.shared_cpus_used = 0;
+            cell.memory_used_mb = 0;
+            cell.pinned_cpus = CpuSet::default();
+            cell.pages.iter_mut().for_each(|pool| pool.used = 0);
+        }
+        self.fit(node, &host, None).is_ok()
+    }
+}
+
+impl Filter for NumaTopology<'_> {
+    fn passes(&self, id: HostId, mappings: Option<&Mappings>) -> Result<bool, Fault> {
+        Ok(self.check(&self.fleet.host(id).node, mappings).is_ok())
+    }
+
+    fn why_not(&self, id: HostId) -> Reason {
+        let node = &self.fleet.host(id).node;
+        match self.check(node, None) {
+            Ok(()) => Reason::for_now("the PCI devices that Placement offers are not near NUMA cells that have room"),
+            Err(Refusal::NoTopology) => Reason::never("reports no NUMA topology"),
+            Err(Refusal::NoThreads) => Reason::never("has no hardware threads, which the thread policy requires"),
+            Err(Refusal::Misfit(Misfit::TooFewCells { wanted, present })) => {
+                Reason::never("not enough NUMA cells").short(wanted as i64, present as i64)
+            }
+            Err(Refusal::Misfit(misfit)) if self.would_fit_if_empty(node) => Reason::for_now(misfit.to_string()),
+            Err(Refusal::Misfit(misfit)) => Reason::never(misfit.to_string()),
+        }
+    }
+
+    fn reads_mappings(&self) -> bool {
+        self.reads_mappings
+    }
+
+    fn limits(&self, id: HostId) -> Option<NumaLimits> {
+        let node = &self.fleet.host(id).node;
+        self.guest.map(|_| NumaLimits {
+            cpu_allocation_ratio: node.cpu_allocation_ratio,
+            ram_allocation_ratio: node.ram_allocation_ratio,
+            network_metadata: self.request.network_metadata.clone(),
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! PciPassthroughFilter: the host has free devices for all the guest's PCI requests together.
+
+use std::sync::LazyLock;
+
+use super::{Filter, Preparation, ready};
+use crate::engine::pci::{self, Shortage};
+use crate::engine::{Policy, Scene};
+use crate::fleet::{Fleet, HostId};
+use crate::model::pci::PciRequest;
+use crate::model::{Fault, Mappings, Reason, Request};
+
+struct PciPassthrough<'a> {
+    fleet: &'a Fleet,
+    requests: &'a [PciRequest],
+    reads_mappings: bool,
+}
+
+pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
+    let requests = &scene.request.pci_requests;
+    if requests.is_empty() {
+        return Ok(None);
+    }
+    ready(PciPassthrough {
+        fleet: scene.fleet,
+        requests,
+        reads_mappings: placement_allots_devices(scene.request, policy),
+    })
+}
+
+/// Whether an allocation candidate may say which pools a request is to draw on.
+pub(super) fn placement_allots_devices(request: &Request, policy: &Policy) -> bool {
+    let suffixes = || request.requested_resources.iter().filter_map(|group| group.requester_id.as_deref());
+    let from_aliases = request.pci_requests.iter().filter(|wanted| wanted.alias_name.is_some());
+    (from_aliases.filter_map(|wanted| wanted.request_id.as_deref()))
+        .any(|id| policy.pci_in_placement || suffixes().any(|suffix| suffix.starts_with(id)))
+}
+
+/// Stands in for a candidate that allots no devices. With no mappings at all, fitting would hold a guest that is
+/// moving to the providers that it has now.
+pub(super) fn or_any_candidate(mappings: Option<&Mappings>) -> &Mappings {
+    static PLAIN: LazyLock<Mappings> = LazyLock::new(|| Mappings::from([(String::new(), Vec::new())]));
+    mappings.filter(|mappings| !mappings.is_empty()).unwrap_or(&PLAIN)
+}
+
+impl PciPassthrough<'_> {
+    fn check(&self, id: HostId, mappings: Option<&Mappings>) -> Result<(), Shortage> {
+        pci::supports(&self.fleet.host(id).node.pci_pools, self.requests, Some(or_any_candidate(mappings)))
+    }
+}
+
+impl Filter for PciPassthrough<'_> {
+    fn passes(&self, id: HostId, mappings: Option<&Mappings>) -> Result<bool, Fault> {
+        Ok(self.check(id, mappings).is_ok())
+    }
+
+    fn why_not(&self, id: HostId) -> Reason {
+        match self.check(id, None) {
+            Ok(()) => Reason::for_now("the PCI devices that Placement offers are not free in the host's pools"),
+            Err(Shortage::Devices { request, wanted, free }) => {
+                let cause = match self.requests.get(request).and_then(|request| request.alias_name.as_deref()) {
+                    Some(alias) => format!("not enough free PCI devices for alias {alias}"),
+                    None => "not enough free PCI devices for a port".into(),
+                };
+                // A host reports only its free devices, so what it lacks for good shows only when it is empty.
+                let permanent = self.fleet.host(id).node.num_instances == 0;
+                Reason { permanent, ..Reason::for_now(cause) }.short(wanted.into(), free.try_into().unwrap_or(i64::MAX))
+            }
+            Err(other) => Reason::never(other.to_string()),
+        }
+    }
+
+    fn reads_mappings(&self) -> bool {
+        self.reads_mappings
+    }
+}

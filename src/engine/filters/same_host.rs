@@ -1,0 +1,31 @@
+//! SameHostFilter: the host runs one of the instances in the `same_host` hint.
+
+use uuid::Uuid;
+
+use super::support::hints;
+use super::{Filter, Preparation, ready};
+use crate::engine::{Policy, Scene};
+use crate::fleet::{Fleet, HostId};
+use crate::model::{Fault, Mappings, Reason};
+
+struct SameHost<'a> {
+    fleet: &'a Fleet,
+    instances: Vec<Uuid>,
+}
+
+pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
+    match hints::values(scene.request, "same_host") {
+        [] => Ok(None),
+        values => ready(SameHost { fleet: scene.fleet, instances: hints::instances(values) }),
+    }
+}
+
+impl Filter for SameHost<'_> {
+    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+        Ok(hints::runs_any(self.fleet.host(id), &self.instances))
+    }
+
+    fn why_not(&self, _: HostId) -> Reason {
+        Reason::for_now("runs none of the instances in the same_host hint")
+    }
+}

@@ -1,0 +1,74 @@
+//! A filter that reads only aggregates, and so judges each combination of them once.
+
+use std::cell::Cell;
+
+use crate::engine::filters::{Filter, Preparation, ready};
+use crate::engine::python;
+use crate::fleet::{Brief, Fleet, HostId, Membership};
+use crate::model::{Fault, Mappings, Reason};
+
+/// A [`Reason`] that costs nothing until it is shown.
+pub struct Objection<'a> {
+    cause: &'static str,
+    subject: &'a str,
+    permanent: bool,
+}
+
+impl<'a> Objection<'a> {
+    pub fn never(cause: &'static str) -> Self {
+        Self { cause, subject: "", permanent: true }
+    }
+
+    pub fn for_now(cause: &'static str) -> Self {
+        Self { cause, subject: "", permanent: false }
+    }
+
+    /// Ends the cause with a name from the request.
+    pub fn about(self, subject: &'a str) -> Self {
+        Self { subject, ..self }
+    }
+}
+
+pub type Verdict<'a> = Result<Option<Objection<'a>>, Fault>;
+
+struct ByClass<'a, Judge> {
+    fleet: &'a Fleet,
+    briefs: &'a [Brief],
+    judge: Judge,
+    /// Filled as hosts are asked about: a class that no candidate is in must not cause a fault.
+    passes: Vec<Cell<Option<bool>>>,
+}
+
+pub fn by_class<'a>(fleet: &'a Fleet, judge: impl Fn(&'a Membership) -> Verdict<'a> + 'a) -> Preparation<'a> {
+    let passes = vec![Cell::new(None); fleet.aggregates().classes().len()];
+    ready(ByClass { fleet, briefs: fleet.briefs(), judge, passes })
+}
+
+impl<'a, Judge: Fn(&'a Membership) -> Verdict<'a>> Filter for ByClass<'a, Judge> {
+    #[inline]
+    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+        let known = &self.passes[self.briefs[id as usize].class as usize];
+        if let Some(passes) = known.get() {
+            return Ok(passes);
+        }
+        let passes = (self.judge)(self.fleet.membership(id))?.is_none();
+        known.set(Some(passes));
+        Ok(passes)
+    }
+
+    fn why_not(&self, id: HostId) -> Reason {
+        let objection = (self.judge)(self.fleet.membership(id)).ok().flatten();
+        let Objection { cause, subject, permanent } =
+            objection.unwrap_or(Objection::never("is in the wrong aggregates"));
+        Reason { cause: format!("{cause} {subject}").trim_end().to_owned(), permanent, shortfall: None }
+    }
+}
+
+/// Whether the comma-separated lists that the aggregates have under a key include an item. `None` if none has the key.
+pub fn lists(membership: &Membership, key: &str, item: &str) -> Option<bool> {
+    any_lists(membership.values(key), item)
+}
+
+pub fn any_lists<'a>(lists: impl Iterator<Item = &'a str>, item: &str) -> Option<bool> {
+    lists.map(|list| python::comma_items(list).any(|listed| listed == item)).reduce(|so_far, next| so_far || next)
+}

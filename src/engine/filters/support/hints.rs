@@ -1,0 +1,42 @@
+//! Scheduler hints as Nova's filters read them.
+
+use uuid::Uuid;
+
+use super::faulty::Faulty;
+use crate::fleet::Host;
+use crate::model::Request;
+
+/// The values of a hint. One empty value is as good as none.
+pub fn values<'a>(request: &'a Request, name: &str) -> &'a [String] {
+    match request.hint(name) {
+        [only] if only.is_empty() => &[],
+        values => values,
+    }
+}
+
+/// The value of a hint that may have only one.
+pub fn single<'a>(request: &'a Request, name: &str) -> Result<Option<&'a str>, Faulty> {
+    match request.hint(name) {
+        [] => Ok(None),
+        [only] => Ok(Some(only)),
+        _ => Err(Faulty(format!("The scheduler hint {name} takes one value, not a list."))),
+    }
+}
+
+/// The instances that a hint names, sorted. Nova compares text, so any other spelling of a UUID names none.
+pub fn instances(values: &[String]) -> Vec<Uuid> {
+    let is_canonical = |text: &&String| text.len() == 36 && !text.bytes().any(|byte| byte.is_ascii_uppercase());
+    let mut instances: Vec<Uuid> = values.iter().filter(is_canonical).filter_map(|text| text.parse().ok()).collect();
+    instances.sort_unstable();
+    instances.dedup();
+    instances
+}
+
+/// Whether a host has any of the sorted instances. Walks the shorter list, so that a huge hint costs little.
+pub fn runs_any(host: &Host, instances: &[Uuid]) -> bool {
+    if instances.len() <= host.guests.instances.len() {
+        instances.iter().any(|&instance| host.has_instance(instance))
+    } else {
+        host.guests.instances.iter().chain(&host.expected).any(|guest| instances.binary_search(guest).is_ok())
+    }
+}
