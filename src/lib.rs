@@ -6,6 +6,7 @@ mod config;
 mod engine;
 mod fleet;
 mod model;
+mod openstack;
 mod retry;
 mod scheduler;
 mod standalone;

@@ -91,6 +91,13 @@ impl TlsOptions {
         }
     }
 
+    /// The usable CA certificates, for a library that builds its own TLS settings.
+    pub fn trusted_certificates(&self) -> Result<Vec<CertificateDer<'static>>, String> {
+        let mut certs = self.trust()?.certs;
+        certs.retain(|cert| RootCertStore::empty().add(cert.clone()).is_ok());
+        Ok(certs)
+    }
+
     fn trust(&self) -> Result<Trust, String> {
         let mut certs = Vec::new();
         if let Some(file) = &self.ca_file {

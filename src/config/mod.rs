@@ -2,5 +2,7 @@
 
 pub mod logging;
 pub mod broker;
+mod keystoneauth;
+pub mod openstack;
 pub mod oslo;
 pub mod policy;

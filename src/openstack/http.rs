@@ -1,0 +1,195 @@
+//! HTTP exchanges with bounded time and size, whose errors hold no credentials.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::{HeaderMap, HeaderValue};
+use reqwest::{Client, RequestBuilder, StatusCode, redirect};
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use super::{ServiceOptions, StartError};
+use crate::model::Fault;
+use crate::tls::TlsOptions;
+
+const CONNECT_TIME: Duration = Duration::from_secs(5);
+/// Installers have Apache close idle connections after as little as 2 s. A write that meets the close cannot be
+/// told from one that was carried out, so let go of a connection well before that.
+const KEEP_IDLE: Duration = Duration::from_secs(1);
+const LARGEST_BODY: usize = 512 << 20;
+const UNSAFE_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct HttpError {
+    pub kind: HttpErrorKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HttpErrorKind {
+    /// Nothing was sent, and only the operator can help.
+    Misconfigured,
+    /// Nothing was sent.
+    Unreachable,
+    /// The request may have been carried out.
+    Lost,
+    /// The request may have been carried out, or may be still.
+    TimedOut,
+}
+
+impl HttpErrorKind {
+    pub fn because(self, message: impl Into<String>) -> HttpError {
+        HttpError { kind: self, message: message.into() }
+    }
+}
+
+impl From<HttpError> for Fault {
+    fn from(error: HttpError) -> Self {
+        Self::Internal(error.message)
+    }
+}
+
+impl From<HttpError> for StartError {
+    fn from(error: HttpError) -> Self {
+        match error.kind {
+            HttpErrorKind::Misconfigured => Self::Fatal(error.message),
+            _ => Self::Unavailable(error.message),
+        }
+    }
+}
+
+pub struct Reply {
+    pub service: &'static str,
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    /// The body of a successful reply.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, HttpError> {
+        if !self.status.is_success() {
+            return Err(self.unexpected());
+        }
+        serde_json::from_slice(&self.body).map_err(|error| {
+            let (service, column) = (self.service, error.column());
+            HttpErrorKind::Lost.because(format!("{service} answered with other than the expected JSON (at {column})"))
+        })
+    }
+
+    /// An error page may echo the request, so only the status is told.
+    pub fn unexpected(&self) -> HttpError {
+        HttpErrorKind::Lost.because(format!("{} answered {}", self.service, self.status))
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+}
+
+pub fn client(options: &ServiceOptions) -> Result<Client, StartError> {
+    crate::tls::install_provider();
+    let builder = Client::builder()
+        .redirect(redirect::Policy::none())
+        .connect_timeout(CONNECT_TIME)
+        .pool_idle_timeout(KEEP_IDLE)
+        .pool_max_idle_per_host(64)
+        .user_agent(concat!("novasched/", env!("CARGO_PKG_VERSION")));
+    let builder = match options.tls.client_config(&format!("[{}]", options.section)) {
+        Ok(tls) => builder.tls_backend_preconfigured(tls),
+        // A machine without a CA store can still speak plain HTTP, and trusts nobody over TLS.
+        Err(_) if options.tls == TlsOptions::default() => builder.tls_certs_only([]),
+        Err(error) => return Err(StartError::Fatal(error.to_string())),
+    };
+    builder.build().map_err(|error| StartError::Fatal(format!("[{}]: {error}", options.section)))
+}
+
+pub async fn exchange(service: &'static str, request: RequestBuilder) -> Result<Reply, HttpError> {
+    let failed = |error| explain(service, error);
+    let mut response = request.header("Accept", "application/json").send().await.map_err(failed)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(failed)? {
+        if body.len() + chunk.len() > LARGEST_BODY {
+            return Err(HttpErrorKind::Lost.because(format!("{service} answered with over {LARGEST_BODY} bytes")));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Reply { service, status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+}
+
+fn explain(service: &str, error: reqwest::Error) -> HttpError {
+    let origin = error.url().map(|url| format!(" at {}", url.origin().ascii_serialization())).unwrap_or_default();
+    let error = error.without_url();
+    let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
+    let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
+    let (kind, advice) = if error.is_connect() && cause.contains("certificate") {
+        (HttpErrorKind::Misconfigured, "; check the options cafile, certfile and keyfile")
+    } else if error.is_connect() || error.is_builder() {
+        (HttpErrorKind::Unreachable, "")
+    } else if error.is_timeout() {
+        (HttpErrorKind::TimedOut, "")
+    } else {
+        (HttpErrorKind::Lost, "")
+    };
+    kind.because(format!("no answer from {service}{origin}: {cause}{advice}"))
+}
+
+/// Appends path segments, each of which stays one segment whatever it holds.
+pub fn join(base: &Url, segments: &[&str]) -> Url {
+    let mut path = base.path().trim_end_matches('/').to_owned();
+    for segment in segments {
+        path.push('/');
+        match *segment {
+            // URLs take these as steps even when they are encoded once.
+            "." | ".." => path.push_str(&segment.replace('.', "%252E")),
+            _ => path.extend(utf8_percent_encode(segment, UNSAFE_IN_PATH)),
+        }
+    }
+    let mut url = base.clone();
+    url.set_path(&path);
+    url
+}
+
+/// `base` with the API version as its last segment, which it may have had already.
+pub fn versioned(base: &Url, version: &str) -> Url {
+    let path = base.path().trim_end_matches('/');
+    let mut url = base.clone();
+    url.set_path(["/v2.0", "/v3"].iter().find_map(|known| path.strip_suffix(known)).unwrap_or(path));
+    join(&url, &[version])
+}
+
+/// `None` for text that no header can hold.
+pub fn secret_header(secret: &SecretString) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(secret.expose_secret()).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_in_a_path_stays_one_segment() {
+        let base = Url::parse("http://neutron/prefix/").unwrap();
+        for (text, path) in [
+            ("a-b", "/prefix/ports/a-b"),
+            ("../x?y#z", "/prefix/ports/..%2Fx%3Fy%23z"),
+            ("..", "/prefix/ports/%252E%252E"),
+            ("%2e%2e", "/prefix/ports/%252e%252e"),
+            ("a\\b\n", "/prefix/ports/a%5Cb%0A"),
+        ] {
+            assert_eq!(join(&base, &["ports", text]).path(), path);
+        }
+    }
+
+    #[test]
+    fn an_endpoint_gets_its_version_once() {
+        for base in ["http://k/identity", "http://k/identity/", "http://k/identity/v3/", "http://k/identity/v2.0"] {
+            assert_eq!(versioned(&base.parse().unwrap(), "v3").as_str(), "http://k/identity/v3");
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! A real cloud: Nova's databases, Placement, Keystone and Neutron behind the scheduler's ports.
+
+mod database;
+mod http;
+mod keystone;
+mod memo;
+mod neutron;
+mod nova;
+mod options;
+mod placement;
+mod refresh;
+mod targeted;
+mod unreported;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+pub use self::database::url::Address;
+use self::database::{Database, DbErrorKind};
+use self::keystone::Session;
+use self::memo::Memo;
+use self::neutron::Neutron;
+use self::nova::aggregates::Aggregates;
+use self::nova::cells::{self, CellMapping};
+use self::nova::hosts::HostReader;
+use self::nova::nodes::NodeParser;
+pub use self::nova::service::CreatedService;
+use self::nova::service::{cell_census, main_census};
+use self::nova::versions::Census;
+pub use self::nova::versions::OLDEST_RELEASE;
+pub use self::options::{Auth, CloudOptions, DatabaseOptions, Needs, ServiceOptions};
+use self::placement::Placement;
+use self::placement::mirror::Mirror;
+use crate::model::{
+    Caller, Claim, Demand, Fault, Member, NetworkNeeds, Offers, Reading, Request, ServerGroup, Versions,
+};
+use crate::scheduler::{ClaimError, Depth, Ledger, Receipt, Scope, Source};
+
+const API_OPTION: &str = "[api_database] connection";
+const MAIN_OPTION: &str = "[database] connection";
+const API_PROBE: &str = "SELECT (SELECT id FROM aggregates LIMIT 1), (SELECT id FROM aggregate_hosts LIMIT 1), \
+                         (SELECT id FROM aggregate_metadata LIMIT 1), \
+                         (SELECT queued_for_delete FROM instance_mappings LIMIT 1)";
+const MAIN_PROBE: &str = "SELECT id FROM services LIMIT 1";
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StartError {
+    /// Trying again is of no use until the operator has acted.
+    #[error("{0}")]
+    Fatal(String),
+    /// A service is down.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+pub struct Cloud {
+    options: CloudOptions,
+    needs: Needs,
+    api: Database,
+    main: Database,
+    cells: Mutex<Arc<[CellMapping]>>,
+    /// Held while the cells are read again, so that an older list never replaces a newer one.
+    loading_cells: tokio::sync::Mutex<()>,
+    main_census: Mutex<Census>,
+    placement: Placement,
+    mirror: Option<Mirror>,
+    neutron: Neutron,
+    aggregates: Aggregates,
+    parser: NodeParser,
+    told: Mutex<Arc<refresh::Told>>,
+    repeat: Mutex<refresh::Repeat>,
+    /// By consumer and node.
+    footprints: Memo<(Uuid, Uuid), unreported::Finding>,
+}
+
+impl Cloud {
+    /// Checks every service but Neutron, and writes nothing. A cell that is down does not stop it.
+    pub async fn connect(options: CloudOptions, needs: Needs) -> Result<Arc<Self>, StartError> {
+        let open = |label: &str, option: &str, options: &DatabaseOptions, probe| {
+            Database::new(label.into(), options.address.clone(), options.wsrep_sync_wait, probe)
+                .map_err(|why| StartError::Fatal(format!("{option}: {why}")))
+        };
+        if needs.routed_networks && options.neutron.auth.is_none() {
+            let why = "[neutron] auth_type must be set for [scheduler] query_placement_for_routed_network_aggregates";
+            return Err(StartError::Fatal(why.into()));
+        }
+        let mut cloud = Self {
+            api: open("Nova's API database", API_OPTION, &options.api_database, API_PROBE)?,
+            main: open("Nova's main database", MAIN_OPTION, &options.main_database, MAIN_PROBE)?,
+            cells: Mutex::new(Arc::new([])),
+            loading_cells: Default::default(),
+            main_census: Mutex::default(),
+            placement: Placement::new(options.placement.clone())?,
+            mirror: None,
+            neutron: Neutron {
+                session: Session::new(options.neutron.clone())?,
+                service_user: options.service_user.clone().map(Session::new).transpose()?,
+                routed_networks: needs.routed_networks,
+            },
+            aggregates: Aggregates::default(),
+            parser: NodeParser::new(options.ratios),
+            told: Mutex::default(),
+            repeat: Mutex::default(),
+            footprints: Memo::new(needs.claim_timeout),
+            options,
+            needs,
+        };
+        cloud.mirror = match tokio::join!(cloud.check_nova(), cloud.check_placement()) {
+            (Ok(()), mirror) => mirror?,
+            // A mistake is worth telling even while something else is down.
+            (Err(StartError::Unavailable(_)), Err(error @ StartError::Fatal(_))) | (Err(error), _) => {
+                return Err(error);
+            }
+        };
+        Ok(Arc::new(cloud))
+    }
+
+    /// Which Nova the cloud ran when last read.
+    pub fn versions(&self) -> Versions {
+        let main = *self.main_census.lock();
+        let census = self.cells().iter().fold(main, |census, cell| census.join(*cell.link.census.lock()));
+        census.versions(self.options.release)
+    }
+
+    async fn check_nova(&self) -> Result<(), StartError> {
+        self.api.rows(database::Query::new(API_PROBE, [])).await.map_err(|error| error.at_start(API_OPTION))?;
+        let census = main_census(&self.main, self.options.service_down_time).await;
+        *self.main_census.lock() = census.map_err(|error| error.at_start(MAIN_OPTION))?;
+        self.load_cells().await
+    }
+
+    async fn check_placement(&self) -> Result<Option<Mirror>, StartError> {
+        self.placement.check().await?;
+        match &self.options.placement_database {
+            Some(options) => Mirror::connect(options, &self.placement).await,
+            None => Ok(None),
+        }
+    }
+
+    async fn load_cells(&self) -> Result<(), StartError> {
+        let _alone = self.loading_cells.lock().await;
+        let known = self.cells();
+        let cells = cells::load(&self.api, &self.options.main_database, &known).await?;
+        let is_new = |cell: &&CellMapping| !known.iter().any(|known| Arc::ptr_eq(&known.link, &cell.link));
+        let new: Vec<_> = cells.iter().filter(is_new).collect();
+        let counts = new.iter().map(|cell| cell_census(&cell.link.database, self.options.service_down_time));
+        for (cell, census) in new.iter().zip(join_all(counts).await) {
+            match census {
+                Ok(census) => *cell.link.census.lock() = census,
+                Err(error) if error.kind == DbErrorKind::Schema => return Err(error.at_start("the cell's mapping")),
+                Err(error) => cell.mark_down(&error),
+            }
+        }
+        *self.cells.lock() = cells.into();
+        Ok(())
+    }
+
+    fn cells(&self) -> Arc<[CellMapping]> {
+        self.cells.lock().clone()
+    }
+
+    fn host_reader<'a>(&'a self, cell: &'a CellMapping) -> HostReader<'a> {
+        let (release, image_properties) = (self.versions().release, self.needs.image_properties);
+        HostReader { cell, parser: &self.parser, release, image_properties }
+    }
+}
+
+#[async_trait]
+impl Source for Cloud {
+    async fn refresh(&self, depth: Depth) -> Result<Reading, Fault> {
+        self.news(depth).await
+    }
+
+    async fn read_nodes(&self, scope: &Scope) -> Result<Reading, Fault> {
+        self.read_scope(scope).await
+    }
+
+    async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
+        self.members_of(group).await
+    }
+
+    async fn network_needs(&self, request: &Request, caller: &Caller) -> Result<NetworkNeeds, Fault> {
+        self.neutron.needs(request, &self.placement, caller).await
+    }
+
+    fn mirrors_providers(&self) -> bool {
+        self.mirror.is_some()
+    }
+
+    async fn ask(&self, demand: &Demand, caller: &Caller) -> Result<Offers, Fault> {
+        self.placement.candidates(demand, caller).await
+    }
+
+    async fn reload(&self) -> Result<(), Fault> {
+        self.load_cells().await.map_err(|error| Fault::Internal(error.to_string()))
+    }
+}
+
+#[async_trait]
+impl Ledger for Cloud {
+    async fn claim(&self, claims: &[Claim], request: &Request, caller: &Caller) -> Result<Receipt, ClaimError> {
+        self.remember_claims(claims);
+        self.placement.claim(claims, request, caller).await
+    }
+
+    async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<(), Fault> {
+        self.placement.undo(receipt, caller).await
+    }
+}

@@ -1,0 +1,197 @@
+//! What a request's ports and networks need of a host.
+
+use std::time::Duration;
+
+use reqwest::StatusCode;
+use serde::Deserialize;
+use url::Url;
+use uuid::Uuid;
+
+use super::http::{self, HttpError, HttpErrorKind, Reply};
+use super::keystone::{Session, with_request_id};
+use super::placement::Placement;
+use crate::model::{Caller, Fault, NetworkNeeds, Request};
+
+const NEUTRON: &str = "Neutron";
+const LOOKUP_TIME: Duration = Duration::from_secs(30);
+const ATTEMPTS: u32 = 3;
+
+pub struct Neutron {
+    pub session: Session,
+    pub service_user: Option<Session>,
+    pub routed_networks: bool,
+}
+
+#[derive(Deserialize)]
+struct Port {
+    network_id: Option<String>,
+    #[serde(default)]
+    fixed_ips: Vec<FixedIp>,
+    #[serde(rename = "binding:vnic_type")]
+    vnic_type: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct FixedIp {
+    subnet_id: String,
+}
+
+#[derive(Deserialize)]
+struct Subnet {
+    /// Absent where Neutron lacks the segment extension.
+    segment_id: Option<Uuid>,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    port: Option<Port>,
+    subnet: Option<Subnet>,
+    subnets: Option<Vec<Subnet>>,
+}
+
+/// One request's look-ups.
+struct Lookup<'a> {
+    neutron: &'a Neutron,
+    placement: &'a Placement,
+    caller: &'a Caller,
+}
+
+impl Neutron {
+    pub async fn needs(
+        &self,
+        request: &Request,
+        placement: &Placement,
+        caller: &Caller,
+    ) -> Result<NetworkNeeds, Fault> {
+        let lookup = Lookup { neutron: self, placement, caller };
+        let mut needs = NetworkNeeds::default();
+        for network in &request.networks {
+            let mut network_id = network.network_id.clone();
+            let mut subnet_id = None;
+            if let Some(id) = network.port_id.as_deref().filter(|id| !id.is_empty()) {
+                let port = lookup.port(id).await?;
+                needs.remote_managed_port |= port.vnic_type.as_deref() == Some("remote-managed");
+                network_id = port.network_id;
+                subnet_id = port.fixed_ips.into_iter().next().map(|ip| ip.subnet_id);
+            }
+            // Nova's API puts these two words where it has no network's id.
+            let network_id = network_id.filter(|id| !matches!(id.as_str(), "" | "auto" | "none"));
+            let aggregates = match (subnet_id, network_id) {
+                (Some(id), _) if self.routed_networks => {
+                    lookup.aggregates("subnet", &id, &["subnets", &id], &[]).await?
+                }
+                (None, Some(id)) if self.routed_networks => {
+                    let query = [("network_id", id.as_str()), ("fields", "segment_id")];
+                    lookup.aggregates("network", &id, &["subnets"], &query).await?
+                }
+                _ => Vec::new(),
+            };
+            if !aggregates.is_empty() {
+                needs.segment_aggregates.push(aggregates);
+            }
+        }
+        Ok(needs)
+    }
+}
+
+impl Lookup<'_> {
+    async fn port(&self, id: &str) -> Result<Port, Fault> {
+        let as_service = self.caller.token.is_none();
+        if as_service && !self.caller.is_admin {
+            return Err(Fault::nova("Unauthorized", "Not authorized."));
+        }
+        let reply = self.get(&["ports", id], &[], as_service).await?;
+        match reply.status {
+            StatusCode::OK => reply.json::<Answer>()?.port.ok_or_else(|| reply.unexpected().into()),
+            StatusCode::NOT_FOUND => Err(Fault::nova("PortNotFound", format!("Port id {id} could not be found."))),
+            StatusCode::UNAUTHORIZED if self.caller.is_admin => Err(credentials_invalid()),
+            StatusCode::UNAUTHORIZED => Err(Fault::nova("Unauthorized", "Not authorized.")),
+            StatusCode::FORBIDDEN => Err(Fault::nova("Forbidden", "Forbidden")),
+            status => Err(Fault::nova("NovaException", format!("Failed to access port {id}: {status}"))),
+        }
+    }
+
+    /// The aggregates of the segments of the subnets at `path`; none if the network is not routed.
+    async fn aggregates(
+        &self,
+        kind: &str,
+        id: &str,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<Vec<Uuid>, Fault> {
+        let not_found = || Fault::NoValidHost(format!("Scheduling failed: Aggregates not found for the {kind} {id}"));
+        let reply = self.get(path, query, true).await?;
+        let answer: Answer = match reply.status {
+            StatusCode::OK => reply.json()?,
+            StatusCode::UNAUTHORIZED => return Err(credentials_invalid()),
+            StatusCode::FORBIDDEN => return Err(Fault::nova("Forbidden", "Forbidden")),
+            _ => return Err(not_found()),
+        };
+        let subnets = answer.subnets.or(answer.subnet.map(|subnet| vec![subnet])).ok_or_else(|| reply.unexpected())?;
+        let mut aggregates = Vec::new();
+        for segment in subnets.into_iter().filter_map(|subnet| subnet.segment_id) {
+            let of_segment = self.placement.aggregates_of(segment, self.caller).await?;
+            if of_segment.is_empty() {
+                return Err(not_found());
+            }
+            aggregates.extend(of_segment);
+        }
+        aggregates.sort_unstable();
+        aggregates.dedup();
+        Ok(aggregates)
+    }
+
+    async fn get(&self, path: &[&str], query: &[(&str, &str)], as_service: bool) -> Result<Reply, HttpError> {
+        let mut attempts = 1;
+        loop {
+            match self.get_once(path, query, as_service).await {
+                Err(error)
+                    if attempts < ATTEMPTS
+                        && matches!(error.kind, HttpErrorKind::Unreachable | HttpErrorKind::Lost) =>
+                {
+                    tokio::time::sleep(Duration::from_millis(100) * attempts).await;
+                    attempts += 1;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn get_once(&self, path: &[&str], query: &[(&str, &str)], as_service: bool) -> Result<Reply, HttpError> {
+        let session = &self.neutron.session;
+        let build = |endpoint: &Url| {
+            let request = session.client.get(http::join(&http::versioned(endpoint, "v2.0"), path)).query(query);
+            with_request_id(request.timeout(session.options.timeout.unwrap_or(LOOKUP_TIME)), Some(self.caller))
+        };
+        let Some(token) = self.caller.token.as_ref().filter(|_| !as_service) else {
+            return session.send(NEUTRON, build).await;
+        };
+        let token = http::secret_header(token)
+            .ok_or_else(|| HttpErrorKind::Misconfigured.because("the caller's token is malformed"))?;
+        let request = build(&self.endpoint().await?).header("X-Auth-Token", token);
+        let Some(service_user) = &self.neutron.service_user else { return http::exchange(NEUTRON, request).await };
+        let again = request.try_clone();
+        let voucher = service_user.token().await?;
+        let reply = http::exchange(NEUTRON, request.header("X-Service-Token", voucher.header.clone())).await?;
+        let Some(request) = again.filter(|_| reply.status == StatusCode::UNAUTHORIZED) else { return Ok(reply) };
+        service_user.forget(&voucher);
+        http::exchange(NEUTRON, request.header("X-Service-Token", service_user.token().await?.header.clone())).await
+    }
+
+    /// Nova takes this from the catalog in the caller's message. An address from a message is never used here.
+    async fn endpoint(&self) -> Result<Url, HttpError> {
+        let own = &self.neutron.session;
+        if let Some(url) = &own.options.endpoint_override {
+            return Ok(url.clone());
+        }
+        let session = if own.options.auth.is_some() { own } else { self.placement.session() };
+        session.token().await?.endpoint(&own.options)
+    }
+}
+
+fn credentials_invalid() -> Fault {
+    Fault::nova(
+        "NeutronAdminCredentialConfigurationInvalid",
+        "Networking client is experiencing an unauthorized exception.",
+    )
+}

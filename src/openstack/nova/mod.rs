@@ -1,0 +1,14 @@
+//! Nova's API and cell databases.
+
+pub mod aggregates;
+pub mod cells;
+pub mod hosts;
+mod members;
+pub mod nodes;
+pub mod service;
+pub mod survey;
+pub mod versions;
+
+/// SQL for a live migration row that has not ended.
+const UNFINISHED_MIGRATION: &str =
+    "m.deleted = 0 AND m.status NOT IN ('confirmed', 'reverted', 'error', 'failed', 'completed', 'cancelled', 'done')";

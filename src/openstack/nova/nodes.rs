@@ -1,0 +1,187 @@
+//! Turns a `compute_nodes` row into a node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::model::numa::HostNuma;
+use crate::model::{Name, Node, Platform};
+use crate::openstack::database::Fields;
+use crate::openstack::memo::{Memo, Names, Parsed};
+use crate::openstack::options::RatioOptions;
+use crate::wire;
+
+/// In the order that [`NodeParser::parse`] reads them. The JSON columns come last.
+pub const COLUMNS: [&str; 22] = [
+    "host",
+    "hypervisor_hostname",
+    "host_ip",
+    "free_disk_gb",
+    "disk_available_least",
+    "vcpus",
+    "vcpus_used",
+    "memory_mb",
+    "free_ram_mb",
+    "local_gb",
+    "local_gb_used",
+    "cpu_allocation_ratio",
+    "ram_allocation_ratio",
+    "disk_allocation_ratio",
+    "hypervisor_type",
+    "hypervisor_version",
+    "stats",
+    "metrics",
+    "pci_stats",
+    "cpu_info",
+    "supported_instances",
+    "numa_topology",
+];
+/// How many of the columns a quick survey covers. The rest are large, and Nova saves them only with `updated_at`.
+pub const SMALL_COLUMNS: usize = 19;
+
+pub struct NodeParser {
+    pub names: Names,
+    platforms: Parsed<Platform>,
+    topologies: Parsed<HostNuma>,
+    configured_ratios: RatioOptions,
+    /// The corrupt rows that have been warned of, with the fault.
+    warned: Memo<Uuid, String>,
+}
+
+#[derive(Deserialize)]
+struct Metric {
+    name: String,
+    value: Option<f64>,
+}
+
+impl NodeParser {
+    pub fn new(configured_ratios: RatioOptions) -> Self {
+        Self {
+            names: Names::default(),
+            platforms: Parsed::default(),
+            topologies: Parsed::default(),
+            configured_ratios,
+            warned: Memo::new(Duration::MAX),
+        }
+    }
+
+    /// `None` for a node that has not reported yet, or whose row is corrupt.
+    pub fn node(&self, uuid: Uuid, cell: Uuid, release: u32, row: Fields) -> Option<Node> {
+        self.parse(uuid, cell, release, row).unwrap_or_else(|fault| {
+            if self.warned.get(&uuid).as_ref() != Some(&fault) {
+                tracing::warn!(node = %uuid, %cell, ?fault, "a compute node is left out because its row is corrupt");
+                self.warned.put(uuid, fault);
+            }
+            None
+        })
+    }
+
+    fn parse(&self, uuid: Uuid, cell: Uuid, release: u32, mut row: Fields) -> Result<Option<Node>, String> {
+        let (host, name, address) = (row.text(), row.text().unwrap_or_default(), row.text());
+        let (Some(host), Some(free_disk_gb)) = (host, row.int()) else { return Ok(None) };
+        let free_disk_gb = row.int().map_or(free_disk_gb, |least| least.min(free_disk_gb));
+        let mut number = |column: &str| row.int().ok_or_else(|| format!("{column} is NULL"));
+        let (vcpus, vcpus_used) = (number("vcpus")?, number("vcpus_used")?);
+        let (memory_mb, free_ram_mb) = (number("memory_mb")?, number("free_ram_mb")?);
+        let (disk_gb, disk_used_gb) = (number("local_gb")?, number("local_gb_used")?);
+        let initial_ratios = if release <= 26 { [16.0, 1.5, 1.0] } else { [4.0, 1.0, 1.0] };
+        let [cpu_allocation_ratio, ram_allocation_ratio, disk_allocation_ratio] = [0, 1, 2].map(|index| {
+            row.float().filter(|&ratio| ratio != 0.0).or(self.configured_ratios[index]).unwrap_or(initial_ratios[index])
+        });
+        let (hypervisor_type, hypervisor_version) = (row.text().unwrap_or_default(), row.sum());
+        let [stats, metrics, pci_stats, cpu_info, supported, numa] = [(); 6].map(|()| row.text().unwrap_or_default());
+        let stats = self.stats(&stats)?;
+        let count = |key: &str| match stats.iter().find(|(name, _)| &**name == key) {
+            Some((_, value)) => value.trim().parse::<i64>().map_err(|_| format!("stats: {key} is not a whole number")),
+            None => Ok(0),
+        };
+        let platform = self.platforms.get((&hypervisor_type, hypervisor_version, &cpu_info, &supported), || {
+            Ok::<_, String>(Platform {
+                hypervisor_type: hypervisor_type.clone(),
+                hypervisor_version,
+                cpu_info: match cpu_info.as_str() {
+                    "" => Value::Null,
+                    text => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
+                },
+                supported_instances: json("supported_instances", &supported)?,
+            })
+        })?;
+        Ok(Some(Node {
+            uuid,
+            cell,
+            host: self.names.get(&host),
+            name: self.names.get(&name),
+            address: address.and_then(|address| address.parse().ok()),
+            vcpus,
+            vcpus_used,
+            memory_mb,
+            free_ram_mb,
+            disk_gb,
+            disk_used_mb: disk_used_gb.saturating_mul(1024),
+            free_disk_mb: free_disk_gb.saturating_mul(1024),
+            cpu_allocation_ratio,
+            ram_allocation_ratio,
+            disk_allocation_ratio,
+            num_instances: count("num_instances")?,
+            io_ops: count("io_workload")?,
+            failed_builds: count("failed_builds")?,
+            platform,
+            metrics: self.metrics(&metrics)?,
+            numa: self.numa(&numa)?,
+            pci_pools: wire::pci::pci_pools(&pci_stats).map_err(|error| error.to_string())?,
+            stats,
+        }))
+    }
+
+    fn stats(&self, column: &str) -> Result<Vec<(Name, Name)>, String> {
+        let stat = |(key, value): (String, Value)| {
+            let value = match value {
+                Value::Null => return None,
+                Value::String(text) => text,
+                Value::Bool(true) => "True".into(),
+                Value::Bool(false) => "False".into(),
+                other => other.to_string(),
+            };
+            Some((self.names.get(&key), self.names.get(&value)))
+        };
+        let mut stats: Vec<_> = json::<BTreeMap<_, _>>("stats", column)?.into_iter().filter_map(stat).collect();
+        stats.shrink_to_fit();
+        Ok(stats)
+    }
+
+    fn metrics(&self, column: &str) -> Result<Vec<(Name, i64)>, String> {
+        let metric = |metric: Metric| {
+            let scale = if metric.name.ends_with(".percent") { 100.0 } else { 1.0 };
+            // Nova truncates, so that 0.29 is 28 per cent.
+            Some((self.names.get(&metric.name), (metric.value? * scale) as i64))
+        };
+        Ok(json::<Vec<Metric>>("metrics", column)?.into_iter().filter_map(metric).collect())
+    }
+
+    fn numa(&self, column: &str) -> Result<Option<Arc<HostNuma>>, String> {
+        match self
+            .topologies
+            .get(column, || wire::numa::host_numa(column).map_err(Some).and_then(|numa| numa.ok_or(None)))
+        {
+            Ok(topology) => Ok(Some(topology)),
+            Err(None) => Ok(None),
+            Err(Some(error)) => Err(error.to_string()),
+        }
+    }
+}
+
+fn json<T: Default + for<'de> Deserialize<'de>>(name: &str, column: &str) -> Result<T, String> {
+    if column.is_empty() {
+        return Ok(T::default());
+    }
+    let value: Result<Option<T>, _> = serde_json::from_str(column);
+    value.map(Option::unwrap_or_default).map_err(|error| format!("{name} is malformed at column {}", error.column()))
+}
+
+#[cfg(test)]
+#[path = "nodes_tests.rs"]
+mod tests;

@@ -1,0 +1,150 @@
+//! Our own `services` row and host discovery: all that is ever written to Nova's databases.
+
+use std::time::Duration;
+
+use chrono::Utc;
+use uuid::Uuid;
+
+use super::cells::CellMapping;
+use super::hosts::LAST_SEEN;
+use super::versions::{Census, service_version};
+use crate::model::{Fault, Service, Timestamp};
+use crate::openstack::Cloud;
+use crate::openstack::database::{Database, DbError, DbErrorKind, Query, datetime};
+
+/// The `services` row that a heartbeat has had to create. It is enabled, and has not reported yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CreatedService {
+    pub uuid: Uuid,
+    pub host: String,
+    pub version: u32,
+}
+
+struct ServiceRow {
+    host: String,
+    binary: String,
+    version: u32,
+    service: Service,
+}
+
+pub fn is_up(service: &Service, now: Timestamp, down_time: Duration) -> bool {
+    let recent = |seen: Timestamp| (now - seen).abs().to_std().is_ok_and(|age| age <= down_time);
+    !service.forced_down && service.last_seen.is_some_and(recent)
+}
+
+async fn services(database: &Database, condition: &'static str) -> Result<Vec<ServiceRow>, DbError> {
+    let text = format!(
+        "SELECT host, `binary`, version, disabled, forced_down, {} FROM services WHERE deleted = 0 AND {condition}",
+        *LAST_SEEN
+    );
+    let mut rows = Vec::new();
+    let take = |mut row: crate::openstack::database::Fields| {
+        rows.push(ServiceRow {
+            host: row.text().unwrap_or_default(),
+            binary: row.text().unwrap_or_default(),
+            version: row.sum().try_into().unwrap_or(0),
+            service: Service {
+                disabled: row.flag(),
+                disabled_reason: None,
+                forced_down: row.flag(),
+                last_seen: row.time(),
+            },
+        });
+    };
+    database.each(Query::new(text, []), take).await?;
+    Ok(rows)
+}
+
+async fn count_services(database: &Database, condition: &'static str, down_time: Duration) -> Result<Census, DbError> {
+    let mut census = Census::default();
+    for row in services(database, condition).await? {
+        if row.binary == "nova-conductor" {
+            census.count_conductor(row.version, is_up(&row.service, Utc::now(), down_time));
+        } else if !row.service.forced_down {
+            census.count_compute(row.version);
+        }
+    }
+    Ok(census)
+}
+
+/// The conductors in the database that holds our own row.
+pub async fn main_census(database: &Database, down_time: Duration) -> Result<Census, DbError> {
+    count_services(database, "`binary` = 'nova-conductor'", down_time).await
+}
+
+/// Fails with a schema error if the cell lacks a table or column that Nova 26 has.
+pub async fn cell_census(database: &Database, down_time: Duration) -> Result<Census, DbError> {
+    let needed = "SELECT n.uuid, n.mapped, n.disk_allocation_ratio, i.hidden, m.cross_cell_move \
+                  FROM compute_nodes n, instances i, migrations m LIMIT 0";
+    database.rows(Query::new(needed, [])).await?;
+    let mut census = count_services(database, "`binary` IN ('nova-conductor', 'nova-compute')", down_time).await?;
+    census.has_compute_ids = match database.rows(Query::new("SELECT compute_id FROM instances LIMIT 0", [])).await {
+        Err(error) if error.kind != DbErrorKind::Schema => return Err(error),
+        outcome => outcome.is_ok(),
+    };
+    Ok(census)
+}
+
+impl Cloud {
+    /// Reports that this scheduler is alive. Returns its row if that had to be created.
+    pub async fn heartbeat(&self) -> Result<Option<CreatedService>, Fault> {
+        let census = main_census(&self.main, self.options.service_down_time).await?;
+        *self.main_census.lock() = census;
+        let (host, version) = (self.options.host.as_str(), service_version(self.versions().release));
+        let now = datetime(Utc::now());
+        let report = || {
+            let text = "UPDATE services SET report_count = report_count + 1, last_seen_up = ?, updated_at = ?, \
+                        version = ? WHERE host = ? AND `binary` = 'nova-scheduler' AND deleted = 0";
+            self.main.write(Query::new(text, [now.clone(), now.clone(), version.into(), host.into()]))
+        };
+        if report().await? > 0 {
+            return Ok(None);
+        }
+        let uuid = Uuid::new_v4();
+        let text = "INSERT INTO services (created_at, uuid, host, version, `binary`, topic, report_count, disabled, \
+                    forced_down, deleted) VALUES (?, ?, ?, ?, 'nova-scheduler', 'scheduler', 0, 0, 0, 0)";
+        let values = [now.clone(), uuid.to_string().into(), host.into(), version.into()];
+        match self.main.write(Query::new(text, values)).await {
+            Ok(_) => Ok(Some(CreatedService { uuid, host: host.to_owned(), version })),
+            // Another worker on this host was quicker.
+            Err(error) if error.kind == DbErrorKind::Duplicate => Ok(report().await.map(|_| None)?),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Maps new compute hosts to their cells and returns them, unless a live scheduler's host sorts before ours.
+    pub async fn discover_hosts(&self) -> Result<Vec<String>, Fault> {
+        let schedulers = services(&self.main, "`binary` = 'nova-scheduler' AND disabled = 0").await?;
+        let live = schedulers.iter().filter(|row| is_up(&row.service, Utc::now(), self.options.service_down_time));
+        let mut found = Vec::new();
+        if live.map(|row| &row.host).min().is_none_or(|leader| *leader == self.options.host) {
+            for cell in self.cells().iter() {
+                self.discover_in(cell, &mut found).await?;
+            }
+        }
+        Ok(found)
+    }
+
+    async fn discover_in(&self, cell: &CellMapping, found: &mut Vec<String>) -> Result<(), DbError> {
+        let database = &cell.link.database;
+        let unmapped = Query::new("SELECT id, host FROM compute_nodes WHERE deleted = 0 AND mapped < 1", []);
+        for mut row in cell.reach(false, database.rows(unmapped)).await.unwrap_or_default() {
+            let (id, Some(host)) = (row.sum(), row.text()) else { continue };
+            let mapping = Query::new("SELECT id FROM host_mappings WHERE host = ?", [host.as_str().into()]);
+            if !self.api.rows(mapping).await?.is_empty() {
+                continue;
+            }
+            let now = datetime(Utc::now());
+            let text = "INSERT INTO host_mappings (created_at, cell_id, host) VALUES (?, ?, ?)";
+            match self.api.write(Query::new(text, [now.clone(), cell.id.into(), host.as_str().into()])).await {
+                Err(error) if error.kind == DbErrorKind::Duplicate => continue,
+                outcome => outcome?,
+            };
+            let text = "UPDATE compute_nodes SET mapped = 1, updated_at = ? WHERE id = ?";
+            database.write(Query::new(text, [now, id.into()])).await?;
+            tracing::info!(?host, cell = %cell.uuid, "discovered a host");
+            found.push(host);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! Which release of Nova a cloud runs.
+
+use crate::model::Versions;
+
+pub const OLDEST_RELEASE: u32 = 26;
+
+/// The service version of each release from the oldest on.
+const SERVICE_VERSIONS: [u32; 9] = [64, 66, 66, 67, 67, 68, 70, 72, 74];
+
+/// What one database's `services` table says of versions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    /// Among the conductors that are up. The rows of retired ones linger with old versions.
+    oldest_live_conductor: Option<u32>,
+    newest_conductor: Option<u32>,
+    oldest_compute: Option<u32>,
+    /// Whether the schema is that of release 28 or later.
+    pub has_compute_ids: bool,
+}
+
+fn lower(one: Option<u32>, other: Option<u32>) -> Option<u32> {
+    one.into_iter().chain(other).min()
+}
+
+impl Census {
+    pub fn count_conductor(&mut self, version: u32, up: bool) {
+        self.newest_conductor = self.newest_conductor.max(Some(version));
+        self.oldest_live_conductor = lower(self.oldest_live_conductor, up.then_some(version));
+    }
+
+    pub fn count_compute(&mut self, version: u32) {
+        self.oldest_compute = lower(self.oldest_compute, Some(version));
+    }
+
+    pub fn with_schema_of(self, other: Self) -> Self {
+        Self { has_compute_ids: other.has_compute_ids, ..self }
+    }
+
+    pub fn join(self, other: Self) -> Self {
+        Self {
+            oldest_live_conductor: lower(self.oldest_live_conductor, other.oldest_live_conductor),
+            newest_conductor: self.newest_conductor.max(other.newest_conductor),
+            oldest_compute: lower(self.oldest_compute, other.oldest_compute),
+            has_compute_ids: self.has_compute_ids || other.has_compute_ids,
+        }
+    }
+
+    pub fn versions(self, configured_release: Option<u32>) -> Versions {
+        let version = self.oldest_live_conductor.or(self.newest_conductor).or(self.oldest_compute);
+        let release = version.map_or(Versions::NEWEST_RELEASE, |version| {
+            let reached = SERVICE_VERSIONS.iter().filter(|&&known| known <= version).count() as u32;
+            match OLDEST_RELEASE + reached.saturating_sub(1) {
+                28 if !self.has_compute_ids => 27,
+                release => release,
+            }
+        });
+        Versions { release: configured_release.unwrap_or(release), oldest_compute: self.oldest_compute.unwrap_or(0) }
+    }
+}
+
+/// What a Python service of this release writes in its row.
+pub fn service_version(release: u32) -> u32 {
+    SERVICE_VERSIONS[(release.saturating_sub(OLDEST_RELEASE) as usize).min(SERVICE_VERSIONS.len() - 1)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn release(conductors: &[(u32, bool)], computes: &[u32], has_compute_ids: bool) -> u32 {
+        let mut census = Census { has_compute_ids, ..Census::default() };
+        conductors.iter().for_each(|&(version, up)| census.count_conductor(version, up));
+        computes.iter().for_each(|&version| census.count_compute(version));
+        Census::default().join(census).versions(None).release
+    }
+
+    #[test]
+    fn live_conductors_decide_then_any_conductor_then_the_oldest_compute() {
+        assert_eq!(release(&[(64, false), (72, true), (74, true)], &[70], true), 33);
+        assert_eq!(release(&[(64, false), (72, false)], &[70], true), 33);
+        assert_eq!(release(&[], &[74, 70], true), 32);
+        assert_eq!(release(&[], &[], true), 34);
+        assert_eq!((release(&[], &[66], false), release(&[], &[66], true)), (27, 28));
+    }
+
+    #[test]
+    fn our_row_never_claims_a_version_above_the_clouds() {
+        for version in 64..100 {
+            assert!(service_version(release(&[(version, true)], &[], true)) <= version, "{version}");
+        }
+    }
+}

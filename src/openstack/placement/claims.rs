@@ -1,0 +1,240 @@
+//! Writes allocations, and takes them back.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use reqwest::Method;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::{Holding, LONG_TIME, ORDINARY_TIME, Placement, Problem, Shares};
+use crate::model::{Caller, Claim, Fault, Request};
+use crate::openstack::http::{HttpError, HttpErrorKind, Reply};
+use crate::retry::Backoff;
+use crate::scheduler::{ClaimError, Receipt, Written};
+
+const ATTEMPTS: usize = 10;
+/// How often a write is sent, at most, to a Placement that does not answer it.
+const UNANSWERED_ATTEMPTS: usize = 3;
+/// The pauses before each look for a write whose answer was lost.
+const LOOKS: [Duration; 3] = [Duration::ZERO, Duration::from_millis(250), Duration::from_millis(750)];
+const PARALLEL_READS: usize = 8;
+/// The generation of a consumer that a claim on a deleted provider left behind empty. No GET shows it.
+const EMPTY_CONSUMER: i64 = 0;
+
+enum Outcome {
+    Written,
+    /// A consumer's generation is not the one that was sent.
+    ConsumerChanged,
+    /// Others wrote to the same providers at the same time.
+    Contended,
+    Refused {
+        detail: String,
+    },
+    NotSent(HttpError),
+    Unknown(HttpError),
+}
+
+impl Outcome {
+    fn of(sent: Result<Reply, HttpError>) -> Self {
+        let reply = match sent {
+            Ok(reply) => reply,
+            Err(error) if matches!(error.kind, HttpErrorKind::Lost | HttpErrorKind::TimedOut) => {
+                return Self::Unknown(error);
+            }
+            Err(error) => return Self::NotSent(error),
+        };
+        match (reply.status.as_u16(), Problem::of(&reply)) {
+            (204, _) => Self::Written,
+            (409, Some(problem)) if problem.detail.contains("consumer generation conflict") => Self::ConsumerChanged,
+            (409, Some(problem)) if problem.code == "placement.concurrent_update" => Self::Contended,
+            (400 | 409, Some(problem)) => Self::Refused { detail: problem.detail },
+            (300..=499, _) => Self::NotSent(HttpErrorKind::Misconfigured.because(reply.unexpected().message)),
+            (504, _) => Self::Unknown(HttpErrorKind::TimedOut.because(reply.unexpected().message)),
+            _ => Self::Unknown(reply.unexpected()),
+        }
+    }
+}
+
+/// A write that is being attempted.
+struct Attempt<'a> {
+    claims: &'a [Claim],
+    receipt: Receipt,
+    generations: Vec<Option<i64>>,
+    /// Set once an answer has been lost; from then on a failure no longer proves that nothing was written.
+    doubt: Option<HttpError>,
+}
+
+impl Attempt<'_> {
+    fn is_written(&self, holdings: &[Holding]) -> bool {
+        self.receipt.entries.iter().zip(holdings).all(|(entry, held)| entry.after == held.shares)
+    }
+
+    /// Builds on what the consumers turn out to hold. `earlier` tells of our own writes with unknown outcomes.
+    fn rebase(&mut self, holdings: Vec<Holding>, earlier: impl Fn(Uuid) -> Option<Written>) {
+        let explained = self.generations.iter().zip(&holdings).any(|(sent, held)| *sent != held.generation);
+        // While a write of ours may be under way, an empty consumer may be that write's.
+        let empty = (!explained && self.doubt.is_none()).then_some(EMPTY_CONSUMER);
+        for (index, held) in holdings.into_iter().enumerate() {
+            let entry = &mut self.receipt.entries[index];
+            let own = earlier(entry.consumer).filter(|written| written.after == held.shares);
+            entry.before = own.map_or(held.shares, |written| written.before);
+            entry.after = merge(&entry.before, &self.claims[index].allocation.shares);
+            self.generations[index] = held.generation.or(empty);
+        }
+    }
+
+    fn refusal(&self, detail: &str) -> ClaimError {
+        let mut providers: Vec<_> =
+            self.claims.iter().flat_map(|claim| claim.allocation.shares.keys().copied()).collect();
+        providers.sort_unstable();
+        providers.dedup();
+        providers.retain(|provider| detail.contains(&provider.to_string()));
+        if providers.is_empty() {
+            tracing::warn!(?detail, "Placement refused a claim without naming one of its providers");
+        }
+        ClaimError::Refused { providers }
+    }
+}
+
+/// What an evacuating instance holds: all of its source, and the providers of its destination that it lacked.
+fn merge(source: &Shares, destination: &Shares) -> Shares {
+    destination.iter().chain(source).map(|(provider, share)| (*provider, share.clone())).collect()
+}
+
+impl Placement {
+    pub async fn claim(&self, claims: &[Claim], request: &Request, caller: &Caller) -> Result<Receipt, ClaimError> {
+        let entry = |claim: &Claim| Written {
+            consumer: claim.instance,
+            before: Shares::new(),
+            after: claim.allocation.shares.clone(),
+        };
+        let entries = claims.iter().map(entry).collect();
+        let receipt = Receipt { project_id: request.project_id.clone(), user_id: request.user_id.clone(), entries };
+        let mut attempt = Attempt { claims, receipt, generations: vec![None; claims.len()], doubt: None };
+        match (self.write_claims(&mut attempt, caller).await, attempt.doubt.take()) {
+            (Ok(()), _) => Ok(attempt.receipt),
+            (Err(error), None) => Err(error),
+            (Err(_), Some(cause)) => {
+                for entry in &attempt.receipt.entries {
+                    self.doubtful.put(entry.consumer, entry.clone());
+                }
+                Err(ClaimError::Unknown { attempt: attempt.receipt, cause: cause.into() })
+            }
+        }
+    }
+
+    async fn write_claims(&self, attempt: &mut Attempt<'_>, caller: &Caller) -> Result<(), ClaimError> {
+        let failed = |error: HttpError| ClaimError::Failed(error.into());
+        let mut pauses = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
+        let (mut unanswered, mut conflicts) = (0, 0);
+        for _ in 0..ATTEMPTS {
+            let entries = attempt.receipt.entries.iter().zip(&attempt.generations);
+            let writes: Vec<_> =
+                entries.map(|(entry, generation)| (entry.consumer, &entry.after, *generation)).collect();
+            match self.write(&attempt.receipt, &writes, caller).await {
+                Outcome::Written => return Ok(()),
+                Outcome::Refused { detail } => return Err(attempt.refusal(&detail)),
+                Outcome::Contended => pauses.wait().await,
+                Outcome::ConsumerChanged => {
+                    let holdings = self.holdings(&attempt.receipt, caller).await.map_err(failed)?;
+                    if attempt.doubt.is_some() && attempt.is_written(&holdings) {
+                        return Ok(());
+                    }
+                    conflicts += 1;
+                    // One conflict only shows that the consumer is not new; another, that someone else is at work.
+                    if conflicts > 1 {
+                        return Err(ClaimError::Failed(update_failed(&attempt.receipt)));
+                    }
+                    attempt.rebase(holdings, |consumer| self.doubtful.get(&consumer));
+                }
+                Outcome::NotSent(error) => {
+                    unanswered += 1;
+                    if unanswered == UNANSWERED_ATTEMPTS || error.kind == HttpErrorKind::Misconfigured {
+                        return Err(failed(error));
+                    }
+                    pauses.wait().await;
+                }
+                Outcome::Unknown(error) => {
+                    attempt.doubt = Some(error.clone());
+                    for pause in LOOKS {
+                        tokio::time::sleep(pause).await;
+                        match self.holdings(&attempt.receipt, caller).await {
+                            Ok(holdings) if attempt.is_written(&holdings) => return Ok(()),
+                            Err(error) if error.kind == HttpErrorKind::TimedOut => return Err(failed(error)),
+                            _ => {}
+                        }
+                    }
+                    unanswered += 1;
+                    // A write that timed out may still be running, and a second one would only race it.
+                    if unanswered == UNANSWERED_ATTEMPTS || error.kind == HttpErrorKind::TimedOut {
+                        return Err(failed(error));
+                    }
+                }
+            }
+        }
+        Err(ClaimError::Refused { providers: Vec::new() })
+    }
+
+    pub async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<(), Fault> {
+        let mut pauses = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
+        for _ in 0..ATTEMPTS {
+            let holdings = self.holdings(receipt, caller).await?;
+            let writes: Vec<_> = (receipt.entries.iter().zip(holdings))
+                .filter(|(entry, held)| held.shares == entry.after && entry.before != entry.after)
+                .map(|(entry, held)| (entry.consumer, &entry.before, held.generation))
+                .collect();
+            match self.write(receipt, &writes, caller).await {
+                Outcome::Written => return Ok(()),
+                Outcome::ConsumerChanged | Outcome::Contended => pauses.wait().await,
+                Outcome::NotSent(error) | Outcome::Unknown(error) => return Err(error.into()),
+                Outcome::Refused { detail } => {
+                    return Err(Fault::Internal(format!("Placement refused to undo a claim: {detail:?}")));
+                }
+            }
+        }
+        Err(Fault::Internal("cannot undo a claim: others keep writing to its consumer or providers".into()))
+    }
+
+    async fn holdings(&self, receipt: &Receipt, caller: &Caller) -> Result<Vec<Holding>, HttpError> {
+        let reads: Vec<_> = receipt.entries.iter().map(|entry| self.holding(entry.consumer, Some(caller))).collect();
+        stream::iter(reads).buffered(PARALLEL_READS).try_collect().await
+    }
+
+    /// Replaces what each consumer holds, all at once or not at all.
+    async fn write(&self, owner: &Receipt, writes: &[(Uuid, &Shares, Option<i64>)], caller: &Caller) -> Outcome {
+        let body = |(_, shares, generation): &(Uuid, &Shares, Option<i64>)| {
+            json!({
+                "allocations": shares,
+                "project_id": owner.project_id,
+                "user_id": owner.user_id,
+                "consumer_generation": generation,
+            })
+        };
+        Outcome::of(match writes {
+            [] => return Outcome::Written,
+            [only] => {
+                let path = ["allocations", &only.0.to_string()];
+                self.send(Method::PUT, &path, &[], Some(&body(only)), ORDINARY_TIME, Some(caller)).await
+            }
+            several => {
+                let bodies: Value = several.iter().map(|write| (write.0.to_string(), body(write))).collect();
+                let time = LONG_TIME.min(ORDINARY_TIME + Duration::from_millis(100) * several.len() as u32);
+                self.send(Method::POST, &["allocations"], &[], Some(&bodies), time, Some(caller)).await
+            }
+        })
+    }
+}
+
+fn update_failed(receipt: &Receipt) -> Fault {
+    let consumer = receipt.entries.first().map(|entry| entry.consumer).unwrap_or_default();
+    let message = format!(
+        "Failed to update allocations for consumer {consumer}. Error: another process changed the consumer {consumer} \
+         after the report client read the consumer state during the claim "
+    );
+    Fault::nova("AllocationUpdateFailed", message)
+}
+
+#[cfg(test)]
+#[path = "claims_tests.rs"]
+mod tests;

@@ -1,0 +1,228 @@
+//! Placement: its API, and its tables where they are mirrored.
+
+mod claims;
+pub mod mirror;
+pub mod trees;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use reqwest::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::http::{self, HttpError, HttpErrorKind, Reply};
+use super::keystone::{Session, with_request_id};
+use super::memo::Memo;
+use super::{ServiceOptions, StartError};
+use crate::model::{Allocation, Caller, Demand, Fault, Name, Offers, Resources, Share, Timestamp};
+use crate::scheduler::Written;
+
+const MICROVERSION: (u32, u32) = (1, 36);
+const ORDINARY_TIME: Duration = Duration::from_secs(20);
+/// Candidates of a large cloud, or a claim for thousands of instances.
+const LONG_TIME: Duration = Duration::from_secs(120);
+
+pub type Shares = BTreeMap<Uuid, Share>;
+
+pub struct Placement {
+    session: Session,
+    /// Writes whose outcome was never learnt.
+    doubtful: Memo<Uuid, Written>,
+}
+
+/// What one consumer holds.
+#[derive(Debug, Default, Deserialize)]
+pub struct Holding {
+    #[serde(rename = "allocations")]
+    pub shares: Shares,
+    #[serde(rename = "consumer_generation")]
+    pub generation: Option<i64>,
+    #[serde(skip)]
+    pub written: Option<Timestamp>,
+}
+
+/// Who uses one provider.
+#[derive(Default, Deserialize)]
+pub struct Usage {
+    #[serde(rename = "allocations")]
+    pub consumers: BTreeMap<Uuid, Use>,
+    #[serde(skip)]
+    pub last_written: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+pub struct Use {
+    pub resources: Resources,
+    pub consumer_generation: Option<i64>,
+}
+
+#[derive(Deserialize)]
+pub struct ListedProvider {
+    pub generation: i64,
+}
+
+/// Placement's account of a failure.
+#[derive(Deserialize)]
+struct Problem {
+    #[serde(default)]
+    code: String,
+    detail: String,
+}
+
+impl Problem {
+    /// `None` for a page from something in between.
+    fn of(reply: &Reply) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Body {
+            errors: Vec<Problem>,
+        }
+        serde_json::from_slice::<Body>(&reply.body).ok()?.errors.into_iter().next()
+    }
+}
+
+#[derive(Deserialize)]
+struct Candidates {
+    allocation_requests: Vec<Allocation>,
+    provider_summaries: HashMap<Uuid, Summary>,
+}
+
+#[derive(Deserialize)]
+struct Summary {
+    resources: BTreeMap<Name, Capacity>,
+}
+
+#[derive(Deserialize)]
+struct Capacity {
+    capacity: i64,
+    used: i64,
+}
+
+impl Placement {
+    pub fn new(options: ServiceOptions) -> Result<Self, StartError> {
+        Ok(Self { session: Session::new(options)?, doubtful: Memo::new(Duration::from_secs(3600)) })
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// Makes sure that Placement is new enough and accepts our credentials.
+    pub async fn check(&self) -> Result<(), StartError> {
+        let reply = self.get(&["resource_providers"], &[("uuid".into(), Uuid::nil().to_string())], None).await?;
+        let (major, minor) = MICROVERSION;
+        Err(StartError::Fatal(match reply.status.as_u16() {
+            401 | 403 => format!(
+                "[placement] credentials were rejected by Placement ({}); the user needs the admin or service role",
+                reply.status
+            ),
+            406 => format!("Placement is too old: it lacks microversion {major}.{minor}; upgrade it"),
+            300..=399 | 404 => format!(
+                "Placement's endpoint answered {}; correct it in the catalog or in [placement] endpoint_override",
+                reply.status
+            ),
+            _ => return Ok(reply.json::<Value>().map(drop)?),
+        }))
+    }
+
+    /// The provider with this UUID, or all of them.
+    pub async fn providers(&self, uuid: Option<Uuid>) -> Result<Vec<ListedProvider>, HttpError> {
+        #[derive(Deserialize)]
+        struct Listing {
+            resource_providers: Vec<ListedProvider>,
+        }
+        let query: Vec<_> = uuid.iter().map(|uuid| ("uuid".to_owned(), uuid.to_string())).collect();
+        Ok(self.get(&["resource_providers"], &query, None).await?.json::<Listing>()?.resource_providers)
+    }
+
+    pub async fn candidates(&self, demand: &Demand, caller: &Caller) -> Result<Offers, Fault> {
+        let query = demand.query_pairs();
+        let reply = self.get(&["allocation_candidates"], &query, Some(caller)).await?;
+        if reply.status == StatusCode::BAD_REQUEST
+            && let Some(problem) = Problem::of(&reply)
+        {
+            tracing::warn!(detail = ?problem.detail, "Placement refused the query for candidates");
+            return Ok(Offers::default());
+        }
+        let Candidates { allocation_requests: allocations, provider_summaries } = reply.json()?;
+        let free = |summary: Summary| {
+            summary.resources.into_iter().map(|(class, it)| (class, it.capacity.saturating_sub(it.used))).collect()
+        };
+        Ok(Offers {
+            truncated: demand.limit.is_some_and(|limit| allocations.len() >= limit),
+            allocations,
+            free: provider_summaries.into_iter().map(|(uuid, summary)| (uuid, free(summary))).collect(),
+        })
+    }
+
+    pub async fn holding(&self, consumer: Uuid, caller: Option<&Caller>) -> Result<Holding, HttpError> {
+        let reply = self.get(&["allocations", &consumer.to_string()], &[], caller).await?;
+        Ok(Holding { written: last_modified(&reply), ..reply.json()? })
+    }
+
+    /// A provider that does not exist has no consumers.
+    pub async fn usage(&self, provider: Uuid) -> Result<Usage, HttpError> {
+        let reply = self.get(&["resource_providers", &provider.to_string(), "allocations"], &[], None).await?;
+        if reply.status == StatusCode::NOT_FOUND && Problem::of(&reply).is_some() {
+            return Ok(Usage::default());
+        }
+        Ok(Usage { last_written: last_modified(&reply), ..reply.json()? })
+    }
+
+    pub async fn aggregates_of(&self, provider: Uuid, caller: &Caller) -> Result<Vec<Uuid>, Fault> {
+        #[derive(Deserialize)]
+        struct Listing {
+            aggregates: Vec<Uuid>,
+        }
+        let reply = self.get(&["resource_providers", &provider.to_string(), "aggregates"], &[], Some(caller)).await?;
+        reply.json().map(|listing: Listing| listing.aggregates).map_err(|error| {
+            tracing::warn!(%provider, %error, "cannot read a segment's aggregates");
+            let message = format!("Failed to get aggregates for resource provider with UUID {provider}");
+            Fault::nova("ResourceProviderAggregateRetrievalFailed", message)
+        })
+    }
+
+    /// A read is safe to repeat, so a lost connection or a proxy's passing failure costs one more try.
+    async fn get(
+        &self,
+        path: &[&str],
+        query: &[(String, String)],
+        caller: Option<&Caller>,
+    ) -> Result<Reply, HttpError> {
+        let time = if path == ["allocation_candidates"] { LONG_TIME } else { ORDINARY_TIME };
+        match self.send(Method::GET, path, query, None, time, caller).await {
+            Err(error) if matches!(error.kind, HttpErrorKind::Lost | HttpErrorKind::Unreachable) => {}
+            Ok(reply) if matches!(reply.status.as_u16(), 502 | 503) => {}
+            outcome => return outcome,
+        }
+        self.send(Method::GET, path, query, None, time, caller).await
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &[(String, String)],
+        body: Option<&Value>,
+        time: Duration,
+        caller: Option<&Caller>,
+    ) -> Result<Reply, HttpError> {
+        let (major, minor) = MICROVERSION;
+        let build = |endpoint: &url::Url| {
+            let request = (self.session.client.request(method.clone(), http::join(endpoint, path)))
+                .query(query)
+                .timeout(self.session.options.timeout.unwrap_or(time))
+                .header("OpenStack-API-Version", format!("placement {major}.{minor}"));
+            let request = with_request_id(request, caller);
+            if let Some(body) = body { request.json(body) } else { request }
+        };
+        self.session.send("Placement", build).await
+    }
+}
+
+/// When the newest of the allocations in a reply was written.
+fn last_modified(reply: &Reply) -> Option<Timestamp> {
+    Some(chrono::DateTime::parse_from_rfc2822(reply.header("Last-Modified")?).ok()?.to_utc())
+}

@@ -1,0 +1,154 @@
+//! Works out what the fleet has not been told yet. Nothing counts as told until a whole refresh has succeeded.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use futures_util::future::{OptionFuture, join_all};
+use uuid::Uuid;
+
+use super::Cloud;
+use super::nova::aggregates::{self, Memberships};
+use super::nova::cells::CellMapping;
+use super::nova::survey;
+use super::placement::mirror;
+use crate::model::{Fault, Name, NodeRef, Reading};
+use crate::scheduler::Depth;
+
+#[derive(Clone, Default)]
+pub struct Told {
+    cell_list: Option<i64>,
+    cells: HashMap<Uuid, Arc<survey::Told>>,
+    memberships: (i64, Arc<Memberships>),
+    providers: Arc<mirror::Told>,
+}
+
+impl Told {
+    pub fn host_of(&self, node: Uuid) -> Option<Name> {
+        self.cells.values().find_map(|cell| cell.nodes.get(&node)?.host.clone())
+    }
+
+    /// A host that has moved to another cell is gone from one and present in the other. Whichever the fleet hears of
+    /// last wins, so have the cell that still has it tell of it again.
+    fn forget_removed(&mut self, news: &Reading) {
+        let nodes: Vec<_> = news.nodes.iter().filter(|(_, node)| node.is_none()).map(|(uuid, _)| uuid).collect();
+        let hosts: Vec<_> = news.services.iter().filter(|(_, it)| it.is_none()).map(|(host, _)| host).collect();
+        for cell in self.cells.values_mut() {
+            for uuid in &nodes {
+                if cell.nodes.get(*uuid).is_some_and(|node| node.host.is_some()) {
+                    Arc::make_mut(cell).nodes.remove(*uuid);
+                }
+            }
+            for host in &hosts {
+                if cell.services.contains_key(*host) {
+                    Arc::make_mut(cell).services.remove(*host);
+                }
+            }
+        }
+    }
+}
+
+/// What targeted reads have covered since the last refresh began.
+#[derive(Default)]
+pub struct Repeat {
+    pub nodes: HashSet<NodeRef>,
+    /// Root providers.
+    pub trees: HashSet<Uuid>,
+}
+
+impl Cloud {
+    pub(super) async fn news(&self, depth: Depth) -> Result<Reading, Fault> {
+        let mut repeat = std::mem::take(&mut *self.repeat.lock());
+        let outcome = self.gather(depth, &repeat).await;
+        if let Ok((_, silent_cells)) = &outcome {
+            repeat.nodes.retain(|node| silent_cells.contains(&node.cell));
+            repeat.trees.clear();
+        }
+        let mut kept = self.repeat.lock();
+        kept.nodes.extend(repeat.nodes);
+        kept.trees.extend(repeat.trees);
+        outcome.map(|(news, _)| news)
+    }
+
+    /// Also returns the cells that did not answer.
+    async fn gather(&self, depth: Depth, repeat: &Repeat) -> Result<(Reading, Vec<Uuid>), Fault> {
+        let mut told = Told::clone(&self.told.lock());
+        let marks = aggregates::survey(&self.api).await?;
+        if told.cell_list != Some(marks.cells) {
+            match self.load_cells().await {
+                Err(super::StartError::Unavailable(why)) => return Err(Fault::Internal(why)),
+                Err(error) => tracing::warn!(%error, "keeping the cells as they were"),
+                Ok(()) => {}
+            }
+            told.cell_list = Some(marks.cells);
+        }
+        let cells = self.cells();
+        let providers =
+            self.mirror.as_ref().map(|it| it.update(&told.providers, depth, &repeat.trees, &self.parser.names));
+        let (aggregates, memberships, of_cells, providers) = tokio::join!(
+            self.aggregates.at(&self.api, marks.aggregates),
+            self.membership_news(&told, marks.members, repeat),
+            join_all(cells.iter().map(|cell| self.cell_news(cell, &told, depth, repeat))),
+            OptionFuture::from(providers),
+        );
+        let mut news = Reading { aggregates: Some(aggregates?), ..Reading::default() };
+        (news.memberships, told.memberships) = memberships?;
+        if let Some(providers) = providers {
+            (news.trees, told.providers) = providers?;
+        }
+        for (_, gone) in told.cells.extract_if(|uuid, _| cells.iter().all(|cell| cell.uuid != *uuid)) {
+            gone.farewell(&mut news);
+        }
+        let mut silent = Vec::new();
+        for (cell, outcome) in cells.iter().zip(of_cells) {
+            let Some((of_cell, next)) = outcome else {
+                silent.push(cell.uuid);
+                continue;
+            };
+            news.nodes.extend(of_cell.nodes);
+            news.services.extend(of_cell.services);
+            news.guests.extend(of_cell.guests);
+            told.cells.insert(cell.uuid, Arc::new(next));
+        }
+        told.forget_removed(&news);
+        let describe =
+            |cell: &CellMapping| crate::model::Cell { reachable: !silent.contains(&cell.uuid), ..cell.describe() };
+        news.cells = Some(cells.iter().map(describe).collect());
+        news.versions = Some(self.versions());
+        *self.told.lock() = Arc::new(told);
+        if depth == Depth::Thorough {
+            self.footprints.sweep();
+        }
+        Ok((news, silent))
+    }
+
+    async fn cell_news(
+        &self,
+        cell: &CellMapping,
+        told: &Told,
+        depth: Depth,
+        repeat: &Repeat,
+    ) -> Option<(Reading, survey::Told)> {
+        let told = told.cells.get(&cell.uuid).cloned().unwrap_or_default();
+        let repeat: Vec<_> = repeat.nodes.iter().filter(|node| node.cell == cell.uuid).collect();
+        cell.reach(false, told.update(self.host_reader(cell), depth, &repeat, self.options.service_down_time)).await
+    }
+
+    async fn membership_news(
+        &self,
+        told: &Told,
+        mark: i64,
+        repeat: &Repeat,
+    ) -> Result<(Vec<(Name, Vec<i64>)>, (i64, Arc<Memberships>)), Fault> {
+        let mut hosts: HashSet<_> = repeat.nodes.iter().map(|node| &node.host).collect();
+        let (mut now, before) = (told.memberships.clone(), &told.memberships.1);
+        if mark != now.0 {
+            let (mark, all) = aggregates::all_memberships(&self.api, &self.parser.names).await?;
+            now = (mark, Arc::new(all));
+        }
+        if !Arc::ptr_eq(before, &now.1) {
+            hosts.extend(before.keys().chain(now.1.keys()).filter(|host| before.get(*host) != now.1.get(*host)));
+        }
+        let news = hosts.into_iter().map(|host| (host.clone(), now.1.get(host).cloned().unwrap_or_default())).collect();
+        Ok((news, now))
+    }
+}
