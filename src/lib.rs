@@ -1,17 +1,21 @@
 //! A drop-in replacement for nova-scheduler.
 
-mod observe;
-mod rpc;
+mod cli;
 mod config;
 mod engine;
 mod fleet;
 mod model;
 mod openstack;
+mod observe;
 mod retry;
+mod rpc;
 mod scheduler;
 mod standalone;
 mod tls;
 mod wire;
+mod worker;
+
+pub use cli::run;
 
 #[cfg(feature = "internals")]
 #[doc(hidden)]

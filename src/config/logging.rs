@@ -1,15 +1,18 @@
 //! oslo.log's options.
 
+use std::path::PathBuf;
+
 use tracing::Level;
 
 use super::oslo::{Conf, ConfError, Name};
 use crate::observe::logging::LogOptions;
 
 impl LogOptions {
-    pub fn from_conf(conf: &Conf) -> Result<Self, ConfError> {
+    /// `dir` and `name` are from the command line, and take the place of `log_dir` and `log_file`.
+    pub fn from_conf(conf: &Conf, dir: Option<PathBuf>, name: Option<PathBuf>) -> Result<Self, ConfError> {
         let section = conf.section("DEFAULT");
-        let name = section.path(Name::new("log_file").formerly("logfile"))?;
-        let file = match section.path(Name::new("log_dir").formerly("logdir"))? {
+        let name = name.or(section.path(Name::new("log_file").formerly("logfile"))?);
+        let file = match dir.or(section.path(Name::new("log_dir").formerly("logdir"))?) {
             Some(dir) => Some(dir.join(name.unwrap_or_else(|| "nova-scheduler.log".into()))),
             None => name,
         };
@@ -48,7 +51,8 @@ mod tests {
             ("logdir = /logs\nlog_file = a.log", Some("/logs/a.log")),
             ("log_dir = /logs\nlog_file = /b/a.log", Some("/b/a.log")),
         ] {
-            let options = LogOptions::from_conf(&Conf::parse(&format!("[DEFAULT]\n{lines}")).unwrap()).unwrap();
+            let options =
+                LogOptions::from_conf(&Conf::parse(&format!("[DEFAULT]\n{lines}")).unwrap(), None, None).unwrap();
             assert_eq!(options.file, file.map(Into::into), "{lines}");
         }
     }

@@ -1,8 +1,9 @@
 //! nova.conf: oslo.config's grammar, and typed options for the other parts.
 
-pub mod logging;
 pub mod broker;
 mod keystoneauth;
 pub mod openstack;
+pub mod logging;
 pub mod oslo;
 pub mod policy;
+pub mod worker;

@@ -21,10 +21,9 @@ pub struct GroupView {
 }
 
 impl GroupView {
-    /// Joins the members that a source has located with those that have a claim in flight.
     pub fn of(fleet: &Fleet, request: &Request, located: &[Member], placing: Option<Uuid>) -> Self {
-        let Some(group) = &request.group else { return Self::default() };
-        Self::from_members(group, located.iter().cloned().chain(members_in_flight(fleet, request, located)), placing)
+        let view = |group| Self::from_members(group, members(fleet, request, located).into_iter(), placing);
+        request.group.as_ref().map(view).unwrap_or_default()
     }
 
     /// The instance being placed counts where it runs now, as in Nova, but not where it was last headed.
@@ -56,8 +55,8 @@ impl GroupView {
     }
 }
 
-/// The members of a request's group that have a claim in flight, whether or not the request lists them.
-pub fn members_in_flight(fleet: &Fleet, request: &Request, located: &[Member]) -> Vec<Member> {
+/// Joins the members that a source has located with those that have a claim in flight, listed in the request or not.
+pub fn members(fleet: &Fleet, request: &Request, located: &[Member]) -> Vec<Member> {
     let Some(group) = &request.group else { return Vec::new() };
     let known: HashSet<Uuid> = (group.members.iter().copied())
         .chain(request.instance_uuids.iter().flatten().copied())
@@ -66,7 +65,10 @@ pub fn members_in_flight(fleet: &Fleet, request: &Request, located: &[Member]) -
     let belongs = |claim: &Claim| {
         known.contains(&claim.instance) || (group.uuid.is_some() && claim.footprint.server_group == group.uuid)
     };
-    fleet.members_in_flight(belongs).collect()
+    // Where this worker is placing an instance, it knows better than a reading of some earlier attempt.
+    let own: HashSet<Uuid> = fleet.own_claimants().collect();
+    let located = located.iter().filter(|member| member.settled || !own.contains(&member.instance));
+    located.cloned().chain(fleet.members_in_flight(belongs)).collect()
 }
 
 /// Whether the filter or weigher that carries out a group's policy is switched on.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time;
 use uuid::Uuid;
 
 use super::{Depth, Scheduler, Scope, task_failed};
@@ -33,7 +34,7 @@ pub(super) struct Freshness {
 struct Thorough {
     began: Instant,
     took: Duration,
-    rest_until: Instant,
+    rest_until: time::Instant,
     result: Result<(), Fault>,
 }
 
@@ -78,22 +79,22 @@ impl Scheduler {
 
     /// Refreshes on a timer and follows hints, until the future is dropped.
     pub async fn keep_fresh(self: Arc<Self>) {
-        let mut next_refresh = Instant::now() + self.settings.refresh_interval;
-        let mut reconciled_at = Instant::now();
+        let mut next_refresh = time::Instant::now() + self.settings.refresh_interval;
+        let mut reconciled_at = time::Instant::now();
         let mut was_failing = false;
         loop {
-            if tokio::time::timeout_at(next_refresh.into(), self.freshness.hinted.notified()).await.is_ok() {
-                tokio::time::sleep(HINT_DELAY).await;
+            if time::timeout_at(next_refresh, self.freshness.hinted.notified()).await.is_ok() {
+                time::sleep(HINT_DELAY).await;
             }
             let hints = std::mem::take(&mut *self.freshness.hints.lock());
-            let began = Instant::now();
+            let began = time::Instant::now();
             if hints.anything {
                 // However many hints come, refreshes are at most three times as frequent for them.
                 let soon = next_refresh.checked_sub(self.settings.refresh_interval * 2 / 3).unwrap_or(began);
-                tokio::time::sleep_until(soon.into()).await;
+                time::sleep_until(soon).await;
             }
             let result = if hints.anything || began >= next_refresh {
-                next_refresh = Instant::now() + self.settings.refresh_interval;
+                next_refresh = time::Instant::now() + self.settings.refresh_interval;
                 let is_due = reconciled_at.elapsed() >= self.settings.reconcile_interval;
                 reconciled_at = if is_due { began } else { reconciled_at };
                 self.refresh(if is_due { Depth::Thorough } else { Depth::Quick }).await
@@ -116,14 +117,14 @@ impl Scheduler {
             if last.began >= moment {
                 return last.result.clone();
             }
-            tokio::time::sleep_until(last.rest_until.into()).await;
+            time::sleep_until(last.rest_until).await;
         }
         let began = Instant::now();
         let result = self.refresh(Depth::Thorough).await;
         let took = began.elapsed();
         // One slow refresh, such as that which finds a cell hung, is no measure of the next.
         let usual = took.min(last.as_ref().map_or(Duration::ZERO, |last| last.took));
-        let rest_until = Instant::now() + (usual * REST_FACTOR).min(LONGEST_REST);
+        let rest_until = time::Instant::now() + (usual * REST_FACTOR).min(LONGEST_REST);
         *last = Some(Thorough { began, took, rest_until, result: result.clone() });
         result
     }

@@ -4,6 +4,8 @@ mod attempt;
 mod freshness;
 mod outcome;
 mod ports;
+#[cfg(test)]
+mod tests;
 mod undo;
 
 use std::sync::Arc;
@@ -96,6 +98,10 @@ impl Scheduler {
 
     pub fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     pub fn source(&self) -> &Arc<dyn Source> {

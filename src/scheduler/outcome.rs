@@ -3,16 +3,27 @@
 use std::time::Duration;
 
 use super::undo::Held;
+use crate::engine::demand::Demands;
 use crate::model::{Claim, Fault, Report, Selection};
 
 pub struct Outcome {
     pub result: Result<Placed, Fault>,
     pub report: Report,
+    /// What the request came to in Placement's terms, if it got so far.
+    pub demands: Option<Demands>,
     /// The outage behind a refusal that only looks like one, for the operator.
     pub outage: Option<String>,
     pub timings: Timings,
     /// Claims that the ledger refused or that a server group's other members made wrong.
     pub conflicts: u32,
+}
+
+impl From<Fault> for Outcome {
+    /// For a request that was never decided.
+    fn from(fault: Fault) -> Self {
+        let (report, timings) = Default::default();
+        Self { result: Err(fault), report, demands: None, outage: None, timings, conflicts: 0 }
+    }
 }
 
 /// Where a request's time went.

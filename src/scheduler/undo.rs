@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 use uuid::Uuid;
 
@@ -46,11 +47,20 @@ pub(super) struct Held {
     claims: Vec<Claim>,
     tickets: Vec<Ticket>,
     state: State,
+    /// Shutdown waits for the undo that dropping this may begin.
+    _unfinished: TaskTrackerToken,
 }
 
 impl Held {
     pub fn new(scheduler: &Arc<Scheduler>, caller: &Arc<Caller>, claims: Vec<Claim>, tickets: Vec<Ticket>) -> Self {
-        Self { scheduler: scheduler.clone(), caller: caller.clone(), claims, tickets, state: State::Assumed }
+        Self {
+            scheduler: scheduler.clone(),
+            caller: caller.clone(),
+            claims,
+            tickets,
+            state: State::Assumed,
+            _unfinished: scheduler.writes.token(),
+        }
     }
 
     pub fn claims(&self) -> &[Claim] {

@@ -64,8 +64,7 @@ pub struct Plan {
 
 /// Decides, and assumes the plan's claims. A failure, a panic included, leaves the fleet as it was.
 pub fn decide(fleet: &mut Fleet, question: &Question) -> (Result<Plan, Fault>, Report) {
-    let mut members = question.members.to_vec();
-    members.extend(group::members_in_flight(fleet, question.request, question.members));
+    let members = group::members(fleet, question.request, question.members);
     let mut decision = Decision {
         question,
         funnel: Funnel::new(fleet, question.detail == Detail::Reasons),

@@ -111,15 +111,14 @@ impl Attempt<'_> {
         self.members = None;
         self.locate_members().await?;
         let Some(group) = self.enforced_group() else { return Ok(false) };
-        let in_flight = group::members_in_flight(&self.scheduler.fleet(), &self.request, self.located());
-        let now: Vec<Member> = self.located().iter().chain(&in_flight).cloned().collect();
+        let now = group::members(&self.scheduler.fleet(), &self.request, self.located());
         if matches!(group.policy, GroupRule::SoftAffinity | GroupRule::SoftAntiAffinity) {
             if self.clashes >= PATIENCE {
                 return Ok(false);
             }
             // This worker's later decisions have reckoned with ours, so they are no race.
             let own: HashSet<Uuid> = self.scheduler.fleet().own_claimants().collect();
-            then.extend(in_flight.into_iter().filter(|member| own.contains(&member.instance)));
+            then.extend(now.iter().filter(|member| own.contains(&member.instance)).cloned());
         }
         Ok(group::clashes(group, chosen, &then, &now))
     }

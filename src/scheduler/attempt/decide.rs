@@ -7,7 +7,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use uuid::Uuid;
 
 use super::{Attempt, Proposal, timed};
-use crate::engine::demand::{self, Demands};
+use crate::engine::demand;
 use crate::engine::{self, Candidates, Detail, Offered, Plan, Question};
 use crate::fleet::Fleet;
 use crate::model::{Claim, Demand, Fault, Report, Selection};
@@ -19,9 +19,8 @@ const SURPRISES_BEFORE_SETTLING: u32 = 3;
 /// Hosts times instances beyond which a decision may take long enough to hold up the thread's other tasks.
 const LONG_DECISION: usize = 50_000;
 
-/// Placement's answer, and what it was asked.
+/// Placement's answer.
 pub(super) struct Asked {
-    demands: Demands,
     offered: Offered,
     has_gaps: bool,
 }
@@ -44,12 +43,12 @@ impl Asked {
 
 impl Attempt<'_> {
     pub(super) async fn decide(&mut self, detail: Detail) -> Result<Proposal, Fault> {
-        let (demands, revision) = self.prepare().await?;
+        let revision = self.prepare().await?;
         let began = Instant::now();
         let scheduler = self.scheduler;
         let turn = scheduler.turn_to_decide.lock().await;
         let mut fleet = scheduler.fleet();
-        let (result, report) = self.put_question(&mut fleet, demands.as_ref(), detail);
+        let (result, report) = self.put_question(&mut fleet, detail);
         if let Ok(plan) = &result
             && !scheduler.settings.count_claims_in_flight
         {
@@ -64,25 +63,27 @@ impl Attempt<'_> {
 
     /// Holds up no real decision, and leaves no trace in the fleet.
     pub(super) async fn decide_on_a_copy(&mut self) -> Result<Vec<Vec<Selection>>, Fault> {
-        let (demands, _) = self.prepare().await?;
+        self.prepare().await?;
         let mut fleet = self.scheduler.fleet().clone();
-        let (result, report) = self.put_question(&mut fleet, demands.as_ref(), Detail::Reasons);
+        let (result, report) = self.put_question(&mut fleet, Detail::Reasons);
         self.report = report;
         Ok(result?.selections)
     }
 
-    /// Works out the demands, which depend on the aggregates, and asks Placement if it must be asked. Also returns
+    /// Works out the demands, which depend on the aggregates, and asks Placement if it must be asked. Returns
     /// the revision of the fleet that they rest on.
-    async fn prepare(&mut self) -> Result<(Option<Demands>, u64), Fault> {
+    async fn prepare(&mut self) -> Result<u64, Fault> {
         let (demands, revision) = {
             let fleet = self.scheduler.fleet();
             if self.request.is_rebuild() {
-                return Ok((None, fleet.revision()));
+                return Ok(fleet.revision());
             }
             self.report = Report { hosts: fleet.hosts().len(), ..Report::default() };
             (demand::translate(&self.request, &fleet, &self.scheduler.policy, &self.network)?, fleet.revision())
         };
-        self.asked.take_if(|asked| asked.demands != demands);
+        if self.demands.as_ref() != Some(&demands) {
+            self.asked = None;
+        }
         if self.asked.is_none() && !self.scheduler.source.mirrors_providers() {
             let mut offered = Offered::default();
             for demand in std::iter::once(&demands.primary).chain(&demands.fallback) {
@@ -90,28 +91,24 @@ impl Attempt<'_> {
                 let offers = timed(&mut self.timings.ask, self.scheduler.source.ask(&demand, &self.caller)).await;
                 offered.extend(offers.map_err(|fault| self.in_outage(fault))?);
             }
-            self.asked = Some(Asked { demands: demands.clone(), offered, has_gaps: false });
+            self.asked = Some(Asked { offered, has_gaps: false });
         }
-        Ok((Some(demands), revision))
+        self.demands = Some(demands);
+        Ok(revision)
     }
 
-    fn put_question(
-        &self,
-        fleet: &mut Fleet,
-        demands: Option<&Demands>,
-        detail: Detail,
-    ) -> (Result<Plan, Fault>, Report) {
+    fn put_question(&self, fleet: &mut Fleet, detail: Detail) -> (Result<Plan, Fault>, Report) {
         let verified: Option<HashSet<Uuid>> =
             (self.surprises >= SURPRISES_BEFORE_SETTLING).then(|| self.verified.keys().copied().collect());
         let question = Question {
             request: &self.request,
             policy: &self.scheduler.policy,
-            candidates: match (demands, &self.asked) {
+            candidates: match (&self.demands, &self.asked) {
                 (None, _) => Candidates::Unneeded,
                 (Some(_), Some(asked)) => Candidates::Asked(&asked.offered),
                 (Some(demands), None) => Candidates::Mirror(demands),
             },
-            named_node: demands.and_then(|demands| demands.named_node),
+            named_node: self.demands.as_ref().and_then(|demands| demands.named_node),
             members: self.members.as_deref().unwrap_or_default(),
             avoid: &self.avoid,
             prefer: verified.as_ref(),

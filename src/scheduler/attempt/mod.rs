@@ -15,6 +15,7 @@ use self::decide::Asked;
 use super::undo::Held;
 use super::{Outcome, Placed, Scheduler, Timings};
 use crate::engine::Detail;
+use crate::engine::demand::Demands;
 use crate::model::{Caller, Fault, Member, NetworkNeeds, Report, Request, Selection};
 
 /// The most decisions for one request. Every one after the first follows a conflict or a change in the cloud.
@@ -41,6 +42,9 @@ pub(super) struct Attempt<'a> {
     network: NetworkNeeds,
     /// `None` until the server group's members are located, and whenever they must be again.
     members: Option<Vec<Member>>,
+    /// `None` for a rebuild.
+    demands: Option<Demands>,
+    /// Placement's answer to `demands`.
     asked: Option<Asked>,
     ask_without_limit: bool,
     /// Nodes read since the request arrived, and whether with their claims.
@@ -68,6 +72,7 @@ impl<'a> Attempt<'a> {
             doubts_since: Some(Instant::now()),
             network: NetworkNeeds::default(),
             members: None,
+            demands: None,
             asked: None,
             ask_without_limit: false,
             verified: HashMap::default(),
@@ -173,7 +178,8 @@ impl<'a> Attempt<'a> {
     }
 
     fn conclude(self, result: Result<Placed, Fault>) -> Outcome {
-        Outcome { result, report: self.report, outage: self.outage, timings: self.timings, conflicts: self.conflicts }
+        let Self { report, demands, outage, timings, conflicts, .. } = self;
+        Outcome { result, report, demands, outage, timings, conflicts }
     }
 }
 

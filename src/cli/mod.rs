@@ -1,0 +1,60 @@
+//! The command line: one file for each command.
+
+mod health;
+mod serve;
+mod setup_flags;
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Started under this name, the program acts as `novasched serve`.
+const NOVAS_NAME: &str = "nova-scheduler";
+
+/// What a command ends with. An error is printed, and gives exit status 1.
+type Ending = Result<ExitCode, Box<dyn Error>>;
+
+/// A fast replacement for OpenStack's nova-scheduler that also runs on its own.
+#[derive(Parser)]
+#[command(name = "novasched", version, propagate_version = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a worker, in an OpenStack cloud or on a cloud file
+    Serve(serve::Flags),
+    /// Ask a worker on this machine whether it is ready; for container probes
+    Health(health::Flags),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> ExitCode {
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    if arguments.first().is_some_and(|program| Path::new(program).file_name() == Some(NOVAS_NAME.as_ref())) {
+        arguments.insert(1, "serve".into());
+    }
+    let command = Cli::parse_from(arguments).command;
+    crate::tls::install_provider();
+    execute(command).unwrap_or_else(|error| {
+        eprintln!("novasched: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn execute(command: Command) -> Ending {
+    // Two threads at least, so that a long decision never stops heartbeats.
+    let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    runtime.block_on(async {
+        match command {
+            Command::Serve(flags) => serve::run(flags).await,
+            Command::Health(flags) => health::run(flags).await,
+        }
+    })
+}

@@ -1,0 +1,110 @@
+//! The flags that say where the configuration, the cloud and the broker are.
+
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
+use secrecy::SecretString;
+
+use crate::config::oslo::{Conf, ConfError, ConfSource};
+use crate::rpc::BrokerOptions;
+use crate::worker::CloudFile;
+
+const FILE: &str = "config-file";
+const DIR: &str = "config-dir";
+
+/// `--config-file` and `--config-dir`, which count in the order in which they are given.
+#[derive(Clone, Debug, Default)]
+pub struct ConfFlags {
+    sources: Vec<ConfSource>,
+}
+
+impl ConfFlags {
+    /// Nova's usual places are searched only for a cloud, so that a machine's nova.conf never leaks into a trial.
+    pub fn load(&self, for_openstack: bool) -> Result<Conf, ConfError> {
+        Conf::load(&self.sources, for_openstack)
+    }
+}
+
+impl Args for ConfFlags {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        let path = |name: &'static str| {
+            Arg::new(name).long(name).action(ArgAction::Append).value_parser(value_parser!(PathBuf))
+        };
+        command
+            .arg(path(FILE).value_name("FILE").help("A file in nova.conf's format; later ones override earlier ones"))
+            .arg(path(DIR).value_name("DIR").help("A directory whose *.conf files are read in sorted order"))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for ConfFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |name, source: fn(PathBuf) -> ConfSource| {
+            let paths = matches.get_many::<PathBuf>(name).into_iter().flatten().cloned().map(source);
+            matches.indices_of(name).into_iter().flatten().zip(paths)
+        };
+        let mut sources: Vec<_> = given(FILE, ConfSource::File).chain(given(DIR, ConfSource::Dir)).collect();
+        sources.sort_by_key(|(position, _)| *position);
+        Ok(Self { sources: sources.into_iter().map(|(_, source)| source).collect() })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+/// A cloud: OpenStack's, as nova.conf describes it, or that of a cloud file.
+#[derive(Args, Clone, Debug)]
+pub struct CloudFlags {
+    #[command(flatten)]
+    conf: ConfFlags,
+    /// Use the cloud that this file describes, and no OpenStack
+    #[arg(long, value_name = "FILE")]
+    cloud: Option<PathBuf>,
+    /// The SQLite file of a cloud file's claims, which workers share [default: the cloud file's name with .ledger]
+    #[arg(long, value_name = "FILE", requires = "cloud")]
+    ledger: Option<PathBuf>,
+}
+
+impl CloudFlags {
+    pub fn conf(&self) -> Result<Conf, ConfError> {
+        self.conf.load(self.cloud.is_none())
+    }
+
+    pub fn cloud_file(&self) -> Option<CloudFile> {
+        let path = self.cloud.clone()?;
+        Some(CloudFile { ledger: self.ledger.clone().unwrap_or_else(|| path.with_extension("ledger")), path })
+    }
+}
+
+#[derive(Args, Clone)]
+pub struct BrokerFlags {
+    /// RabbitMQ's URL, in place of transport_url. Others can read a password here; prefer the variable
+    #[arg(long, value_name = "URL", env = "NOVASCHED_TRANSPORT_URL", hide_env_values = true)]
+    transport_url: Option<SecretString>,
+}
+
+impl BrokerFlags {
+    pub fn options(&self, conf: &Conf) -> Result<BrokerOptions, ConfError> {
+        match &self.transport_url {
+            Some(url) => BrokerOptions::from_url(url, conf),
+            None => BrokerOptions::from_conf(conf),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_and_directories_keep_their_order() {
+        let arguments = ["x", "--config-dir", "a", "--config-file=b", "--config-dir", "c"];
+        let matches = ConfFlags::augment_args(clap::Command::new("x")).get_matches_from(arguments);
+        let expected = [ConfSource::Dir("a".into()), ConfSource::File("b".into()), ConfSource::Dir("c".into())];
+        assert_eq!(ConfFlags::from_arg_matches(&matches).unwrap().sources, expected);
+    }
+}

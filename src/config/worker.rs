@@ -1,0 +1,112 @@
+//! The options of the running service: `[novasched]`, shutdown and notifications.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use super::oslo::{Conf, ConfError, Name};
+use crate::scheduler::Settings;
+
+const DEFAULT_HTTP_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9470);
+const A_DAY: u64 = 86_400;
+
+/// Every key of `[novasched]`. The section is ours alone, so any other is a mistake.
+const OWN_KEYS: [&str; 10] = [
+    "claim_timeout",
+    "count_claims_in_flight",
+    "http_listen",
+    "http_token",
+    "nova_release",
+    "placement_database",
+    "reconcile_interval",
+    "refresh_interval",
+    "restrict_callers_to_own_project",
+    "strict_file_permissions",
+];
+
+#[derive(Clone, Debug)]
+pub struct WorkerOptions {
+    pub oslo_ping: bool,
+    /// Whether a caller that is not an administrator may schedule for its own project only.
+    pub restrict_callers_to_own_project: bool,
+    pub shutdown_timeout: Duration,
+    pub sends_legacy_notifications: bool,
+    /// Empty if versioned notifications are off.
+    pub versioned_topics: Vec<String>,
+}
+
+impl WorkerOptions {
+    pub fn from_conf(conf: &Conf) -> Result<Self, ConfError> {
+        let (default, notifications) = (conf.section("DEFAULT"), conf.section("notifications"));
+        let format = Name::new("notification_format").formerly_in("DEFAULT", "notification_format");
+        let (legacy, versioned) = match notifications.string_or(format.clone(), "unversioned")?.as_str() {
+            "unversioned" => (true, false),
+            "versioned" => (false, true),
+            "both" => (true, true),
+            _ => return Err(notifications.invalid(format, "must be unversioned, versioned or both")),
+        };
+        let topics = notifications.list_or("versioned_notifications_topics", &["versioned_notifications"])?;
+        let shutdown_timeout = match default.integer_in("graceful_shutdown_timeout", 0..=A_DAY, 180)? {
+            // In oslo.service zero means to wait for ever.
+            0 => A_DAY,
+            seconds => seconds,
+        };
+        Ok(Self {
+            oslo_ping: default.boolean_or("rpc_ping_enabled", false)?,
+            restrict_callers_to_own_project: conf
+                .section("novasched")
+                .boolean_or("restrict_callers_to_own_project", false)?,
+            shutdown_timeout: Duration::from_secs(shutdown_timeout),
+            sends_legacy_notifications: legacy,
+            versioned_topics: if versioned { topics } else { Vec::new() },
+        })
+    }
+}
+
+pub fn scheduler_settings(conf: &Conf) -> Result<Settings, ConfError> {
+    let own = conf.section("novasched");
+    if let Some(unknown) = own.keys().into_iter().find(|key| !OWN_KEYS.contains(&key.as_str())) {
+        let nearest = OWN_KEYS.into_iter().min_by_key(|key| strsim::levenshtein(key, &unknown)).unwrap_or_default();
+        return Err(own.invalid(unknown.as_str(), format_args!("is not an option; did you mean {nearest}?")));
+    }
+    let usual = Settings::default();
+    let seconds = |key: &str, usual: Duration| own.integer_in(key, 1..=A_DAY, usual.as_secs()).map(Duration::from_secs);
+    Ok(Settings {
+        count_claims_in_flight: own.boolean_or("count_claims_in_flight", usual.count_claims_in_flight)?,
+        claim_timeout: seconds("claim_timeout", usual.claim_timeout)?,
+        refresh_interval: seconds("refresh_interval", usual.refresh_interval)?,
+        reconcile_interval: seconds("reconcile_interval", usual.reconcile_interval)?,
+        ..usual
+    })
+}
+
+/// Where the first worker of a machine serves health, metrics and its page. `None` if that is turned off.
+pub fn http_address(conf: &Conf) -> Result<Option<SocketAddr>, ConfError> {
+    let own = conf.section("novasched");
+    match own.string("http_listen")?.as_deref() {
+        None => Ok(Some(DEFAULT_HTTP_ADDRESS)),
+        Some("" | "off") => Ok(None),
+        Some(text) => (text.parse().map(Some)).map_err(|_| {
+            own.invalid("http_listen", "must be an IP address and a port, such as 127.0.0.1:9470, or off")
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misspelt_option_of_ours_is_refused_with_a_suggestion() {
+        let conf = Conf::parse("[novasched]\nplacement_databse = mysql://u:secret@db/placement\n").unwrap();
+        let message = scheduler_settings(&conf).unwrap_err().to_string();
+        assert!(message.contains("did you mean placement_database?") && !message.contains("secret"), "{message}");
+    }
+
+    #[test]
+    fn the_notification_format_is_also_read_from_its_old_place() {
+        let options = WorkerOptions::from_conf(&Conf::parse("[DEFAULT]\nnotification_format = versioned\n").unwrap());
+        let options = options.unwrap();
+        assert!(!options.sends_legacy_notifications);
+        assert_eq!(options.versioned_topics, ["versioned_notifications"]);
+    }
+}

@@ -1,0 +1,82 @@
+//! One structured record for each decision and each message that is turned away. Claims and undos are recorded
+//! where they are made, under the same target.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use crate::model::{Caller, Claim, Fault, Report, Request};
+use crate::scheduler::Outcome;
+
+/// How a request ended, in the words of the audit log and the metrics.
+pub fn outcome_name(outcome: &Outcome) -> &'static str {
+    match &outcome.result {
+        Ok(_) => "placed",
+        Err(Fault::Internal(_)) => "failed",
+        Err(_) if outcome.outage.is_some() => "failed",
+        Err(Fault::NoValidHost(_)) => "refused",
+        Err(Fault::Nova { .. }) => "invalid",
+    }
+}
+
+/// The truth about a failure, which the caller is not told.
+pub fn why(outcome: &Outcome) -> Option<String> {
+    let fault = outcome.result.as_ref().err()?;
+    let reasons =
+        matches!(fault, Fault::NoValidHost(_)).then(|| reasons(&outcome.report)).filter(|text| !text.is_empty());
+    Some(outcome.outage.clone().or(reasons).unwrap_or_else(|| fault.to_string()))
+}
+
+pub fn decision(request: &Request, caller: &Caller, outcome: &Outcome, took: Duration) {
+    let selections = outcome.result.iter().flat_map(|placed| &placed.selections);
+    let hosts: Vec<&str> = selections.filter_map(|hosts| Some(&*hosts.first()?.host)).collect();
+    let instances = request.instance_uuids.as_deref().unwrap_or(request.instance_uuid.as_slice());
+    macro_rules! record {
+        ($level:ident) => {
+            tracing::$level!(
+                target: "audit",
+                event = "decision",
+                outcome = outcome_name(outcome),
+                user = caller.user_id.as_deref(),
+                caller_project = caller.project_id.as_deref(),
+                project = request.project_id,
+                flavor = request.flavor.name,
+                ?instances,
+                ?hosts,
+                why = why(outcome),
+                ms = took.as_micros() as f64 / 1000.0,
+            )
+        };
+    }
+    if outcome_name(outcome) == "failed" { record!(error) } else { record!(info) }
+}
+
+pub fn rejection(caller: &Caller, why: &str) {
+    let (user, caller_project) = (caller.user_id.as_deref(), caller.project_id.as_deref());
+    tracing::warn!(target: "audit", event = "message", outcome = "rejected", user, caller_project, why);
+}
+
+pub fn answer_in_doubt(claims: &[Claim]) {
+    for claim in claims {
+        let why = "the broker did not confirm the answer, so the claim stays";
+        tracing::warn!(target: "audit", event = "answer", outcome = "unknown", instance = %claim.instance, node = %claim.node, why);
+    }
+}
+
+/// Such as "Placement removed 7 of 8 hosts (7: not enough MEMORY_MB); ComputeFilter removed 1 of 1 (1: is down)".
+fn reasons(report: &Report) -> String {
+    const MOST_CAUSES: usize = 3;
+    let mut text = String::new();
+    for step in report.steps.iter().filter(|step| step.after < step.before) {
+        let causes: Vec<String> = step
+            .reasons
+            .iter()
+            .take(MOST_CAUSES)
+            .map(|tally| format!("{}: {}", tally.hosts, tally.reason.cause))
+            .collect();
+        let separator = if text.is_empty() { "" } else { "; " };
+        let removed = step.before - step.after;
+        let _ =
+            write!(text, "{separator}{} removed {removed} of {} hosts ({})", step.name, step.before, causes.join(", "));
+    }
+    text
+}

@@ -1,0 +1,92 @@
+//! A stale fleet may change the ranking, never the validity.
+
+use std::time::Duration;
+
+use super::*;
+use crate::model::Aggregate;
+
+#[tokio::test(start_paused = true)]
+async fn a_host_disabled_a_moment_ago_is_neither_chosen_nor_an_alternate() {
+    for mode in MODES {
+        let world = World::new(mode, 0, &[40, 30, 20, 10]);
+        let worker = worker(&world).await;
+        world.state().disabled.extend(["h0".into(), "h2".into()]);
+        let placed = worker.select(Arc::new(boot(1, 1)), Arc::default()).await.result.unwrap();
+        assert_eq!(placed.selections[0].iter().map(|one| &*one.host).collect::<Vec<_>>(), ["h1", "h3"], "{mode:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_zone_made_a_moment_ago_is_honoured() {
+    for mode in MODES {
+        let world = World::new(mode, 0, &[40, 30, 20, 10, 5]);
+        let worker = worker(&world).await;
+        let metadata = BTreeMap::from([("availability_zone".to_owned(), "edge".to_owned())]);
+        let edge = Aggregate { id: 1, uuid: Uuid::from_u128(1), name: "edge".into(), metadata };
+        world.state().aggregates.push((edge, vec!["h4".into()]));
+        let request = Request { availability_zone: Some("edge".into()), ..boot(1, 1) };
+        assert_eq!(place(&worker, request).await, Ok(vec!["h4".into()]), "{mode:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn room_that_appeared_a_moment_ago_is_found() {
+    for mode in MODES {
+        let world = World::new(mode, 0, &[4]);
+        let worker = worker(&world).await;
+        let first = boot(1, 4);
+        place(&worker, first.clone()).await.unwrap();
+        world.state().delete(instances(&first)[0]);
+        assert_eq!(place(&worker, boot(1, 4)).await, Ok(vec!["h0".into()]), "{mode:?}");
+        world.state().add_host(8);
+        assert_eq!(place(&worker, boot(1, 8)).await, Ok(vec!["h1".into()]), "{mode:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_only_good_host_is_found_beyond_placements_limit() {
+    let world = World::new(Mode::Ask, 0, &[4; 5]);
+    world.state().disabled.extend(["h0", "h1", "h2", "h3"].map(Name::from));
+    let worker =
+        worker_with(&world, Policy { max_placement_results: 2, ..Policy::default() }, Settings::default()).await;
+    assert_eq!(place(&worker, boot(1, 1)).await, Ok(vec!["h4".into()]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_refusals_shares_its_refreshes_and_each_says_why() {
+    let world = World::new(Mode::Mirror, 0, &[4, 8]);
+    let worker = worker(&world).await;
+    let outcomes = join_all((0..200).map(|_| worker.select(Arc::new(boot(1, 9)), Arc::default()))).await;
+    assert!((1..=2).contains(&world.state().thorough_refreshes));
+    for outcome in outcomes {
+        assert_eq!(outcome.result.err(), Some(Fault::no_candidates()));
+        let tally = &outcome.report.steps[0].reasons[0];
+        assert!(tally.reason.cause.contains(world::VCPU) && tally.reason.permanent, "{tally:?}");
+        assert_eq!((tally.hosts, &*tally.nearest), (2, "h1"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_stops_counting_when_it_lands_or_is_deleted_or_times_out() {
+    for (mode, ending) in MODES.into_iter().flat_map(|mode| ["lands", "is deleted", "times out"].map(|end| (mode, end)))
+    {
+        let world = World::new(mode, 0, &[8]);
+        let mut settings = Settings::default();
+        if ending == "times out" {
+            settings.claim_timeout = Duration::ZERO;
+        }
+        let worker = worker_with(&world, Policy::default(), settings).await;
+        let request = boot(1, 2);
+        place(&worker, request.clone()).await.unwrap();
+        assert_eq!(worker.fleet().hosts()[0].node.vcpus_used, 2);
+        match ending {
+            "lands" => world.state().landed.extend(instances(&request)),
+            "is deleted" => world.state().delete(instances(&request)[0]),
+            _ => {}
+        }
+        worker.refresh(Depth::Quick).await.unwrap();
+        let fleet = worker.fleet();
+        let expected = if ending == "lands" { 2 } else { 0 };
+        assert_eq!((fleet.claims_in_flight(), fleet.hosts()[0].node.vcpus_used), (0, expected), "{mode:?} {ending}");
+    }
+}

@@ -1,0 +1,79 @@
+//! The scheduler's promises, on a virtual clock, in both modes.
+
+mod faults;
+mod freshness;
+mod interleavings;
+mod races;
+mod world;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use uuid::Uuid;
+
+use self::world::{Mode, World};
+use super::{Depth, Scheduler, Settings};
+use crate::engine::Policy;
+use crate::model::{Fault, Flavor, GroupRule, Name, Request, ServerGroup};
+
+const MODES: [Mode; 2] = [Mode::Mirror, Mode::Ask];
+
+async fn worker_with(world: &Arc<World>, policy: Policy, settings: Settings) -> Arc<Scheduler> {
+    let scheduler = Scheduler::new(policy, settings, world.clone(), world.clone());
+    scheduler.refresh(Depth::Quick).await.unwrap();
+    scheduler
+}
+
+async fn worker(world: &Arc<World>) -> Arc<Scheduler> {
+    worker_with(world, Policy::default(), Settings::default()).await
+}
+
+async fn workers(world: &Arc<World>, count: usize) -> Vec<Arc<Scheduler>> {
+    join_all((0..count).map(|_| worker(world))).await
+}
+
+fn boot(instances: usize, vcpus: i64) -> Request {
+    Request {
+        instance_uuids: Some((0..instances).map(|_| Uuid::new_v4()).collect()),
+        num_instances: instances,
+        flavor: Flavor { vcpus, ..Flavor::default() },
+        wants_alternates: true,
+        ..Request::default()
+    }
+}
+
+fn instances(request: &Request) -> Vec<Uuid> {
+    request.instance_uuids.clone().unwrap_or_default()
+}
+
+/// As Nova's API does, records the membership; the request itself need not know the other members.
+fn in_group(world: &World, group: u128, policy: GroupRule, request: Request) -> Request {
+    let uuid = Uuid::from_u128(group);
+    world.state().groups.entry(uuid).or_default().extend(instances(&request));
+    Request {
+        group: Some(ServerGroup { uuid: Some(uuid), policy, members: instances(&request), hosts: Vec::new() }),
+        ..request
+    }
+}
+
+/// The chosen hosts, with the claims kept.
+async fn place(scheduler: &Arc<Scheduler>, request: Request) -> Result<Vec<Name>, Fault> {
+    let mut placed = scheduler.select(Arc::new(request), Arc::default()).await.result?;
+    placed.keep();
+    Ok(placed.selections.iter().map(|hosts| hosts[0].host.clone()).collect())
+}
+
+/// Deals the requests out to the workers, all at once.
+async fn place_together(workers: &[Arc<Scheduler>], requests: Vec<Request>) -> Vec<Result<Vec<Name>, Fault>> {
+    join_all(requests.into_iter().zip(workers.iter().cycle()).map(|(request, worker)| place(worker, request))).await
+}
+
+/// How many instances each host that has any holds, most first.
+fn spread(world: &World) -> Vec<usize> {
+    let mut counts = BTreeMap::<Uuid, usize>::new();
+    world.state().claims.values().for_each(|claim| *counts.entry(claim.node).or_default() += 1);
+    let mut counts: Vec<usize> = counts.into_values().collect();
+    counts.sort_unstable_by(|a, b| b.cmp(a));
+    counts
+}

@@ -1,0 +1,102 @@
+//! Requests that run into one another.
+
+use super::*;
+use crate::engine::filters;
+use crate::model::pci::{PciPool, PciRequest};
+
+#[tokio::test(start_paused = true)]
+async fn simultaneous_boots_on_three_workers_keep_every_group_policy() {
+    // One host is so large that only the group's policy keeps guests off it.
+    const HOSTS: [i64; 8] = [101, 100, 100, 100, 100, 100, 100, 100];
+    for (policy, expected) in [
+        (GroupRule::AntiAffinity { max_per_host: 1 }, vec![1; 8]),
+        (GroupRule::SoftAntiAffinity, vec![1; 8]),
+        (GroupRule::Affinity, vec![8]),
+        (GroupRule::SoftAffinity, vec![8]),
+    ] {
+        for (mode, seed) in MODES.into_iter().flat_map(|mode| (0..25).map(move |seed| (mode, seed))) {
+            let world = World::new(mode, seed, &HOSTS);
+            // Without this, claims in flight would spread the guests by themselves.
+            let multipliers = BTreeMap::from([("io_ops_weight_multiplier", 0.0), ("cpu_weight_multiplier", 0.5)]);
+            let shuffled = Policy { multipliers, shuffle_best_same_weighed_hosts: true, ..Policy::default() };
+            let workers = join_all((0..3).map(|_| worker_with(&world, shuffled.clone(), Settings::default()))).await;
+            let requests = (0..8).map(|_| in_group(&world, 1, policy, boot(1, 2))).collect();
+            let answers = place_together(&workers, requests).await;
+            assert!(answers.iter().all(Result::is_ok), "{policy:?} {mode:?} seed {seed}: {answers:?}");
+            assert_eq!(spread(&world), expected, "{policy:?} {mode:?} seed {seed}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_is_too_large_fills_every_host_and_no_more() {
+    for (mode, seed) in MODES.into_iter().flat_map(|mode| (0..25).map(move |seed| (mode, seed))) {
+        let world = World::new(mode, seed, &[100; 4]);
+        let policy = GroupRule::AntiAffinity { max_per_host: 2 };
+        let requests = (0..10).map(|_| in_group(&world, 1, policy, boot(1, 1))).collect();
+        let answers = place_together(&workers(&world, 3).await, requests).await;
+        assert_eq!(answers.iter().filter(|answer| **answer == Err(Fault::not_enough_hosts())).count(), 2);
+        assert_eq!(spread(&world), [2; 4], "{mode:?} seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn anti_affine_guests_of_one_request_get_a_host_each_even_without_claims() {
+    let world = World::new(Mode::Mirror, 0, &[1000, 10]);
+    let request = in_group(&world, 1, GroupRule::AntiAffinity { max_per_host: 1 }, boot(2, 1));
+    let unnamed = Request { instance_uuids: None, ..request.clone() };
+    let policy = Policy { multipliers: BTreeMap::from([("io_ops_weight_multiplier", 0.0)]), ..Policy::default() };
+    let worker = worker_with(&world, policy, Settings::default()).await;
+    assert_eq!(place(&worker, unnamed).await.unwrap(), ["h0".into(), "h1".into()]);
+    assert_eq!((worker.fleet().claims_in_flight(), spread(&world)), (0, vec![]));
+    assert_eq!(place(&worker, request).await.unwrap(), ["h0".into(), "h1".into()]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn boots_in_a_row_are_weighed_as_if_the_earlier_ones_had_landed() {
+    for mode in MODES {
+        for (count_claims_in_flight, expected) in [(true, vec![2, 2, 2, 2, 1, 1, 1, 1]), (false, vec![12])] {
+            let world = World::new(mode, 0, &[100; 8]);
+            let settings = Settings { count_claims_in_flight, ..Settings::default() };
+            let workers = join_all((0..3).map(|_| worker_with(&world, Policy::default(), settings.clone()))).await;
+            for worker in workers.iter().cycle().take(12) {
+                place(worker, boot(1, 4)).await.unwrap();
+            }
+            assert_eq!(spread(&world), expected, "{mode:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_device_that_another_worker_has_given_away_is_not_given_again() {
+    for mode in MODES {
+        let world = World::new(mode, 0, &[1000, 10]);
+        world
+            .state()
+            .nodes
+            .values_mut()
+            .for_each(|node| node.pci_pools = vec![PciPool { count: 1, ..PciPool::default() }]);
+        let policy = Policy {
+            filters: filters::named("PciPassthroughFilter").into_iter().collect(),
+            weighers: Vec::new(),
+            ..Policy::default()
+        };
+        let workers = join_all((0..3).map(|_| worker_with(&world, policy.clone(), Settings::default()))).await;
+        let device = PciRequest { count: 1, specs: vec![BTreeMap::new()], ..PciRequest::default() };
+        let mut answers = Vec::new();
+        for worker in &workers {
+            answers.push(place(worker, Request { pci_requests: vec![device.clone()], ..boot(1, 1) }).await);
+        }
+        assert_eq!(answers, [Ok(vec!["h0".into()]), Ok(vec!["h1".into()]), Err(Fault::not_enough_hosts())], "{mode:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scramble_for_the_last_room_wastes_none_of_it() {
+    for (mode, seed) in MODES.into_iter().flat_map(|mode| (0..25).map(move |seed| (mode, seed))) {
+        let world = World::new(mode, seed, &[4; 6]);
+        let answers = place_together(&workers(&world, 3).await, (0..30).map(|_| boot(1, 1)).collect()).await;
+        assert_eq!(answers.iter().filter(|answer| answer.is_ok()).count(), 24, "{mode:?} seed {seed}");
+        assert_eq!(spread(&world), [4; 6]);
+    }
+}

@@ -1,0 +1,282 @@
+//! A cloud in memory whose every answer comes after a random delay, and whose ledger fails on demand. It stands in
+//! for the services only to force interleavings and faults that real ones produce too rarely.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use fastrand::Rng;
+use parking_lot::{Mutex, MutexGuard};
+use uuid::Uuid;
+
+use crate::engine::occupy;
+use crate::model::*;
+use crate::scheduler::*;
+
+pub const VCPU: &str = "VCPU";
+const CELL: Uuid = Uuid::from_u128(0xCE11);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Mirror,
+    Ask,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    Down,
+    /// The write happens, but its answer is lost.
+    AnswerLost,
+    /// The answer is lost, and the write happens seconds later.
+    Late,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// Empty, by name.
+    pub nodes: BTreeMap<Name, Node>,
+    pub disabled: BTreeSet<Name>,
+    pub aggregates: Vec<(Aggregate, Vec<Name>)>,
+    pub claims: BTreeMap<Uuid, Claim>,
+    /// The instances that their computes have reported.
+    pub landed: BTreeSet<Uuid>,
+    pub groups: BTreeMap<Uuid, Vec<Uuid>>,
+    /// For the next claims, last first.
+    pub mishaps: Vec<Mishap>,
+    pub failing_undos: u32,
+    pub thorough_refreshes: u32,
+}
+
+pub struct World {
+    mode: Mode,
+    state: Arc<Mutex<State>>,
+    rng: Mutex<Rng>,
+}
+
+impl World {
+    /// Hosts `h0`, `h1` and so on, with this many vCPUs each.
+    pub fn new(mode: Mode, seed: u64, vcpus: &[i64]) -> Arc<Self> {
+        let world = Self { mode, state: Arc::default(), rng: Mutex::new(Rng::with_seed(seed)) };
+        vcpus.iter().for_each(|&vcpus| world.state().add_host(vcpus));
+        Arc::new(world)
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// Does something at a random moment of a call that takes a random time.
+    async fn call<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
+        let pause = || tokio::time::sleep(Duration::from_millis(self.rng.lock().u64(..15)));
+        pause().await;
+        let result = action(&mut self.state());
+        pause().await;
+        result
+    }
+}
+
+impl State {
+    pub fn add_host(&mut self, vcpus: i64) {
+        let name: Name = format!("h{}", self.nodes.len()).into();
+        let node = Node {
+            uuid: Uuid::from_u128(0x1000 + self.nodes.len() as u128),
+            cell: CELL,
+            host: name.clone(),
+            name: name.clone(),
+            vcpus,
+            cpu_allocation_ratio: 1.0,
+            ..Node::default()
+        };
+        self.nodes.insert(name, node);
+    }
+
+    pub fn host_of(&self, instance: Uuid) -> Option<Name> {
+        let claim = self.claims.get(&instance)?;
+        self.nodes.values().find(|node| node.uuid == claim.node).map(|node| node.host.clone())
+    }
+
+    pub fn delete(&mut self, instance: Uuid) {
+        self.claims.remove(&instance);
+        self.landed.remove(&instance);
+    }
+
+    pub fn reported(&self, empty: &Node) -> Node {
+        let mut node = empty.clone();
+        self.on(empty)
+            .filter(|claim| self.landed.contains(&claim.instance))
+            .for_each(|claim| occupy(&mut node, claim, false));
+        Node { io_ops: 0, ..node }
+    }
+
+    pub fn free(&self, node: &Node) -> i64 {
+        node.vcpus - self.on(node).map(|claim| claim.footprint.vcpus).sum::<i64>()
+    }
+
+    fn on(&self, node: &Node) -> impl Iterator<Item = &Claim> {
+        self.claims.values().filter(|claim| claim.node == node.uuid)
+    }
+
+    fn aggregates_of(&self, node: &Node) -> impl Iterator<Item = &Aggregate> {
+        self.aggregates.iter().filter(|(_, hosts)| hosts.contains(&node.host)).map(|(aggregate, _)| aggregate)
+    }
+
+    fn read(&self, mode: Mode, scope: Option<&Scope>) -> Reading {
+        let mut reading = Reading {
+            cells: Some(vec![Cell { uuid: CELL, reachable: true, ..Cell::default() }]),
+            aggregates: Some(Arc::new(self.aggregates.iter().map(|(aggregate, _)| aggregate.clone()).collect())),
+            ..Reading::default()
+        };
+        for node in self.nodes.values() {
+            let position = scope.map(|scope| scope.nodes.iter().position(|wanted| wanted.uuid == node.uuid));
+            if position == Some(None) {
+                continue;
+            }
+            let consumers: Vec<Uuid> = self.on(node).map(|claim| claim.instance).collect();
+            let instances = consumers.iter().copied().filter(|instance| self.landed.contains(instance)).collect();
+            let service = Service { disabled: self.disabled.contains(&node.host), ..Service::default() };
+            reading.nodes.push((node.uuid, Some(self.reported(node))));
+            reading.services.push((node.host.clone(), Some(service)));
+            reading.guests.push((node.host.clone(), Guests { instances, ..Guests::default() }));
+            reading.memberships.push((node.host.clone(), self.aggregates_of(node).map(|one| one.id).collect()));
+            let with_claims =
+                scope.zip(position.flatten()).is_some_and(|(scope, at)| mode == Mode::Mirror || at < scope.with_claims);
+            if with_claims {
+                reading
+                    .unreported
+                    .extend(self.on(node).filter(|claim| !self.landed.contains(&claim.instance)).cloned());
+            }
+            if mode == Mode::Mirror {
+                reading.trees.push((node.uuid, Some(self.tree(node, consumers))));
+            } else if with_claims {
+                reading.consumers.push((node.uuid, consumers));
+            }
+        }
+        reading
+    }
+
+    fn tree(&self, node: &Node, consumers: Vec<Uuid>) -> Tree {
+        let inventory = Inventory {
+            class: VCPU.into(),
+            total: node.vcpus,
+            reserved: 0,
+            min_unit: 1,
+            max_unit: node.vcpus,
+            step_size: 1,
+            allocation_ratio: 1.0,
+            used: node.vcpus - self.free(node),
+        };
+        let aggregates = self.aggregates_of(node).map(|aggregate| aggregate.uuid).collect();
+        let root =
+            Provider { uuid: node.uuid, inventories: vec![inventory], aggregates, consumers, ..Provider::default() };
+        Tree { providers: vec![root] }
+    }
+
+    /// All or nothing; returns the node that has no room.
+    fn write(&mut self, claims: &[Claim]) -> Result<(), Uuid> {
+        let before = self.claims.clone();
+        self.claims.extend(claims.iter().map(|claim| (claim.instance, claim.clone())));
+        let overfull = self.nodes.values().find(|node| self.free(node) < 0).map(|node| node.uuid);
+        overfull.inspect(|_| self.claims = before).map_or(Ok(()), Err)
+    }
+}
+
+#[async_trait]
+impl Source for World {
+    async fn refresh(&self, depth: Depth) -> Result<Reading, Fault> {
+        self.state().thorough_refreshes += u32::from(depth == Depth::Thorough);
+        Ok(self.call(|state| state.read(self.mode, None)).await)
+    }
+
+    async fn read_nodes(&self, scope: &Scope) -> Result<Reading, Fault> {
+        Ok(self.call(|state| state.read(self.mode, Some(scope))).await)
+    }
+
+    async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
+        let locate = |state: &mut State| {
+            let members = group.uuid.and_then(|uuid| state.groups.get(&uuid)).into_iter().flatten();
+            let member = |&instance| {
+                Some(Member { instance, host: state.host_of(instance)?, settled: state.landed.contains(&instance) })
+            };
+            members.filter_map(member).collect()
+        };
+        Ok(self.call(locate).await)
+    }
+
+    async fn network_needs(&self, _: &Request, _: &Caller) -> Result<NetworkNeeds, Fault> {
+        Ok(NetworkNeeds::default())
+    }
+
+    fn mirrors_providers(&self) -> bool {
+        self.mode == Mode::Mirror
+    }
+
+    async fn ask(&self, demand: &Demand, _: &Caller) -> Result<Offers, Fault> {
+        let group = &demand.groups[""];
+        let answer = |state: &mut State| {
+            let is_member = |node: &Node| {
+                group.member_of.iter().all(|any| state.aggregates_of(node).any(|one| any.contains(&one.uuid)))
+            };
+            let fitting =
+                state.nodes.values().filter(|node| state.free(node) >= group.resources[VCPU] && is_member(node));
+            let mut offers = Offers::default();
+            for node in fitting.take(demand.limit.unwrap_or(usize::MAX)) {
+                let shares = BTreeMap::from([(node.uuid, Share { resources: group.resources.clone() })]);
+                offers.allocations.push(Allocation { shares, mappings: Mappings::new() });
+                offers.free.insert(node.uuid, Resources::from([(VCPU.into(), state.free(node))]));
+            }
+            Offers { truncated: Some(offers.allocations.len()) == demand.limit, ..offers }
+        };
+        Ok(self.call(answer).await)
+    }
+
+    async fn reload(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Ledger for World {
+    async fn claim(&self, claims: &[Claim], _: &Request, _: &Caller) -> Result<Receipt, ClaimError> {
+        let written = |claim: &Claim| Written {
+            consumer: claim.instance,
+            before: BTreeMap::new(),
+            after: claim.allocation.shares.clone(),
+        };
+        let attempt = Receipt { entries: claims.iter().map(written).collect(), ..Receipt::default() };
+        let cause = Fault::Internal("the ledger did not answer".into());
+        let write = |state: &mut State| match state.mishaps.pop() {
+            None => state.write(claims).map(|()| attempt).map_err(|node| ClaimError::Refused { providers: vec![node] }),
+            Some(Mishap::Down) => Err(ClaimError::Failed(cause)),
+            Some(Mishap::AnswerLost) => {
+                let _ = state.write(claims);
+                Err(ClaimError::Unknown { attempt, cause })
+            }
+            Some(Mishap::Late) => {
+                let (state, claims) = (self.state.clone(), claims.to_vec());
+                tokio::spawn(async move {
+                    tokio::time::sleep(Duration::from_secs(5)).await;
+                    state.lock().write(&claims)
+                });
+                Err(ClaimError::Unknown { attempt, cause })
+            }
+        };
+        self.call(write).await
+    }
+
+    async fn undo(&self, receipt: &Receipt, _: &Caller) -> Result<(), Fault> {
+        let undo = |state: &mut State| {
+            if state.failing_undos > 0 {
+                state.failing_undos -= 1;
+                return Err(Fault::Internal("the ledger is down".into()));
+            }
+            for entry in &receipt.entries {
+                if state.claims.get(&entry.consumer).is_some_and(|claim| claim.allocation.shares == entry.after) {
+                    state.delete(entry.consumer);
+                }
+            }
+            Ok(())
+        };
+        self.call(undo).await
+    }
+}

@@ -1,0 +1,178 @@
+//! Takes each message to what it asks for, and sees its answer home.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio_util::sync::CancellationToken;
+
+use super::notify::Announcer;
+use super::{Backend, peers};
+use crate::config::worker::WorkerOptions;
+use crate::model::{Caller, Fault, Request};
+use crate::observe::Observer;
+use crate::rpc::{Api, Context, Delivery, Failure, Handler, Incoming, Rejection, Responder, Version};
+use crate::scheduler::{Outcome, Placed, Scheduler};
+use crate::wire;
+use crate::wire::cast::Cast;
+use crate::wire::select::Call;
+
+const VERSION: Version = Version::new(4, 5);
+
+pub struct Dispatch {
+    pub scheduler: Arc<Scheduler>,
+    pub backend: Backend,
+    pub observer: Arc<Observer>,
+    pub announcer: Arc<Announcer>,
+    pub peers: Option<peers::Link>,
+    pub options: WorkerOptions,
+    /// Cancelled when shutdown can wait no longer.
+    pub abandon: CancellationToken,
+}
+
+#[async_trait]
+impl Handler for Dispatch {
+    async fn handle(&self, incoming: Incoming) {
+        match incoming {
+            Incoming::Oslo { method, version, namespace, context, args, responder } => {
+                let api = Api { service: super::TOPIC, version: VERSION, oslo_ping: self.options.oslo_ping };
+                let answer = match api.answer(&method, &version, namespace.as_deref(), &args) {
+                    Some(answer) => {
+                        answer.inspect_err(|failure| self.observer.rejected(&caller(&context), &failure.class))
+                    }
+                    None if method == "select_destinations" => {
+                        return self.select_destinations(context, &args, responder).await;
+                    }
+                    None => self.take_cast(&method, &args, &context).await,
+                };
+                if let Some(responder) = responder {
+                    responder.send(answer).await;
+                }
+            }
+            Incoming::Plain { request_id, responder, .. } => {
+                let why = "plain messages are not understood";
+                self.observer.rejected(&Caller { request_id, ..Caller::default() }, why);
+                if let Some(responder) = responder {
+                    responder.fail(Failure::malformed(why)).await;
+                }
+            }
+        }
+    }
+
+    fn rejected(&self, rejection: Rejection) {
+        let mut caller = caller(&rejection.context);
+        caller.token = None;
+        self.observer.rejected(&caller, &rejection.why);
+    }
+}
+
+impl Dispatch {
+    /// Checks the caller's right, schedules, and puts the outcome on record.
+    pub async fn select(&self, request: Arc<Request>, caller: Arc<Caller>) -> Outcome {
+        let began = Instant::now();
+        let is_own_project = caller.project_id.as_deref() == Some(&request.project_id);
+        let outcome = if self.options.restrict_callers_to_own_project && !caller.is_admin && !is_own_project {
+            Outcome::from(Fault::nova("Forbidden", "Only an administrator may schedule for another project."))
+        } else {
+            let selected =
+                self.abandon.run_until_cancelled(self.scheduler.select(request.clone(), caller.clone())).await;
+            selected.unwrap_or_else(|| Fault::Internal("the worker was stopped before the request ended".into()).into())
+        };
+        self.observer.decided(&request, &caller, &outcome, began.elapsed());
+        outcome
+    }
+
+    /// Sends an answer that rests on claims. They stay unless the caller has certainly not heard of them: a leak can
+    /// be mended, whereas a guest that runs without an allocation is worse.
+    pub async fn answer_with(&self, mut placed: Placed, responder: Responder, answer: impl Serialize) {
+        if let Some(peers) = &self.peers {
+            peers.announce(placed.claims());
+        }
+        placed.keep();
+        match responder.send(Ok(answer)).await {
+            Delivery::Delivered => {}
+            Delivery::Undelivered => placed.revoke("the answer could not be delivered"),
+            Delivery::Unknown => self.observer.answer_in_doubt(placed.claims()),
+        }
+    }
+
+    async fn select_destinations(&self, context: Context, args: &RawValue, responder: Option<Responder>) {
+        let caller = Arc::new(caller(&context));
+        let Some(responder) = responder else {
+            return self
+                .observer
+                .rejected(&caller, "select_destinations was cast, so nobody would learn of its claims");
+        };
+        let fault = match Call::parse(args, &caller) {
+            Ok(call) => {
+                let outcome = self.select(Arc::new(call.request.clone()), caller.clone()).await;
+                self.announcer.scheduling(&self.scheduler, &context, args, &call.request, &outcome);
+                match outcome.result {
+                    Ok(placed) => {
+                        let answer = call.reply(&placed.selections);
+                        return self.answer_with(placed, responder, answer).await;
+                    }
+                    Err(fault) => fault,
+                }
+            }
+            Err(fault) => {
+                self.observer.rejected(&caller, &fault.to_string());
+                fault
+            }
+        };
+        responder.fail(failure(&fault, &caller.request_id)).await;
+    }
+
+    async fn take_cast(&self, method: &str, args: &RawValue, context: &Context) -> Result<Value, Failure> {
+        let applied = match Cast::parse(method, args) {
+            Ok(Some(cast)) => self.apply_cast(&cast).await,
+            Ok(None) => {
+                self.observer.rejected(&caller(context), "NoSuchMethod");
+                return Err(Failure::no_such_method(method));
+            }
+            Err(fault) => Err(fault),
+        };
+        applied.map(|()| Value::Null).map_err(|fault| {
+            self.observer.rejected(&caller(context), &fault.to_string());
+            failure(&fault, &context.request_id)
+        })
+    }
+
+    /// In a cloud the databases are the truth, and a cast is only a reason to read them sooner.
+    pub async fn apply_cast(&self, cast: &Cast) -> Result<(), Fault> {
+        if let Backend::Standalone(standalone) = &self.backend {
+            standalone.apply_cast(cast).await?;
+        }
+        let lacks = |guests: &[uuid::Uuid], instance| guests.binary_search(instance).is_err();
+        match cast {
+            Cast::UpdateInstances { host, instances } => {
+                self.scheduler.hint_at_host(host, |guests| instances.iter().any(|one| lacks(guests, &one.uuid)));
+            }
+            Cast::DeleteInstance { host, .. } => self.scheduler.hint_at_host(host, |_| true),
+            Cast::SyncInstances { host, instances } => self.scheduler.hint_at_host(host, |guests| {
+                guests.len() != instances.len() || instances.iter().any(|instance| lacks(guests, instance))
+            }),
+            Cast::UpdateAggregates(_) | Cast::DeleteAggregate(_) => self.scheduler.hint_at_change(),
+        }
+        Ok(())
+    }
+}
+
+pub fn caller(context: &Context) -> Caller {
+    Caller {
+        request_id: context.request_id.clone(),
+        global_request_id: context.global_request_id.clone(),
+        user_id: context.user_id.clone(),
+        project_id: context.project_id.clone(),
+        is_admin: context.is_admin,
+        token: context.auth_token.clone(),
+    }
+}
+
+fn failure(fault: &Fault, request_id: &str) -> Failure {
+    let wire::failure::Failure { class, module, message, kwargs, .. } = wire::failure::from_fault(fault, request_id);
+    Failure { kwargs, ..Failure::new(module, class, message) }
+}

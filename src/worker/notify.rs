@@ -1,0 +1,81 @@
+//! Sends Nova's notifications in the formats that are configured.
+
+use serde_json::value::RawValue;
+
+use crate::config::worker::WorkerOptions;
+use crate::model::Request;
+use crate::openstack::CreatedService;
+use crate::rpc::{self, Context, Notifier, NotifierOptions};
+use crate::scheduler::{Outcome, Scheduler};
+use crate::tls::TlsError;
+use crate::wire::notification::{self, Notification, Phase, Scheduling};
+
+pub struct Announcer {
+    notifier: Notifier,
+    host: String,
+    /// Either is empty if its format is off.
+    legacy_topics: Vec<String>,
+    versioned_topics: Vec<String>,
+}
+
+impl Announcer {
+    pub fn start(notifier_options: NotifierOptions, options: &WorkerOptions, host: String) -> Result<Self, TlsError> {
+        Ok(Self {
+            notifier: Notifier::start(&notifier_options)?,
+            host,
+            legacy_topics: if options.sends_legacy_notifications { notifier_options.topics } else { Vec::new() },
+            versioned_topics: options.versioned_topics.clone(),
+        })
+    }
+
+    /// As in Nova, a request that Placement has nothing for is not announced, and a failure has no end.
+    pub fn scheduling(
+        &self,
+        scheduler: &Scheduler,
+        context: &Context,
+        args: &RawValue,
+        request: &Request,
+        outcome: &Outcome,
+    ) {
+        let had_candidates = outcome.report.steps.iter().any(|step| step.name != "Placement");
+        if !self.notifier.is_enabled() || !(had_candidates || outcome.result.is_ok()) {
+            return;
+        }
+        let mut scheduling = Scheduling::new(args, request);
+        let release = {
+            let fleet = scheduler.fleet();
+            if let Some(demands) = &outcome.demands {
+                let named_node = demands.named_node.and_then(|node| fleet.id_of(node)).map(|id| &*fleet.host(id).node);
+                scheduling.narrow(&demands.primary, named_node);
+            }
+            fleet.versions().release
+        };
+        for phase in std::iter::once(Phase::Start).chain(outcome.result.is_ok().then_some(Phase::End)) {
+            self.send(context, &self.legacy_topics, || scheduling.legacy(phase, &self.host));
+            self.send(context, &self.versioned_topics, || scheduling.versioned(phase, &self.host, release));
+        }
+    }
+
+    pub fn service_created(&self, service: &CreatedService) {
+        let build = || notification::service_created(&service.host, service.uuid, service.version);
+        self.send(&Context::admin(), &self.versioned_topics, build);
+    }
+
+    pub async fn close(&self) {
+        self.notifier.close().await;
+    }
+
+    fn send(&self, context: &Context, topics: &[String], build: impl FnOnce() -> Notification) {
+        if self.notifier.is_enabled() && !topics.is_empty() {
+            let Notification { publisher_id, event_type, payload } = build();
+            let (context, topics) = (context.clone(), topics.to_vec());
+            self.notifier.notify(rpc::Notification {
+                context,
+                publisher_id,
+                event_type: event_type.into(),
+                payload,
+                topics,
+            });
+        }
+    }
+}
