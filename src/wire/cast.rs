@@ -187,3 +187,80 @@ impl From<AggregateData> for Aggregate {
         Self { id: data.id, uuid: data.uuid, name: data.name, metadata }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::wire::fixtures::{SECRET, id, mangled, raw};
+    use crate::wire::object::primitive;
+
+    fn instances(count: u128) -> Value {
+        let instance = |number| {
+            let data = json!({"uuid": id(number), "node": "node", "vcpus": 2, "memory_mb": 512, "root_gb": 10,
+                              "ephemeral_gb": 1, "user_data": SECRET});
+            primitive("Instance", "2.8", data)
+        };
+        let list = primitive("InstanceList", "2.6", json!({"objects": (0..count).map(instance).collect::<Value>()}));
+        json!({"host_name": "a", "instance_info": list})
+    }
+
+    fn samples() -> Vec<(&'static str, Value, Cast)> {
+        let data = json!({"id": 4, "uuid": id(4), "name": "rack", "hosts": ["a"], "metadata": {"ssd": "true"}});
+        let object = primitive("Aggregate", "1.3", data);
+        let list = primitive("AggregateList", "1.3", json!({"objects": [object]}));
+        let aggregate =
+            Aggregate { id: 4, uuid: id(4), name: "rack".into(), metadata: [("ssd".into(), "true".into())].into() };
+        let updated = Cast::UpdateAggregates(vec![(aggregate.clone(), vec!["a".into()])]);
+        let guest = CastInstance { uuid: id(0), node: Some("node".into()), vcpus: 2, memory_mb: 512, disk_gb: 11 };
+        vec![
+            ("update_instance_info", instances(1), Cast::UpdateInstances { host: "a".into(), instances: vec![guest] }),
+            (
+                "delete_instance_info",
+                json!({"host_name": "a", "instance_uuid": id(1)}),
+                Cast::DeleteInstance { host: "a".into(), instance: id(1) },
+            ),
+            (
+                "sync_instance_info",
+                json!({"host_name": "a", "instance_uuids": [id(1)]}),
+                Cast::SyncInstances { host: "a".into(), instances: vec![id(1)] },
+            ),
+            ("update_aggregates", json!({"aggregates": [object]}), updated.clone()),
+            ("update_aggregates", json!({"aggregates": list}), updated.clone()),
+            ("update_aggregates", json!({"aggregates": object}), updated),
+            ("delete_aggregate", json!({"aggregate": object}), Cast::DeleteAggregate(aggregate)),
+        ]
+    }
+
+    #[test]
+    fn every_cast_is_read() {
+        for (method, args, expected) in samples() {
+            assert_eq!(Cast::parse(method, &raw(&args)), Ok(Some(expected)));
+        }
+        assert_eq!(Cast::parse("reboot", &raw(&json!({}))), Ok(None));
+    }
+
+    #[test]
+    fn a_host_may_have_two_thousand_guests() {
+        let cast = Cast::parse("update_instance_info", &raw(&instances(2000)));
+        assert!(matches!(cast, Ok(Some(Cast::UpdateInstances { instances, .. })) if instances.len() == 2000));
+    }
+
+    #[test]
+    fn an_aggregate_without_metadata_can_be_deleted_but_not_updated() {
+        let bare = primitive("Aggregate", "1.3", json!({"id": 4, "uuid": id(4), "hosts": []}));
+        assert!(Cast::parse("delete_aggregate", &raw(&json!({"aggregate": bare}))).is_ok());
+        assert!(Cast::parse("update_aggregates", &raw(&json!({"aggregates": bare}))).is_err());
+    }
+
+    #[test]
+    fn a_mangled_cast_never_panics_nor_is_quoted() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for (method, args, _) in samples().iter().cycle().take(3000) {
+            if let Err(fault) = Cast::parse(method, &raw(&mangled(args, &mut rng))) {
+                assert!(!fault.to_string().contains(SECRET), "{fault}");
+            }
+        }
+    }
+}

@@ -2,6 +2,8 @@
 
 pub mod cast;
 pub mod failure;
+#[cfg(test)]
+mod fixtures;
 pub mod notification;
 pub mod numa;
 pub mod object;

@@ -6,6 +6,8 @@ mod hardware;
 mod memory_encryption;
 mod named_host;
 mod prefilters;
+#[cfg(test)]
+mod tests;
 mod wishes;
 
 use uuid::Uuid;

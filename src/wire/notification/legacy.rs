@@ -35,10 +35,12 @@ fn plain(value: &Value) -> Value {
     let (Some(class), Some(fields)) = (value["nova_object.name"].as_str(), value[DATA].as_object()) else {
         return value.clone();
     };
-    let prefix = if WITH_PRIVATE_NAMES.contains(&class) { "_obj_" } else { "" };
+    let private = WITH_PRIVATE_NAMES.contains(&class);
+    let prefix = if private { "_obj_" } else { "" };
+    let version = private.then(|| ("VERSION".to_owned(), value["nova_object.version"].clone()));
     let field = |(name, value): (&String, &Value)| {
         let time = value.as_str().filter(|_| TIMES.contains(&name.as_str())).and_then(|time| time.strip_suffix('Z'));
         (format!("{prefix}{name}"), time.map_or_else(|| plain(value), |time| format!("{time}.000000").into()))
     };
-    Value::Object(fields.iter().map(field).collect())
+    Value::Object(version.into_iter().chain(fields.iter().map(field)).collect())
 }

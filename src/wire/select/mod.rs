@@ -6,6 +6,8 @@ mod legacy;
 mod legacy_image;
 mod reply;
 mod spec;
+#[cfg(test)]
+mod tests;
 
 use foldhash::HashSet;
 use serde::Deserialize;
