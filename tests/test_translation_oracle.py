@@ -79,6 +79,32 @@ def test_the_cases_reach_every_rule(cases):
     outcomes = json.dumps(
         [[case["nova"].get(it) for it in ("queries", "failure")] for case in cases]
     )
-    expected = ["in_tree", "same_subtree", "isolate", "!in:", "PCPU", "CUSTOM_METAL", "CUSTOM_PMEM_NAMESPACE_", "!HW_CPU_HYPERTHREADING", "MEM_ENCRYPTION_CONTEXT", "HW_CPU_X86_AMD_SEV", "COMPUTE_SECURITY_TPM_2_0", "COMPUTE_ADDRESS_SPACE_", "COMPUTE_SECURITY_UEFI_SECURE_BOOT", "COMPUTE_SECURITY_STATELESS_FIRMWARE", "COMPUTE_IMAGE_TYPE_", "COMPUTE_SOCKET_PCI_NUMA_AFFINITY", "COMPUTE_STORAGE_BUS_", "COMPUTE_ACCELERATORS", "OWNER_NOVA", "COMPUTE_NET_VIRTIO_PACKED", "COMPUTE_REMOTE_MANAGED_PORTS", "COMPUTE_EPHEMERAL_ENCRYPTION_", "COMPUTE_SOUND_MODEL_VIRTIO", "COMPUTE_SECURITY_TPM_SECRET_SECURITY_", "FlavorImageConflict"]
+    expected = [
+        "in_tree",
+        "same_subtree",
+        "isolate",
+        "!in:",
+        "PCPU",
+        "CUSTOM_METAL",
+        "CUSTOM_PMEM_NAMESPACE_",
+        "!HW_CPU_HYPERTHREADING",
+        "MEM_ENCRYPTION_CONTEXT",
+        "HW_CPU_X86_AMD_SEV",
+        "COMPUTE_SECURITY_TPM_2_0",
+        "COMPUTE_ADDRESS_SPACE_",
+        "COMPUTE_SECURITY_UEFI_SECURE_BOOT",
+        "COMPUTE_SECURITY_STATELESS_FIRMWARE",
+        "COMPUTE_IMAGE_TYPE_",
+        "COMPUTE_SOCKET_PCI_NUMA_AFFINITY",
+        "COMPUTE_STORAGE_BUS_",
+        "COMPUTE_ACCELERATORS",
+        "OWNER_NOVA",
+        "COMPUTE_NET_VIRTIO_PACKED",
+        "COMPUTE_REMOTE_MANAGED_PORTS",
+        "COMPUTE_EPHEMERAL_ENCRYPTION_",
+        "COMPUTE_SOUND_MODEL_VIRTIO",
+        "COMPUTE_SECURITY_TPM_SECRET_SECURITY_",
+        "FlavorImageConflict",
+    ]
     expected += ["No such host", "No hosts available for tenant", "Allowed values"]
     assert [text for text in expected if text not in outcomes] == []

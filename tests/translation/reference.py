@@ -166,7 +166,7 @@ class Reference:
         args = objects.base.NovaObjectSerializer().deserialize_entity(self.context, args)
         chosen = [list(map(selection, hosts)) for hosts in choices]
         with (
-            mock.patch.object(self._manager, "_schedule", lambda *_: chosen),
+            mock.patch.object(self._manager, "_schedule", return_value=chosen),
             self._notifications() as notifications,
         ):
             try:
