@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use uuid::Uuid;
 
-use super::plan::{Part, Plan, has_trait, is_in, missed_aggregates};
+use super::plan::{Part, Plan, has_trait, inventory_of, is_in, missed_aggregates};
 use super::walk::{Outcome, Pick, Visit, Walk};
 use crate::fleet::{Providers, Stock, TreeId};
 use crate::model::{Allocation, Inventory, Name, Provider};
@@ -38,9 +38,9 @@ pub enum Bar<'a> {
 
 /// Its buffers are used again for each tree.
 pub struct Board<'a> {
-    providers: &'a Providers,
+    pub providers: &'a Providers,
     pub plan: &'a Plan<'a>,
-    usage: Usage,
+    pub usage: Usage,
     pub members: Vec<Member<'a>>,
     /// By member, then by class.
     pub stocks: Vec<Stock>,
@@ -55,7 +55,7 @@ impl<'a> Board<'a> {
         Self { providers, plan, usage, members, stocks, options, options_of_part, walk }
     }
 
-    /// For a tree that the sieve found possible, and so leaves `root_required` out.
+    /// Leaves out `root_required`, which the sieve settles exactly.
     pub fn has_candidate(&mut self, tree: TreeId) -> bool {
         self.lay_out(tree) && self.walk(&mut |_, _| true) == Outcome::Found
     }
@@ -111,7 +111,7 @@ impl<'a> Board<'a> {
     }
 
     pub fn inventory(&self, member: usize, class: usize) -> Option<&'a Inventory> {
-        self.members[member].provider.inventories.iter().find(|it| it.class == *self.plan.classes[class])
+        inventory_of(self.members[member].provider, self.plan.classes[class])
     }
 
     /// A suffixed group looks at its provider alone. For the unsuffixed group the root's aggregates span its tree, and

@@ -6,6 +6,8 @@
 mod board;
 mod plan;
 mod sieve;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod walk;
 mod why;

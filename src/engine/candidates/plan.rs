@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::validate::stated_groups;
 use crate::fleet::{Providers, TreeId};
-use crate::model::{Demand, GroupPolicy, Name, Provider, Reason, RequestGroup};
+use crate::model::{Demand, GroupPolicy, Inventory, Name, Provider, Reason, RequestGroup};
 
 #[derive(Clone)]
 pub struct Plan<'a> {
@@ -119,6 +119,10 @@ impl Part<'_> {
 /// differ, in their NUMA policy for one.
 fn pci_request(suffix: &str) -> Option<Uuid> {
     Uuid::try_parse(suffix.rsplit_once('-')?.0).ok()
+}
+
+pub fn inventory_of<'a>(provider: &'a Provider, class: &Name) -> Option<&'a Inventory> {
+    provider.inventories.iter().find(|inventory| inventory.class == *class)
 }
 
 pub fn has_trait(provider: &Provider, name: &Name) -> bool {

@@ -2,13 +2,14 @@
 
 use fixedbitset::FixedBitSet;
 use smallvec::SmallVec;
+use uuid::Uuid;
 
-use super::plan::{Part, Plan, has_trait, missed_aggregates};
-use crate::fleet::{Bearers, Index, Providers, Room, TreeId};
+use super::plan::{Part, Plan, has_trait, inventory_of, is_in, missed_aggregates};
+use crate::fleet::{Bearers, Index, Providers, Room, Stock, TreeId};
 use crate::model::Provider;
 
 pub struct Verdict {
-    /// The root alone serves the whole demand.
+    /// The root serves the whole demand, but for classes that sharing providers or devices surely supply.
     pub certain: bool,
     /// Nothing in the columns rules a candidate out.
     pub possible: bool,
@@ -27,11 +28,19 @@ pub struct Sieve<'a> {
 struct Need<'a> {
     rooms: &'a [Room],
     total: i64,
-    /// The most that one group asks for, saturated as the columns are.
+    /// The total, and the most that one group asks for, saturated as the columns are.
+    in_all: u32,
     largest: u32,
+    /// Whether it is asked for as devices are: see [`is_device_class`].
+    singly: bool,
     /// Whether any sharing provider has the class.
     shared: bool,
+    /// The trees that surely get all of it from a sharing provider.
+    supplied: FixedBitSet,
 }
+
+/// A sharing provider, with one of the aggregates through which it shares.
+type Sharing<'a> = (Uuid, &'a Provider);
 
 impl<'a> Sieve<'a> {
     pub fn new(providers: &'a Providers, plan: &Plan) -> Self {
@@ -56,14 +65,20 @@ impl<'a> Sieve<'a> {
         alone.difference_with(&certain);
         possible.difference_with(&alone);
 
-        let need = |(class, name): (usize, &&crate::model::Name)| Need {
-            rooms: index.rooms(name),
+        let saturate = |amount: i64| u32::try_from(amount).unwrap_or(u32::MAX);
+        let is_shared = |class: usize| sharers.iter().any(|(_, it)| inventory_of(it, plan.classes[class]).is_some());
+        // Sharing providers may take on the rest only while the root has some of the unsuffixed group to itself.
+        let root_is_used = plan.parts[..plan.spread].iter().any(|part| !is_shared(part.amounts[0].0));
+        let need = |class: usize| Need {
+            rooms: index.rooms(plan.classes[class]),
             total: plan.total(class),
-            largest: (plan.parts.iter().map(|part| u32::try_from(part.amount(class)).unwrap_or(u32::MAX)).max())
-                .unwrap_or(0),
-            shared: sharers.iter().flat_map(|sharer| &sharer.inventories).any(|inventory| inventory.class == **name),
+            in_all: saturate(plan.total(class)),
+            largest: saturate(plan.parts.iter().map(|part| part.amount(class)).fold(0, i64::max)),
+            singly: is_device_class(plan, class),
+            shared: is_shared(class),
+            supplied: if root_is_used { supplied(index, plan, class, &sharers) } else { FixedBitSet::new() },
         };
-        Self { certain, possible, served, needs: plan.classes.iter().enumerate().map(need).collect() }
+        Self { certain, possible, served, needs: (0..plan.classes.len()).map(need).collect() }
     }
 
     #[inline]
@@ -72,20 +87,55 @@ impl<'a> Sieve<'a> {
         let mut verdict = Verdict { certain: self.certain.contains(tree), possible: self.possible.contains(tree) };
         for need in &self.needs {
             let room = need.rooms.get(tree).copied().unwrap_or_default();
-            verdict.certain &= i64::from(room.at_root) >= need.total;
-            verdict.possible &= (room.at_most >= need.largest) | (need.shared && self.served.contains(tree));
+            let mut certain = i64::from(if need.singly { room.singly } else { room.at_root }) >= need.total;
+            let mut possible = (room.at_most >= need.largest) & (room.in_all >= need.in_all);
+            if need.shared {
+                certain |= need.supplied.contains(tree);
+                possible |= self.served.contains(tree);
+            }
+            verdict.certain &= certain;
+            verdict.possible &= possible;
         }
         verdict
     }
 }
 
+/// Whether any provider of a tree will do for a class, one unit at a time, while the root serves the unsuffixed group.
+fn is_device_class(plan: &Plan, class: usize) -> bool {
+    let takes_any_one = |part: &Part| {
+        let group = part.group;
+        part.is_suffixed()
+            && part.amounts[..] == [(class, 1)]
+            && part.subtrees.is_empty()
+            && (group.required_traits.is_empty() && group.forbidden_traits.is_empty())
+            && (group.member_of.is_empty() && group.forbidden_aggregates.is_empty())
+    };
+    plan.spread > 0 && plan.parts.iter().filter(|part| part.amount(class) > 0).all(takes_any_one)
+}
+
+/// The trees for which a sharing provider can serve a class that only the unsuffixed group asks for.
+fn supplied(index: &Index, plan: &Plan, class: usize, sharers: &[Sharing]) -> FixedBitSet {
+    let mut askers = plan.parts.iter().filter(|part| part.amount(class) > 0);
+    let (Some(part), None) = (askers.next(), askers.next()) else { return FixedBitSet::new() };
+    let is_able = |sharer: &Provider| {
+        !part.is_suffixed()
+            && part.in_tree.is_none()
+            && inventory_of(sharer, plan.classes[class]).is_some_and(|it| Stock::of(it).gives(part.amount(class)))
+            && missed_aggregates(sharer, part.group).is_none()
+            && !part.group.forbidden_aggregates.iter().any(|aggregate| is_in(sharer, aggregate))
+            && !part.group.forbidden_traits.iter().any(|name| has_trait(sharer, name))
+    };
+    let able = sharers.iter().filter(|(_, sharer)| is_able(sharer));
+    union(able.map(|(aggregate, _)| anywhere(index.in_aggregate(*aggregate))))
+}
+
 /// The sharing providers, and the trees that they serve.
-fn sharing(providers: &Providers) -> (Vec<&Provider>, FixedBitSet) {
+fn sharing(providers: &Providers) -> (Vec<Sharing<'_>>, FixedBitSet) {
     let index = providers.index();
     let (mut sharers, mut served) = (Vec::new(), FixedBitSet::new());
     for aggregate in index.sharing_aggregates() {
         let provider = |&(tree, position): &(TreeId, usize)| providers.tree(tree)?.providers.get(position);
-        sharers.extend(index.sharers_in(aggregate).iter().filter_map(provider));
+        sharers.extend(index.sharers_in(aggregate).iter().filter_map(provider).map(|sharer| (aggregate, sharer)));
         served.union_with(anywhere(index.in_aggregate(aggregate)));
     }
     (sharers, served)
@@ -109,14 +159,14 @@ fn keep_able_roots(trees: &mut FixedBitSet, index: &Index, part: &Part) {
     }
 }
 
-fn keep_able_trees(trees: &mut FixedBitSet, index: &Index, part: &Part, sharers: &[&Provider], served: &FixedBitSet) {
+fn keep_able_trees(trees: &mut FixedBitSet, index: &Index, part: &Part, sharers: &[Sharing], served: &FixedBitSet) {
     let served_if = |helps: bool| if helps { served } else { &NO_TREES };
     for name in &part.group.required_traits {
-        let helped = served_if(sharers.iter().any(|sharer| has_trait(sharer, name)));
+        let helped = served_if(sharers.iter().any(|(_, sharer)| has_trait(sharer, name)));
         trees.intersect_with(&union([anywhere(index.with_trait(name)), helped]));
     }
     for any in &part.group.member_of {
-        let helped = served_if(sharers.iter().any(|sharer| missed_aggregates(sharer, part.group).is_none()));
+        let helped = served_if(sharers.iter().any(|(_, sharer)| missed_aggregates(sharer, part.group).is_none()));
         let members = any.iter().map(|aggregate| anywhere(index.in_aggregate(*aggregate)));
         trees.intersect_with(&union(members.chain([helped])));
     }

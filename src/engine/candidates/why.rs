@@ -3,7 +3,7 @@
 use super::board::{Bar, Board, ROOT, Usage};
 use super::plan::{Part, Plan, has_trait};
 use super::walk::Outcome;
-use crate::fleet::{Providers, TreeId};
+use crate::fleet::{Providers, Stock, TreeId};
 use crate::model::{Inventory, Name, Reason};
 
 /// A compute sets this on its provider while its service is disabled.
@@ -23,40 +23,36 @@ pub fn why_not(providers: &Providers, plan: &Plan, tree: TreeId) -> Reason {
     if let Some(bar) = bar {
         return barred(bar);
     }
-    if let Some(reason) = diagnose(providers, plan, tree, Usage::Empty) {
+    if let Some(reason) = diagnose(&mut board) {
         return reason;
     }
     if !disabled.is_empty() {
         return barred(Bar::Has(disabled[0]));
     }
+    board.usage = Usage::Real;
+    board.lay_out(tree);
     // A tree with candidates is asked about when all of them were turned down.
-    diagnose(providers, plan, tree, Usage::Real)
+    diagnose(&mut board)
         .map_or_else(|| Reason::for_now("no allocation candidate suits"), |it| Reason { permanent: false, ..it })
 }
 
-/// `None` if the tree has a candidate, the traits of its root aside.
-fn diagnose(providers: &Providers, plan: &Plan, tree: TreeId, usage: Usage) -> Option<Reason> {
-    let solve = |plan: &Plan| {
-        let mut board = Board::new(providers, plan, usage);
-        board.lay_out(tree);
-        board.walk(&mut |_, _| true)
-    };
-    let outcome = solve(plan);
+/// `None` if the board has a candidate, the traits of its root aside.
+fn diagnose(board: &mut Board) -> Option<Reason> {
+    let outcome = board.walk(&mut |_, _| true);
     if outcome == Outcome::Found {
         return None;
     }
-    let mut board = Board::new(providers, plan, usage);
-    board.lay_out(tree);
+    let (board, plan) = (&*board, board.plan);
     let mut unserved = (0..plan.parts.len()).filter(|&part| board.options(part).is_empty()).peekable();
     let reason = if unserved.peek().is_some() {
         // What is missing outright says more than what is only short.
-        unserved.map(|part| no_option(&board, &plan.parts[part], usage)).min_by_key(|it| it.shortfall.is_some())
+        unserved.map(|part| no_option(board, &plan.parts[part])).min_by_key(|it| it.shortfall.is_some())
     } else {
-        missing_spread_trait(&board, usage).or_else(|| too_little_together(&board))
+        missing_spread_trait(board).or_else(|| too_little_together(board))
     };
     Some(reason.unwrap_or_else(|| match outcome {
         Outcome::GaveUp => Reason::for_now("has too many ways to combine its providers; the search gave up"),
-        _ => no_combination(&board, &|plan| solve(plan) == Outcome::Found),
+        _ => no_combination(board),
     }))
 }
 
@@ -80,7 +76,7 @@ fn not_enough(class: &Name, asked: i64, available: i64) -> Reason {
 }
 
 /// Narrows the members by class, then by traits and aggregates, then by amount, and names what leaves none.
-fn no_option<'a>(board: &Board<'a>, part: &Part<'a>, usage: Usage) -> Reason {
+fn no_option<'a>(board: &Board<'a>, part: &Part<'a>) -> Reason {
     let classes = &board.plan.classes;
     let mut members: Vec<usize> = (0..board.members.len()).collect();
     for &(class, amount) in &part.amounts {
@@ -102,7 +98,7 @@ fn no_option<'a>(board: &Board<'a>, part: &Part<'a>, usage: Usage) -> Reason {
         let nearest = members.iter().copied().max_by_key(|&member| board.stock(member, class).largest);
         members.retain(|&member| board.stock(member, class).gives(amount));
         if let (true, Some(nearest)) = (members.is_empty(), nearest) {
-            return refused_amount(board, nearest, class, amount, usage);
+            return refused_amount(board, nearest, class, amount);
         }
     }
     Reason::never("has no provider for one of the request groups")
@@ -119,10 +115,10 @@ fn distance(bar: Bar) -> u8 {
     }
 }
 
-fn refused_amount(board: &Board, member: usize, class: usize, amount: i64, usage: Usage) -> Reason {
+fn refused_amount(board: &Board, member: usize, class: usize, amount: i64) -> Reason {
     let (name, stock) = (board.plan.classes[class], board.stock(member, class));
     match board.inventory(member, class) {
-        Some(inventory) if usage == Usage::Empty && is_held_back_by_max_unit(inventory, amount) => {
+        Some(inventory) if board.usage == Usage::Empty && is_held_back_by_max_unit(inventory, amount) => {
             Reason::never(format!("{name} is over max_unit")).short(amount, inventory.max_unit)
         }
         Some(inventory) if amount < inventory.min_unit => Reason::never(format!("{name} is under min_unit")),
@@ -134,11 +130,11 @@ fn refused_amount(board: &Board, member: usize, class: usize, amount: i64, usage
 /// Nova sets `max_unit` to the total, so it is worth naming only where the capacity would have done.
 fn is_held_back_by_max_unit(inventory: &Inventory, amount: i64) -> bool {
     let unlimited = Inventory { max_unit: i64::MAX, ..inventory.clone() };
-    amount > inventory.max_unit && amount <= crate::fleet::Stock::with_usage(&unlimited, 0).largest
+    amount > inventory.max_unit && amount <= Stock::with_usage(&unlimited, 0).largest
 }
 
 /// A required trait of the unsuffixed group that none of its options has.
-fn missing_spread_trait(board: &Board, usage: Usage) -> Option<Reason> {
+fn missing_spread_trait(board: &Board) -> Option<Reason> {
     let plan = board.plan;
     let bears = |member: usize, name: &Name| has_trait(board.members[member].provider, name);
     let is_missing = |name: &&Name| !board.members_for(|part| !part.is_suffixed()).any(|member| bears(member, name));
@@ -150,7 +146,7 @@ fn missing_spread_trait(board: &Board, usage: Usage) -> Option<Reason> {
             bears(member, name) && board.inventory(member, class).is_some() && board.bar(member, part).is_none()
         };
         let nearest = (0..board.members.len()).filter(is_near).max_by_key(|&it| board.stock(it, class).largest)?;
-        Some(refused_amount(board, nearest, class, amount, usage))
+        Some(refused_amount(board, nearest, class, amount))
     });
     Some(short.unwrap_or_else(|| barred(Bar::Lacks(name))))
 }
@@ -170,7 +166,9 @@ fn too_little_together(board: &Board) -> Option<Reason> {
 }
 
 /// There is enough of everything. Drops the rules that tie groups together, one more each time, until that helps.
-fn no_combination(board: &Board, is_solved: &dyn Fn(&Plan) -> bool) -> Reason {
+fn no_combination(board: &Board) -> Reason {
+    let is_solved =
+        |plan: &Plan| Board::new(board.providers, plan, board.usage).has_candidate(board.members[ROOT].tree);
     let mut plan = board.plan.clone();
     if board.members_for(|part| !part.amounts.is_empty()).next() != Some(ROOT) {
         return Reason::never("its root provider would give none of the resources");

@@ -21,13 +21,17 @@ pub struct Bearers {
     count: usize,
 }
 
-/// What one tree has left of one resource class. Both figures saturate.
+/// What one tree has left of one resource class. All figures saturate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Room {
     /// The root gives every amount up to this one. It is 0 where the root has unit limits.
     pub at_root: u32,
     /// No provider of the tree gives one group more.
     pub at_most: u32,
+    /// All its providers together give no more.
+    pub in_all: u32,
+    /// So many groups that each ask for 1 can be served, as the devices of a PCI request are.
+    pub singly: u32,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -100,6 +104,10 @@ impl Index {
                 let Some(room) = self.room_mut(&inventory.class, id) else { continue };
                 let stock = Stock::of(inventory);
                 room.at_most = room.at_most.max(saturate(stock.largest));
+                room.in_all = room.in_all.saturating_add(saturate(stock.room));
+                if stock.gives(1) {
+                    room.singly = room.singly.saturating_add(saturate(stock.room));
+                }
                 if position == 0 && stock.has_no_units() {
                     room.at_root = saturate(stock.largest);
                 }

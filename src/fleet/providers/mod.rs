@@ -2,6 +2,8 @@
 
 mod index;
 mod stock;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -1,0 +1,1 @@
+"""Compares the in-memory candidate search with real Placement."""
