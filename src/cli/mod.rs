@@ -1,6 +1,12 @@
 //! The command line: one file for each command.
 
+mod client;
+mod completions;
 mod health;
+mod init;
+mod order_flags;
+mod release;
+mod request;
 mod serve;
 mod setup_flags;
 
@@ -29,6 +35,14 @@ struct Cli {
 enum Command {
     /// Run a worker, in an OpenStack cloud or on a cloud file
     Serve(serve::Flags),
+    /// Ask the workers for hosts, as nova-conductor does, and claim them
+    Request(Box<request::Flags>),
+    /// Free instances that workers on a cloud file have placed
+    Release(release::Flags),
+    /// Write a sample cloud file and configuration
+    Init(init::Flags),
+    /// Print a shell's completion script
+    Completions(completions::Flags),
     /// Ask a worker on this machine whether it is ready; for container probes
     Health(health::Flags),
 }
@@ -54,6 +68,10 @@ fn execute(command: Command) -> Ending {
     runtime.block_on(async {
         match command {
             Command::Serve(flags) => serve::run(flags).await,
+            Command::Request(flags) => request::run(*flags).await,
+            Command::Release(flags) => release::run(flags).await,
+            Command::Init(flags) => init::run(flags),
+            Command::Completions(flags) => completions::run(flags),
             Command::Health(flags) => health::run(flags).await,
         }
     })

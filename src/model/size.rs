@@ -102,6 +102,10 @@ impl<'de> Deserialize<'de> for Size {
             fn visit_u64<E: de::Error>(self, number: u64) -> Result<Size, E> {
                 self.visit_str(&number.to_string())
             }
+
+            fn visit_f64<E: de::Error>(self, number: f64) -> Result<Size, E> {
+                self.visit_str(&number.to_string())
+            }
         }
         deserializer.deserialize_any(Written)
     }

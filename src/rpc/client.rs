@@ -117,7 +117,25 @@ impl Client {
         message.insert("_msg_id".to_owned(), msg_id.as_str().into());
         message.insert("_reply_q".to_owned(), self.reply_queue.as_str().into());
         message.insert("_timeout".to_owned(), Value::Null);
-        let mut packet = self.packet(message);
+        self.exchange(target, self.packet(message), msg_id, timeout).await
+    }
+
+    /// Sends bare JSON as any AMQP client would. The answer is the reply's whole body, even if that tells of an error.
+    pub async fn call_plain(&self, target: Target<'_>, body: &Value, timeout: Duration) -> Result<Value, ClientError> {
+        let id = unique_id();
+        let mut packet = Packet::bare(body.to_string());
+        packet.properties =
+            packet.properties.with_reply_to(self.reply_queue.clone()).with_correlation_id(id.as_str().into());
+        self.exchange(target, packet, id, timeout).await
+    }
+
+    async fn exchange(
+        &self,
+        target: Target<'_>,
+        mut packet: Packet,
+        msg_id: String,
+        timeout: Duration,
+    ) -> Result<Value, ClientError> {
         let expiration = u32::try_from(timeout.as_millis()).unwrap_or(u32::MAX);
         packet.properties = packet.properties.with_expiration(expiration.to_string().into());
 
@@ -183,7 +201,11 @@ impl Drop for Forget<'_> {
 
 async fn listen(_channel: Channel, mut replies: Consumer, waiting: Waiting) {
     while let Some(Ok(delivery)) = replies.next().await {
-        if let Some((msg_id, outcome)) = inflate(&delivery.data, &delivery.properties).ok().and_then(|body| read(&body))
+        let plain = |body: &[u8]| {
+            Some((delivery.properties.correlation_id().as_ref()?.to_string(), Ok(serde_json::from_slice(body).ok()?)))
+        };
+        let body = inflate(&delivery.data, &delivery.properties).ok();
+        if let Some((msg_id, outcome)) = body.and_then(|body| read(&body).or_else(|| plain(&body)))
             && let Some(caller) = waiting.lock().as_mut().and_then(|waiting| waiting.remove(&msg_id))
         {
             // The caller may have timed out this very moment.

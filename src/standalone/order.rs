@@ -36,7 +36,7 @@ impl Catalog {
         let named = |id: &Option<String>| id.clone().filter(|id| !id.is_empty()).unwrap_or_else(|| ANONYMOUS.into());
         Ok(Request {
             instance_uuid: instances.first().copied(),
-            instance_uuids: (!order.dry_run).then_some(instances),
+            instance_uuids: Some(instances),
             num_instances: count,
             project_id: named(&order.project),
             user_id: named(&order.user),

@@ -10,5 +10,5 @@ pub mod object;
 pub mod pci;
 mod placement_query;
 pub mod plain;
-mod read;
+pub mod read;
 pub mod select;

@@ -171,6 +171,30 @@ impl From<&Selection> for Place {
 }
 
 impl Placements {
+    /// Reads the result of `select_destinations`.
+    pub fn from_selections(instances: &[Uuid], result: &Value) -> Result<Self, Fault> {
+        #[derive(Deserialize)]
+        struct Object {
+            #[serde(rename = "nova_object.data")]
+            data: Data,
+        }
+        #[derive(Deserialize)]
+        struct Data {
+            service_host: Name,
+            nodename: Name,
+            cell_uuid: Uuid,
+            availability_zone: Option<String>,
+        }
+        let place = |Object { data }| Place {
+            host: data.service_host,
+            node: data.nodename,
+            zone: data.availability_zone.unwrap_or_default(),
+            cell: data.cell_uuid,
+        };
+        let lists: Vec<Vec<Object>> = read::parse("answer", &result.to_string())?;
+        Ok(Self::new(instances, lists.into_iter().map(|hosts| hosts.into_iter().map(place).collect())))
+    }
+
     /// Takes each instance's host followed by its alternates.
     pub fn new(instances: &[Uuid], hosts: impl IntoIterator<Item = Vec<Place>>) -> Self {
         let placement = |(index, hosts): (usize, Vec<Place>)| {
@@ -193,13 +217,14 @@ pub struct Released {
 }
 
 /// The answer to any message that fails, under the key `error`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     /// A class of `nova.exception`.
     #[serde(rename = "type")]
     pub class: String,
     pub message: String,
-    pub request_id: String,
+    pub request_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub why: Option<Why>,
 }
@@ -251,7 +276,7 @@ impl Error {
         Self {
             class: failure.class.into(),
             message: failure.message.trim_end().into(),
-            request_id: request_id.into(),
+            request_id: Some(request_id.into()),
             why,
         }
     }

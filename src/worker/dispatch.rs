@@ -52,13 +52,7 @@ impl Handler for Dispatch {
                     responder.send(answer).await;
                 }
             }
-            Incoming::Plain { request_id, responder, .. } => {
-                let why = "plain messages are not understood";
-                self.observer.rejected(&Caller { request_id, ..Caller::default() }, why);
-                if let Some(responder) = responder {
-                    responder.fail(Failure::malformed(why)).await;
-                }
-            }
+            Incoming::Plain { body, request_id, responder } => self.take_plain(body.get(), request_id, responder).await,
         }
     }
 
@@ -70,12 +64,19 @@ impl Handler for Dispatch {
 }
 
 impl Dispatch {
+    pub fn check_right(&self, request: &Request, caller: &Caller) -> Result<(), Fault> {
+        let is_own_project = caller.project_id.as_deref() == Some(&request.project_id);
+        match self.options.restrict_callers_to_own_project && !caller.is_admin && !is_own_project {
+            true => Err(Fault::nova("Forbidden", "Only an administrator may schedule for another project.")),
+            false => Ok(()),
+        }
+    }
+
     /// Checks the caller's right, schedules, and puts the outcome on record.
     pub async fn select(&self, request: Arc<Request>, caller: Arc<Caller>) -> Outcome {
         let began = Instant::now();
-        let is_own_project = caller.project_id.as_deref() == Some(&request.project_id);
-        let outcome = if self.options.restrict_callers_to_own_project && !caller.is_admin && !is_own_project {
-            Outcome::from(Fault::nova("Forbidden", "Only an administrator may schedule for another project."))
+        let outcome = if let Err(fault) = self.check_right(&request, &caller) {
+            Outcome::from(fault)
         } else {
             let selected =
                 self.abandon.run_until_cancelled(self.scheduler.select(request.clone(), caller.clone())).await;

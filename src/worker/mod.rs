@@ -4,6 +4,7 @@ mod chores;
 mod dispatch;
 mod notify;
 mod peers;
+mod plain;
 mod setup;
 
 use std::error::Error;

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::{At, is_default};
 use crate::model::{Name, Node, Size};
+use crate::wire::read::or_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,7 +19,7 @@ pub struct HostEntry {
     pub cell: Option<At<Name>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub zone: Option<At<Name>>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub aggregates: Vec<At<Name>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub disabled: bool,
@@ -35,34 +36,34 @@ pub struct HostEntry {
     pub memory: Option<Size>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub disk: Option<Size>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub reserved: Reserved,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub allocation_ratios: Ratios,
     #[serde(default, skip_serializing_if = "is_default")]
     pub arch: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub traits: Vec<At<Name>>,
     /// Further inventory of the root provider, by resource class.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub resources: BTreeMap<Name, At<u32>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub numa: Option<At<NumaEntry>>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub devices: Vec<DeviceEntry>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub child_providers: Vec<ChildEntry>,
 
     /// As they report themselves, usage included. Their providers are in the file's `providers`.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub nodes: Vec<At<Node>>,
     /// Instances that the usage of `nodes` includes.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub guests: Vec<Uuid>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub arriving: Vec<Uuid>,
     /// By image property and value, how many guests have it.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub image_properties: BTreeMap<Name, BTreeMap<Name, u32>>,
 }
 
@@ -100,7 +101,7 @@ pub struct NumaEntry {
     /// How many of the host's `vcpus` are for pinning.
     #[serde(default)]
     pub dedicated_cpus: u32,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub huge_pages: Vec<HugePages>,
 }
 
@@ -129,7 +130,7 @@ pub struct ChildEntry {
     #[serde(default = "one")]
     pub count: u32,
     pub resources: BTreeMap<Name, At<u32>>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub traits: Vec<At<Name>>,
 }
 

@@ -15,6 +15,7 @@ pub use self::problem::{At, Problem, unknown};
 use crate::model::pci::PciNumaPolicy;
 use crate::model::{Name, Provider, Size, Versions};
 use crate::wire::plain::Policy;
+use crate::wire::read::or_default;
 
 /// The newest format that we can read, and the one that we write.
 pub const FORMAT: u32 = 1;
@@ -30,20 +31,21 @@ pub struct CloudFile {
     pub format: Option<At<u32>>,
     #[serde(skip_serializing_if = "is_default")]
     pub nova: Option<Versions>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub cells: Vec<CellEntry>,
     /// In the order of Nova's ids.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub aggregates: Vec<AggregateEntry>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub pci_aliases: Vec<AliasEntry>,
+    #[serde(deserialize_with = "or_default")]
     pub hosts: Vec<HostEntry>,
     /// Placement's providers for the hosts that list their `nodes`, and sharing providers.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub providers: Vec<At<Provider>>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub flavors: Vec<FlavorEntry>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub server_groups: Vec<GroupEntry>,
 }
 
@@ -65,7 +67,7 @@ pub struct AggregateEntry {
     pub name: At<Name>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub uuid: Option<Uuid>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub metadata: BTreeMap<String, String>,
 }
 
@@ -91,7 +93,7 @@ pub struct FlavorEntry {
     pub ephemeral: Size,
     #[serde(default, skip_serializing_if = "is_default")]
     pub swap: Size,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub extra_specs: IndexMap<String, String>,
 }
 
@@ -105,7 +107,7 @@ pub struct GroupEntry {
     #[serde(default, skip_serializing_if = "is_default")]
     pub uuid: Option<Uuid>,
     /// Members that are among the hosts' `guests`.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub members: Vec<Uuid>,
 }
 

@@ -25,6 +25,16 @@ impl From<Error> for Problem {
         let message = match error.original_error() {
             Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected.iter().copied()),
             Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected.iter().copied()),
+            Error::SerdeMissingField { field, .. } => format!("`{field}` is missing here; add it"),
+            Error::InvalidScalar { ty, .. } if ty.starts_with('u') => "write a whole number here, 0 or more".into(),
+            Error::InvalidScalar { ty, .. } if ty.starts_with('i') => "write a whole number here".into(),
+            Error::InvalidScalar { ty, .. } if ty.starts_with('f') => "write a number here, such as 1.5".into(),
+            Error::InvalidScalar { ty, .. } if ty.starts_with('b') => "write true or false here".into(),
+            Error::Unexpected { expected: "sequence start", .. } => "write a list here, as [a, b] or with `- `".into(),
+            Error::Unexpected { expected: "mapping start", .. } => "write `key: value` pairs here".into(),
+            Error::Unexpected { expected: "string scalar", .. } => {
+                "write one value here; quote it if it has brackets".into()
+            }
             other => serde_saphyr::UserMessageFormatter.format_message(other).into_owned(),
         };
         Self::new(error.location().map_or(0, |location| location.line()), message)

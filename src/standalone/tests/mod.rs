@@ -1,0 +1,77 @@
+mod cloud_file;
+mod ledger;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::model::{Allocation, Footprint, Node, Share};
+use crate::wire::plain::Message;
+
+const SAMPLE: &str = include_str!("../../../config/cloud.yaml");
+
+/// A cloud file and a ledger, for any number of workers.
+struct Site {
+    folder: TempDir,
+}
+
+impl Site {
+    fn new(cloud: &str) -> Self {
+        let site = Self { folder: TempDir::new().unwrap() };
+        site.write(cloud);
+        site
+    }
+
+    fn cloud_file(&self) -> PathBuf {
+        self.folder.path().join("cloud.yaml")
+    }
+
+    fn ledger_file(&self) -> PathBuf {
+        self.folder.path().join("ledger.db")
+    }
+
+    fn write(&self, cloud: &str) {
+        std::fs::write(self.cloud_file(), cloud).unwrap();
+    }
+
+    fn open(&self) -> Result<Arc<Standalone>, OpenError> {
+        Standalone::open(&self.cloud_file(), &self.ledger_file(), false)
+    }
+
+    async fn worker(&self) -> Arc<Standalone> {
+        let worker = self.open().unwrap();
+        worker.refresh(Depth::Quick).await.unwrap();
+        worker
+    }
+}
+
+fn node_of(host: &str) -> Uuid {
+    cloud::derive_uuid("node", host)
+}
+
+fn request(worker: &Standalone, order: &str) -> Request {
+    let Ok(Message::Schedule(order)) = Message::parse(order) else { panic!("not an order: {order}") };
+    worker.catalog().request(&order).unwrap()
+}
+
+/// Claims one of the request's instances on each host, past the engine and all of its checks.
+async fn claim(worker: &Standalone, request: &Request, hosts: &[&str]) -> Result<Receipt, ClaimError> {
+    let resources = [("VCPU".into(), request.flavor.vcpus), ("MEMORY_MB".into(), request.flavor.memory_mb)].into();
+    let share = Share { resources };
+    let on_host = |(&instance, host): (&Uuid, &&str)| Claim {
+        instance,
+        node: node_of(host),
+        allocation: Allocation { shares: [(node_of(host), share.clone())].into(), ..Allocation::default() },
+        footprint: Arc::new(Footprint::from(request)),
+    };
+    let claims: Vec<_> = request.claimants().unwrap().iter().zip(hosts).map(on_host).collect();
+    worker.claim(&claims, request, &Caller::default()).await
+}
+
+async fn node(worker: &Standalone, host: &str) -> Node {
+    let mut state = worker.state.lock().await;
+    state.ledger.catch_up().unwrap();
+    state.view().node(node_of(host), None).unwrap()
+}
