@@ -74,3 +74,72 @@ fn database(
         Address::parse(url.expose_secret(), parameters.expose_secret()).map_err(|why| section.invalid(name, why))?;
     Ok(Some(DatabaseOptions { url, parameters, address, wsrep_sync_wait }))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::openstack::Auth;
+
+    const BASE: &str = "[api_database]\nconnection=mysql://db/api\n[database]\nconnection=mysql://db/cell0\n\
+                        [placement]\nauth_type=password\nauth_url=http://keystone\nusername=nova\npassword=hush\n\
+                        user_domain_name=Default\n";
+
+    fn options(more: &str) -> Result<CloudOptions, ConfError> {
+        read(&Conf::parse(&format!("{BASE}{more}")).unwrap())
+    }
+
+    fn login(more: &str) -> Value {
+        let Some(Auth::Keystone { login, .. }) = options(more).unwrap().placement.auth else { panic!("{more}") };
+        serde_json::from_str::<Value>(login.expose_secret()).unwrap()["auth"].take()
+    }
+
+    #[test]
+    fn what_is_not_supported_is_refused_by_its_options_name() {
+        for (more, named) in [
+            ("[DEFAULT]\nservicegroup_driver=mc", "servicegroup_driver"),
+            ("[database]\nconnection=postgresql://nova:hush@db/nova", "[database] connection: PostgreSQL"),
+            ("[api_database]\nconnection=", "[api_database] connection"),
+            ("[novasched]\nnova_release=25", "nova_release"),
+            ("auth_type=v3oidcpassword", "[placement] auth_type"),
+            ("auth_type=", "[placement] auth_type"),
+            ("auth_type=admin_token\ntoken=hush", "[placement] endpoint"),
+            ("project_name=service", "project_domain_name"),
+            ("timeout=-1", "timeout"),
+        ] {
+            let error = options(more).unwrap_err().to_string();
+            assert!(error.contains(named) && !error.contains("hush"), "{error}");
+        }
+        assert!(!format!("{:?}", options("").unwrap()).contains("hush"));
+    }
+
+    #[test]
+    fn credentials_become_keystones_login() {
+        let scope = login("tenant_name=service\ndefault_domain_id=default")["scope"].take();
+        assert_eq!(scope, json!({"project": {"name": "service", "domain": {"id": "default"}}}));
+        assert_eq!(login("system_scope=all")["scope"], json!({"system": {"all": true}}));
+        let elsewhere = "auth_section=other\n[other]\nauth_plugin=v3applicationcredential\nauth_url=http://k\n\
+                         application_credential_id=a\napplication_credential_secret=b\nproject_id=ignored";
+        let identity =
+            json!({"methods": ["application_credential"], "application_credential": {"id": "a", "secret": "b"}});
+        assert_eq!(login(elsewhere), json!({ "identity": identity }));
+    }
+
+    #[test]
+    fn periods_follow_novas_rules() {
+        let periods = |more| {
+            let options = options(more).unwrap();
+            (options.service_down_time.as_secs(), options.discovery_interval.map(|interval| interval.as_secs()))
+        };
+        assert_eq!(periods(""), (60, None));
+        assert_eq!(
+            periods("[DEFAULT]\nreport_interval=61\n[scheduler]\ndiscover_hosts_in_cells_interval=0"),
+            (152, Some(60))
+        );
+        assert_eq!(
+            periods("[DEFAULT]\nperiodic_enable=no\n[scheduler]\ndiscover_hosts_in_cells_interval=5"),
+            (60, None)
+        );
+    }
+}

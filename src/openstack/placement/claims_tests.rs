@@ -1,1 +1,80 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
+use super::*;
+use crate::model::{Allocation, Share};
+
+fn shares(amounts: impl IntoIterator<Item = (u128, i64)>) -> Shares {
+    let share = |amount| Share { resources: [("VCPU".into(), amount)].into() };
+    amounts.into_iter().map(|(provider, amount)| (Uuid::from_u128(provider), share(amount))).collect()
+}
+
+/// The entry and generation for a claim of 2 on provider 2, after a conflict has shown what the consumer holds.
+fn rebased(held: Shares, in_doubt: bool, earlier: Option<Written>) -> (Written, Option<i64>) {
+    let claims =
+        [Claim { allocation: Allocation { shares: shares([(2, 2)]), ..Default::default() }, ..Claim::default() }];
+    let mut attempt = Attempt {
+        claims: &claims,
+        receipt: Receipt { entries: vec![Written::default()], ..Receipt::default() },
+        generations: vec![None],
+        doubt: in_doubt.then(|| HttpErrorKind::Lost.because("cut")),
+    };
+    let generation = (!held.is_empty()).then_some(5);
+    attempt.rebase(vec![Holding { shares: held, generation, written: None }], |_| earlier.clone());
+    (attempt.receipt.entries.remove(0), attempt.generations[0])
+}
+
+#[test]
+fn an_evacuating_instance_keeps_its_source() {
+    let (entry, generation) = rebased(shares([(1, 1)]), false, None);
+    assert_eq!((entry.before, entry.after, generation), (shares([(1, 1)]), shares([(1, 1), (2, 2)]), Some(5)));
+}
+
+#[test]
+fn a_late_write_of_our_own_is_not_taken_for_a_source() {
+    let earlier = Written { after: shares([(1, 1)]), ..Written::default() };
+    let (entry, _) = rebased(shares([(1, 1)]), false, Some(earlier.clone()));
+    assert_eq!((entry.before, entry.after), (Shares::new(), shares([(2, 2)])));
+    assert_eq!(rebased(shares([(3, 1)]), false, Some(earlier)).0.before, shares([(3, 1)]));
+}
+
+#[test]
+fn an_empty_consumer_is_taken_over_unless_our_own_write_may_have_made_it() {
+    assert_eq!(rebased(Shares::new(), false, None).1, Some(EMPTY_CONSUMER));
+    assert_eq!(rebased(Shares::new(), true, None).1, None);
+}
+
+#[test]
+fn only_placements_own_refusal_proves_that_nothing_was_written() {
+    let outcome = |status: u16, body: &str| {
+        let status = status.try_into().unwrap();
+        Outcome::of(Ok(Reply { service: "Placement", status, headers: Default::default(), body: body.into() }))
+    };
+    let problem = |code: &str, detail: &str| json!({"errors": [{"code": code, "detail": detail}]}).to_string();
+    let race = "placement.concurrent_update";
+    assert!(matches!(outcome(204, ""), Outcome::Written));
+    assert!(matches!(outcome(409, &problem(race, "consumer generation conflict - ...")), Outcome::ConsumerChanged));
+    assert!(matches!(outcome(409, &problem(race, "Inventory changed")), Outcome::Contended));
+    assert!(matches!(outcome(409, &problem("placement.undefined_code", "full")), Outcome::Refused { .. }));
+    assert!(matches!(outcome(403, "<html>"), Outcome::NotSent(_)));
+    for status in [200, 500, 502, 503, 504] {
+        assert!(matches!(outcome(status, "<html>"), Outcome::Unknown(_)), "{status}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn merging_keeps_the_source_whole_adds_what_it_lacked_and_never_sums(
+        source in proptest::collection::btree_map(0..6u128, 1..9i64, 0..4),
+        destination in proptest::collection::btree_map(0..6u128, 1..9i64, 1..4),
+    ) {
+        let (source, destination) = (shares(source), shares(destination));
+        let merged = merge(&source, &destination);
+        for provider in (0..6).map(Uuid::from_u128) {
+            prop_assert_eq!(merged.get(&provider), source.get(&provider).or(destination.get(&provider)));
+        }
+        prop_assert_eq!(&merge(&merged, &destination), &merged);
+    }
+}
