@@ -35,6 +35,10 @@ impl<K: Hash + Eq, V: Clone> Memo<K, V> {
         entries.insert(key, (Instant::now(), value));
     }
 
+    pub fn forget(&self, key: &K) {
+        self.entries.lock().swap_remove(key);
+    }
+
     pub fn sweep(&self) {
         self.entries.lock().retain(|_, (since, _)| since.elapsed() < self.life);
     }

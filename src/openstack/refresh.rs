@@ -14,11 +14,14 @@ use super::placement::mirror;
 use crate::model::{Fault, Name, NodeRef, Reading};
 use crate::scheduler::Depth;
 
+/// All memberships, and their checksum.
+type MarkedMemberships = (i64, Arc<Memberships>);
+
 #[derive(Clone, Default)]
 pub struct Told {
     cell_list: Option<i64>,
     cells: HashMap<Uuid, Arc<survey::Told>>,
-    memberships: (i64, Arc<Memberships>),
+    memberships: MarkedMemberships,
     providers: Arc<mirror::Told>,
 }
 
@@ -138,7 +141,7 @@ impl Cloud {
         told: &Told,
         mark: i64,
         repeat: &Repeat,
-    ) -> Result<(Vec<(Name, Vec<i64>)>, (i64, Arc<Memberships>)), Fault> {
+    ) -> Result<(Vec<(Name, Vec<i64>)>, MarkedMemberships), Fault> {
         let mut hosts: HashSet<_> = repeat.nodes.iter().map(|node| &node.host).collect();
         let (mut now, before) = (told.memberships.clone(), &told.memberships.1);
         if mark != now.0 {

@@ -111,9 +111,14 @@ impl Placement {
         };
         let entries = claims.iter().map(entry).collect();
         let receipt = Receipt { project_id: request.project_id.clone(), user_id: request.user_id.clone(), entries };
-        let mut attempt = Attempt { claims, receipt, generations: vec![None; claims.len()], doubt: None };
+        let generation = |claim: &Claim| self.left_empty.get(&claim.instance).map(|()| EMPTY_CONSUMER);
+        let mut attempt =
+            Attempt { claims, receipt, generations: claims.iter().map(generation).collect(), doubt: None };
         match (self.write_claims(&mut attempt, caller).await, attempt.doubt.take()) {
-            (Ok(()), _) => Ok(attempt.receipt),
+            (Ok(()), _) => {
+                claims.iter().for_each(|claim| self.left_empty.forget(&claim.instance));
+                Ok(attempt.receipt)
+            }
             (Err(error), None) => Err(error),
             (Err(_), Some(cause)) => {
                 for entry in &attempt.receipt.entries {
@@ -134,7 +139,15 @@ impl Placement {
                 entries.map(|(entry, generation)| (entry.consumer, &entry.after, *generation)).collect();
             match self.write(&attempt.receipt, &writes, caller).await {
                 Outcome::Written => return Ok(()),
-                Outcome::Refused { detail } => return Err(attempt.refusal(&detail)),
+                Outcome::Refused { detail } => {
+                    // A conflict names no consumer, so among several the empty ones could not be found again.
+                    for (consumer, _, generation) in writes {
+                        if generation.is_none() && detail.contains("that does not exist") {
+                            self.left_empty.put(consumer, ());
+                        }
+                    }
+                    return Err(attempt.refusal(&detail));
+                }
                 Outcome::Contended => pauses.wait().await,
                 Outcome::ConsumerChanged => {
                     let holdings = self.holdings(&attempt.receipt, caller).await.map_err(failed)?;

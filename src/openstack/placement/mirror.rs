@@ -37,8 +37,10 @@ pub struct Told {
     /// removes the consumer.
     gate: Option<[i64; 2]>,
     /// By the root's id: its UUID, and each provider's id and checksums.
-    trees: HashMap<i64, (Uuid, Arc<[(i64, Marks)]>)>,
+    trees: HashMap<i64, (Uuid, TreeMarks)>,
 }
+
+type TreeMarks = Arc<[(i64, Marks)]>;
 
 pub type TreeNews = Vec<(Uuid, Option<Tree>)>;
 
@@ -49,7 +51,10 @@ impl Mirror {
             .map_err(|why| StartError::Fatal(format!("{OPTION}: {why}")))?;
         let at_start = |error: DbError| error.at_start(OPTION);
         database.rows(Query::new(PROBE, [])).await.map_err(at_start)?;
-        let schema = match database.rows(Query::new("SELECT version_num FROM alembic_version", [])).await {
+        let mirror = Self { database };
+        // This comes first, since Nova's API database has Placement's old tables and a schema revision of its own.
+        mirror.compare_with(api).await?;
+        let schema = match mirror.database.rows(Query::new("SELECT version_num FROM alembic_version", [])).await {
             Err(error) if error.kind == DbErrorKind::Schema => None,
             rows => rows.map_err(at_start)?.pop().and_then(|mut row| row.text()),
         };
@@ -57,10 +62,13 @@ impl Mirror {
             tracing::warn!(?schema, "{OPTION} has an unknown schema revision; asking Placement for candidates instead");
             return Ok(None);
         }
-        let mirror = Self { database };
+        Ok(Some(mirror))
+    }
+
+    async fn compare_with(&self, api: &Placement) -> Result<(), StartError> {
         for _ in 0..COMPARISONS {
-            if mirror.agrees_with(api).await? {
-                return Ok(Some(mirror));
+            if self.agrees_with(api).await? {
+                return Ok(());
             }
         }
         Err(StartError::Fatal(format!(

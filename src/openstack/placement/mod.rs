@@ -31,6 +31,8 @@ pub struct Placement {
     session: Session,
     /// Writes whose outcome was never learnt.
     doubtful: Memo<Uuid, Written>,
+    /// Consumers that a claim of ours on a deleted provider has left behind empty.
+    left_empty: Memo<Uuid, ()>,
 }
 
 /// What one consumer holds.
@@ -102,7 +104,8 @@ struct Capacity {
 
 impl Placement {
     pub fn new(options: ServiceOptions) -> Result<Self, StartError> {
-        Ok(Self { session: Session::new(options)?, doubtful: Memo::new(Duration::from_secs(3600)) })
+        let life = Duration::from_secs(3600);
+        Ok(Self { session: Session::new(options)?, doubtful: Memo::new(life), left_empty: Memo::new(life) })
     }
 
     pub fn session(&self) -> &Session {
