@@ -21,7 +21,8 @@ pub const PROVIDER_MARK: &str =
     "CRC32(CONCAT_WS(',', p.id, p.uuid, p.generation, p.name, p.root_provider_id, p.parent_provider_id))";
 /// Every write through the API gives a consumer's rows new ids, and an index covers these columns.
 pub const USAGE_MARK: &str = "(x.id + x.used)";
-pub const ALLOCATION_MARK: &str = "CRC32(CONCAT_WS(',', x.consumer_id, x.resource_class_id, x.used))";
+/// Leaves out the consumer, which the index lacks and which has no bearing on capacity.
+pub const ALLOCATION_MARK: &str = "CRC32(CONCAT_WS(',', x.id, x.resource_class_id, x.used))";
 pub const TRAIT_MARK: &str = "CRC32(x.trait_id)";
 pub const AGGREGATE_MARK: &str = "CRC32(-x.aggregate_id)";
 const INVENTORY_COLUMNS: [&str; 6] =
