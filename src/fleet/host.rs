@@ -47,6 +47,12 @@ pub struct Brief {
 impl Brief {
     pub const ALWAYS_UP: i64 = i64::MIN;
 
+    /// Whether the last heartbeat is near enough to now, on either side.
+    #[inline]
+    pub fn is_up(&self, now_ms: i64, down_time_ms: u64) -> bool {
+        (self.last_seen_ms.abs_diff(now_ms) <= down_time_ms) | (self.last_seen_ms == Self::ALWAYS_UP)
+    }
+
     /// Whether nothing has happened but, at most, ordinary heartbeats.
     pub(super) fn continues_as(&self, next: &Self) -> bool {
         const HEARTBEATS_MS: std::ops::RangeInclusive<i64> = 0..=30_000;

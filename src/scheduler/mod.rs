@@ -113,6 +113,11 @@ impl Scheduler {
         self.fleet.lock()
     }
 
+    /// How many instances have a claim that is still to be undone.
+    pub fn undos_waiting(&self) -> usize {
+        self.undos.len()
+    }
+
     /// Waits for the claims and undos under way.
     pub async fn finish_writes(&self) {
         self.writes.close();

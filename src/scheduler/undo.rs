@@ -29,6 +29,12 @@ pub(super) struct Backlog {
     serials: AtomicU64,
 }
 
+impl Backlog {
+    pub fn len(&self) -> usize {
+        self.waiting.lock().len()
+    }
+}
+
 #[derive(Default)]
 enum State {
     /// In the fleet only.

@@ -23,7 +23,7 @@ use super::{GroupView, Policy, Scene, group};
 use crate::fleet::{Fleet, HostId, Ticket};
 use crate::model::{Claim, Fault, Footprint, Member, Report, Request, Selection, Timestamp};
 
-/// How much a report says. Reasons and scores cost several times as much as the decision.
+/// How much a report says. Reasons cost several times as much as the decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
     Counts,
@@ -137,10 +137,10 @@ impl Decision<'_> {
             Some(&previous) => round.narrow_again(&mut self.funnel, previous)?,
         }
         let survivors = &self.funnel.survivors;
-        let mut ranking = round.rank(survivors, &mut self.rng)?;
+        let (mut ranking, scales) = round.rank(survivors, &mut self.rng)?;
         if index == 0 {
             self.report.steps = self.funnel.steps.clone();
-            self.report.leaders = round.leaders(survivors, &mut ranking)?;
+            self.report.leaders = round.leaders(survivors, &mut ranking, &scales)?;
         }
         let Some((id, selection)) = round.best(survivors, &mut ranking, 1, |_| true)?.pop() else {
             round.discard_unusable(&mut self.funnel)?;
@@ -161,7 +161,7 @@ impl Decision<'_> {
         let (instance, group) = (self.instance(self.chosen.len() - 1), self.group_view(None));
         let round = Round::new(self.question, scene(self.fleet, self.question, instance, &group), &self.taken)?;
         round.narrow_again(&mut self.funnel, last)?;
-        let mut ranking = round.rank(&self.funnel.survivors, &mut self.rng)?;
+        let (mut ranking, _) = round.rank(&self.funnel.survivors, &mut self.rng)?;
         let chosen: HashSet<HostId> = self.chosen.iter().copied().collect();
         let mut by_cell = HashMap::default();
         for (index, &id) in self.chosen.iter().enumerate() {

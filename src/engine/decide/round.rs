@@ -2,13 +2,14 @@
 
 use fastrand::Rng;
 
+use super::Question;
 use super::eligibility::{self, Cells};
 use super::funnel::Funnel;
 use super::ranking::Ranking;
 use super::supply::{Supply, Taken};
-use super::{Detail, Question};
+use crate::engine::Scene;
 use crate::engine::filters::{self, Prepared, Rerun};
-use crate::engine::{Scene, weighers};
+use crate::engine::weighers::{self, Scales};
 use crate::fleet::HostId;
 use crate::model::{Allocation, Fault, Leader, Reason, Selection};
 
@@ -71,18 +72,15 @@ impl<'a> Round<'a> {
         funnel.step(self.scene.fleet, "Placement", infallibly(Vec::clear), why_not)
     }
 
-    pub fn rank(&self, survivors: &[HostId], rng: &mut Rng) -> Result<Ranking, Fault> {
-        let weights = weighers::weigh(self.scene, self.question.policy, survivors)?;
-        Ok(Ranking::new(weights, self.question.policy, self.question.shuffle_ties, rng))
+    pub fn rank(&self, survivors: &[HostId], rng: &mut Rng) -> Result<(Ranking, Scales), Fault> {
+        let (weights, scales) = weighers::weigh(self.scene, self.question.policy, survivors)?;
+        Ok((Ranking::new(weights, self.question.policy, self.question.shuffle_ties, rng), scales))
     }
 
-    pub fn leaders(&self, survivors: &[HostId], ranking: &mut Ranking) -> Result<Vec<Leader>, Fault> {
+    pub fn leaders(&self, survivors: &[HostId], ranking: &mut Ranking, scales: &Scales) -> Result<Vec<Leader>, Fault> {
         let positions: Vec<usize> = (0..LEADERS).map_while(|rank| ranking.get(rank)).collect();
-        let mut scores = match self.question.detail {
-            Detail::Counts => Vec::new(),
-            Detail::Reasons => weighers::breakdown(self.scene, self.question.policy, survivors, &positions)?,
-        };
-        scores.resize(positions.len(), Vec::new());
+        let hosts: Vec<HostId> = positions.iter().map(|&position| survivors[position]).collect();
+        let scores = scales.scores(self.scene, self.question.policy, &hosts)?;
         let leader = |(position, scores): (usize, _)| {
             let node = &self.scene.fleet.host(survivors[position]).node;
             Leader { host: node.host.clone(), node: node.name.clone(), weight: ranking.weight(position), scores }

@@ -25,8 +25,7 @@ impl Filter for Compute<'_> {
     #[inline]
     fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
         let brief = &self.briefs[id as usize];
-        let is_recent = brief.last_seen_ms.abs_diff(self.now_ms) <= self.down_time_ms;
-        Ok(brief.enabled & (is_recent | (brief.last_seen_ms == Brief::ALWAYS_UP)))
+        Ok(brief.enabled & brief.is_up(self.now_ms, self.down_time_ms))
     }
 
     fn why_not(&self, id: HostId) -> Reason {

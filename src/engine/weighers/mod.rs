@@ -109,61 +109,55 @@ pub static ALL: &[WeigherKind] = &[
     row("RAMWeigher", "ram", "ram_weight_multiplier", 1.0, ram::measure),
 ];
 
-/// The weight of each survivor. All are finite.
-pub fn weigh(scene: Scene<'_>, policy: &Policy, survivors: &[HostId]) -> Result<Vec<f64>, Fault> {
-    let mut weights = vec![0.0; survivors.len()];
-    for_each_weigher(scene, policy, survivors, |_, multiplier, scale, figures| match multiplier.uniform() {
-        Some(factor) => {
-            for (weight, &figure) in weights.iter_mut().zip(figures) {
-                *weight += scale.score(figure, factor);
-            }
-        }
-        None => {
-            for ((weight, &figure), &id) in weights.iter_mut().zip(figures).zip(survivors) {
-                *weight += scale.score(figure, multiplier.of(id));
-            }
-        }
-    })?;
-    Ok(weights)
-}
+/// The scales of the weighers that had a say in one weighing.
+#[derive(Default)]
+pub struct Scales(Vec<(&'static WeigherKind, Scale)>);
 
-/// For the survivors at `positions`, the scores that add up to their weights. Weighers that give no host any are left out.
-pub fn breakdown(
-    scene: Scene<'_>,
-    policy: &Policy,
-    survivors: &[HostId],
-    positions: &[usize],
-) -> Result<Vec<Vec<Score>>, Fault> {
-    let mut scores = vec![Vec::new(); positions.len()];
-    for_each_weigher(scene, policy, survivors, |kind, multiplier, scale, figures| {
-        for (scores, &position) in scores.iter_mut().zip(positions) {
-            // Adding zero turns -0 into 0.
-            let score = scale.score(figures[position], multiplier.of(survivors[position])) + 0.0;
-            scores.push(Score { weigher: kind.name, score });
-        }
-    })?;
-    Ok(scores)
-}
-
-fn for_each_weigher(
-    scene: Scene<'_>,
-    policy: &Policy,
-    survivors: &[HostId],
-    mut take: impl FnMut(&WeigherKind, &Multiplier<'_>, Scale, &[f64]),
-) -> Result<(), Fault> {
+/// The weight of each survivor, all of them finite, and the scales that they were measured on.
+pub fn weigh(scene: Scene<'_>, policy: &Policy, survivors: &[HostId]) -> Result<(Vec<f64>, Scales), Fault> {
+    let (mut weights, mut scales) = (vec![0.0; survivors.len()], Scales::default());
     // Nova does not weigh a lone host, so not even a missing metric is a fault then.
     if survivors.len() < 2 {
-        return Ok(());
+        return Ok((weights, scales));
     }
     let overrides = Overrides::of(scene.fleet);
     let mut figures = Vec::with_capacity(survivors.len());
-    for kind in policy.weighers.iter().filter(|kind| kind.since <= scene.fleet.versions().release) {
+    for &kind in policy.weighers.iter().filter(|kind| kind.since <= scene.fleet.versions().release) {
         let multiplier = overrides.multiplier(kind.key, policy.multiplier(kind));
         figures.clear();
         let scale = (kind.measure)(&Weighing { scene, policy, survivors, multiplier: &multiplier }, &mut figures)?;
-        if let Some(scale) = scale.filter(|_| !multiplier.is_zero()) {
-            take(kind, &multiplier, scale, &figures);
+        let Some(scale) = scale.filter(|_| !multiplier.is_zero()) else { continue };
+        match multiplier.uniform() {
+            Some(factor) => {
+                for (weight, &figure) in weights.iter_mut().zip(&figures) {
+                    *weight += scale.score(figure, factor);
+                }
+            }
+            None => {
+                for ((weight, &figure), &id) in weights.iter_mut().zip(&figures).zip(survivors) {
+                    *weight += scale.score(figure, multiplier.of(id));
+                }
+            }
         }
+        scales.0.push((kind, scale));
     }
-    Ok(())
+    Ok((weights, scales))
+}
+
+impl Scales {
+    /// For some of the survivors, the scores that add up to their weights. Costs nothing for the other survivors.
+    pub fn scores(&self, scene: Scene<'_>, policy: &Policy, hosts: &[HostId]) -> Result<Vec<Vec<Score>>, Fault> {
+        let overrides = Overrides::of(scene.fleet);
+        let mut scores = vec![Vec::new(); hosts.len()];
+        for (kind, scale) in &self.0 {
+            let multiplier = overrides.multiplier(kind.key, policy.multiplier(kind));
+            let mut figures = Vec::new();
+            (kind.measure)(&Weighing { scene, policy, survivors: hosts, multiplier: &multiplier }, &mut figures)?;
+            for ((scores, figure), &id) in scores.iter_mut().zip(figures).zip(hosts) {
+                // Adding zero turns -0 into 0.
+                scores.push(Score { weigher: kind.name, score: scale.score(figure, multiplier.of(id)) + 0.0 });
+            }
+        }
+        Ok(scores)
+    }
 }

@@ -30,8 +30,8 @@ fn with_ram(free: [i64; 3]) -> Cloud {
 fn weights_in(cloud: Cloud, policy: &Policy, request: &Request, group: &GroupView) -> Result<Vec<f64>, Fault> {
     let fleet = cloud.fleet();
     let (scene, ids) = (scene(&fleet, request, group), all_ids(&fleet));
-    let weights = weigh(scene, policy, &ids)?;
-    let scores = breakdown(scene, policy, &ids, &(0..ids.len()).collect::<Vec<_>>())?;
+    let (weights, scales) = weigh(scene, policy, &ids)?;
+    let scores = scales.scores(scene, policy, &ids)?;
     assert_eq!(scores.iter().map(|scores| scores.iter().map(|one| one.score).sum()).collect::<Vec<f64>>(), weights);
     Ok(weights)
 }
@@ -82,9 +82,9 @@ fn weights_depend_on_the_survivors_and_on_no_earlier_request() {
     for most in (1..20).rev() {
         let ids: Vec<_> = (0..=most).collect();
         let expected = ids.iter().map(|&id| f64::from(id) / f64::from(most)).collect();
-        assert_eq!(weigh(scene(&fleet, &request, &group), &policy, &ids), Ok(expected));
+        assert_eq!(weigh(scene(&fleet, &request, &group), &policy, &ids).unwrap().0, expected);
     }
-    assert_eq!(weigh(scene(&fleet, &request, &group), &policy, &[7]), Ok(vec![0.0]));
+    assert_eq!(weigh(scene(&fleet, &request, &group), &policy, &[7]).unwrap().0, [0.0]);
 }
 
 #[test]
@@ -114,8 +114,8 @@ fn a_corrupt_ratio_leaves_every_weight_finite() {
 }
 
 #[test]
-fn soft_groups_count_members_the_moving_one_included() {
-    let group = GroupView { members_on: [("a".into(), 4)].into(), ..GroupView::default() };
+fn soft_groups_count_members() {
+    let group = GroupView { members_on: [("a".into(), 4), ("b".into(), 1)].into(), ..GroupView::default() };
     for (weigher, rule, expected) in [
         ("ServerGroupSoftAffinityWeigher", GroupRule::SoftAffinity, [1.0, 0.25, 0.0]),
         ("ServerGroupSoftAffinityWeigher", GroupRule::Affinity, [0.0; 3]),
