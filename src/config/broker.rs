@@ -132,7 +132,7 @@ fn login_method(rabbit: &Section<'_>) -> Result<LoginMethod, ConfError> {
 
 fn compression(rabbit: &Section<'_>) -> Result<Option<Codec>, ConfError> {
     let unknown =
-        || rabbit.invalid("kombu_compression", "must be gzip or bz2, on every service that calls the scheduler");
+        || rabbit.invalid("kombu_compression", "must be gzip or bzip2, on every service that calls the scheduler");
     rabbit.non_empty("kombu_compression")?.map(|name| Codec::named(&name).ok_or_else(unknown)).transpose()
 }
 

@@ -1,4 +1,6 @@
 //! Doors for this repository's benchmarks, fuzzers and oracles. Not a stable interface.
 
+pub mod conf;
+pub mod rpc;
 pub mod candidates;
 pub mod translation;

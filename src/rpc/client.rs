@@ -25,7 +25,7 @@ pub enum ClientError {
     Tls(#[from] TlsError),
     #[error("cannot connect to RabbitMQ: {0}")]
     NoBroker(String),
-    #[error("RabbitMQ is up, but no worker is consuming the queue `{0}`")]
+    #[error("RabbitMQ is up, but no worker is listening on {0}")]
     NoWorker(String),
     #[error("no answer came within {0:?}")]
     Timeout(Duration),
@@ -175,14 +175,12 @@ impl Client {
         let short = |name: &str| ShortString::try_new(name).map_err(LinkError::from);
         // Queues outlive their workers, so being routed does not show that anyone listens.
         if self.session.consumers(short(&queue)?).await?.unwrap_or(0) == 0 {
-            return Err(ClientError::NoWorker(queue));
+            return Err(ClientError::NoWorker(format!("the queue `{queue}`")));
         }
         let key = if matches!(target, Target::Fanout(_)) { "" } else { &queue };
         match self.session.publish(short(&exchange.name)?, short(key)?, packet, true).await {
             Published::Confirmed => Ok(()),
-            Published::Returned => {
-                Err(ClientError::NoWorker(format!("{queue}` through the exchange `{}", exchange.name)))
-            }
+            Published::Returned => Err(ClientError::NoWorker(format!("the exchange `{}`", exchange.name))),
             Published::NotSent(error) | Published::Unconfirmed(error) => Err(error.into()),
         }
     }

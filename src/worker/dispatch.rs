@@ -175,5 +175,5 @@ pub fn caller(context: &Context) -> Caller {
 
 fn failure(fault: &Fault, request_id: &str) -> Failure {
     let wire::failure::Failure { class, module, message, kwargs, .. } = wire::failure::from_fault(fault, request_id);
-    Failure { kwargs, ..Failure::new(module, class, message) }
+    Failure { kwargs: Box::new(kwargs), ..Failure::new(module, class, message) }
 }

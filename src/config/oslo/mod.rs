@@ -6,6 +6,8 @@ mod files;
 mod ini;
 mod section;
 mod substitute;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -108,7 +108,7 @@ pub fn inflate<'a>(body: &'a [u8], properties: &BasicProperties) -> Result<Cow<'
         Some(AMQPValue::LongString(name)) => str::from_utf8(name.as_bytes()).ok().and_then(Codec::named),
         Some(_) => None,
     };
-    let reader: Box<dyn Read> = match codec.ok_or("its compression is neither gzip nor bz2")? {
+    let reader: Box<dyn Read> = match codec.ok_or("its compression is neither gzip nor bzip2")? {
         Codec::Zlib => Box::new(flate2::read::ZlibDecoder::new(body)),
         Codec::Bzip2 => Box::new(bzip2::read::BzDecoder::new(body)),
     };

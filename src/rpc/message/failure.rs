@@ -14,12 +14,12 @@ pub struct Failure {
     pub module: String,
     pub message: String,
     #[serde(default)]
-    pub kwargs: Map<String, Value>,
+    pub kwargs: Box<Map<String, Value>>,
 }
 
 impl Failure {
     pub fn new(module: &str, class: &str, message: impl Into<String>) -> Self {
-        Self { class: class.to_owned(), module: module.to_owned(), message: message.into(), kwargs: Map::new() }
+        Self { class: class.to_owned(), module: module.to_owned(), message: message.into(), kwargs: Box::default() }
     }
 
     pub fn with(mut self, keyword: &str, value: impl Into<Value>) -> Self {

@@ -1,0 +1,1 @@
+"""The RPC layer against real RabbitMQ and real oslo.messaging."""

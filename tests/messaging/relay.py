@@ -1,0 +1,56 @@
+"""A TCP relay in front of the broker, which can fall silent or speak TLS."""
+
+import asyncio
+import contextlib
+import ssl
+import threading
+from typing import Self
+
+from lab.process import LOOPBACK, free_port
+
+
+class Relay:
+    def __init__(self, target: int, tls: ssl.SSLContext | None = None) -> None:
+        self.port = free_port()
+        self._target = target
+        self._tls = tls
+        self._era = 0
+        self._listening = threading.Event()
+        self._ending = threading.Event()
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        self._listening.wait()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ending.set()
+        self._thread.join()
+
+    def silence(self) -> None:
+        """Today's connections stay open and carry nothing more. New ones work."""
+        self._era += 1
+
+    async def _serve(self) -> None:
+        server = await asyncio.start_server(self._relay, LOOPBACK, self.port, ssl=self._tls)
+        self._listening.set()
+        await asyncio.to_thread(self._ending.wait)
+        server.close()
+
+    async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        era = self._era
+
+        async def copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+            with contextlib.suppress(OSError):
+                while data := await source.read(1 << 16):
+                    if era == self._era:
+                        sink.write(data)
+            if era == self._era:
+                sink.close()
+
+        far_reader, far_writer = await asyncio.open_connection(LOOPBACK, self._target)
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+        writer.transport.abort()
+        far_writer.transport.abort()
