@@ -3,4 +3,5 @@
 pub mod conf;
 pub mod rpc;
 pub mod candidates;
+pub mod fitting;
 pub mod translation;

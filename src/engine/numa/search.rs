@@ -13,6 +13,9 @@ use crate::model::numa::MAX_CELLS;
 /// Enough to try every subset of 16 cells, so only a larger host can ever run out.
 const MAX_STEPS: u32 = 1 << 17;
 
+/// Quotas only shorten the search, so any that a bit set has no room for can be left out.
+const MAX_QUOTAS: usize = 64;
+
 /// The host cell of each guest cell.
 type Hosts = SmallVec<[u8; 16]>;
 
@@ -64,7 +67,7 @@ pub(super) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(options: &'a [Cells], affinity: &'a Affinity<'a>) -> Self {
-        let (deciding, quotas) = (affinity.deciding_cells(), affinity.quotas().collect());
+        let (deciding, quotas) = (affinity.deciding_cells(), affinity.quotas().take(MAX_QUOTAS).collect());
         Self { options, affinity, deciding, quotas, takers: [0; MAX_CELLS], indifferent: 0, steps_left: MAX_STEPS }
     }
 
@@ -116,24 +119,26 @@ impl<'a> Search<'a> {
             ones(remaining[guest]).for_each(|host| self.takers[host] |= 1 << guest);
         }
         self.indifferent = open & !self.deciding;
-        let matching = self.extend(&Matching::default(), chosen, open & self.deciding)?;
+        let quotas = (0..self.quotas.len()).fold(0, |set, quota| set | 1 << quota);
+        let matching = self.extend(&Matching::default(), chosen, open & self.deciding, quotas)?;
         Some(prefix.iter().chain(&matching.partner[guests]).copied().collect())
     }
 
     /// Tries each way to add cells of `open`, which are deciding ones, to `chosen`. `matching` runs from host cells to
     /// guest cells, so that a host cell once added stays in it while the guests are shuffled.
-    fn extend(&mut self, matching: &Matching, chosen: Cells, mut open: Cells) -> Option<Matching> {
+    fn extend(&mut self, matching: &Matching, chosen: Cells, mut open: Cells, mut unmet: u64) -> Option<Matching> {
         let seats = self.options.len() as u32 - chosen.count_ones();
         while seats > 0 && open != 0 {
             self.steps_left = self.steps_left.checked_sub(1)?;
-            if (open | self.indifferent).count_ones() < seats || !self.is_hopeful(chosen, open, seats) {
+            if (open | self.indifferent).count_ones() < seats {
                 return None;
             }
+            unmet = self.still_unmet(unmet, chosen, open, seats)?;
             let host = open.trailing_zeros() as usize;
             open &= open - 1;
             let mut grown = *matching;
             if grown.add(host, &self.takers)
-                && let Some(found) = self.extend(&grown, chosen | 1 << host, open)
+                && let Some(found) = self.extend(&grown, chosen | 1 << host, open, unmet)
             {
                 return Some(found);
             }
@@ -144,17 +149,22 @@ impl<'a> Search<'a> {
         (added == seats as usize && self.affinity.check(chosen).is_ok()).then_some(filled)
     }
 
-    /// Quotas that no one cell helps with together each need seats of their own.
-    fn is_hopeful(&self, chosen: Cells, open: Cells, seats: u32) -> bool {
-        let (mut needed, mut counted) = (0, 0);
-        self.quotas.iter().all(|(quota, _)| {
-            let Some((more, helpful)) = quota.shortfall(chosen, open) else { return false };
+    /// Those of the `quotas` that `chosen` does not meet, or `None` if `seats` more cells of `open` cannot meet them.
+    fn still_unmet(&self, quotas: u64, chosen: Cells, open: Cells, seats: u32) -> Option<u64> {
+        let (mut unmet, mut needed, mut counted) = (0, 0, 0);
+        for quota in ones(quotas) {
+            let (more, helpful) = self.quotas[quota].0.shortfall(chosen, open)?;
+            // Quotas that share no helpful cell each need seats of their own.
             if helpful & counted == 0 {
                 needed += more;
                 counted |= helpful;
             }
-            more.max(needed) <= seats
-        })
+            if more.max(needed) > seats {
+                return None;
+            }
+            unmet |= u64::from(more > 0) << quota;
+        }
+        Some(unmet)
     }
 }
 

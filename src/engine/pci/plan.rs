@@ -16,6 +16,7 @@ type Stock = SmallVec<[Option<u32>; 32]>;
 
 pub struct Plan<'a> {
     pools: &'a [PciPool],
+    stock: Stock,
     wants: SmallVec<[Want; 4]>,
     sources: SmallVec<[Source; 16]>,
     /// Each pool that has a provider, sorted by it. Filled only where Placement has allotted devices.
@@ -49,6 +50,8 @@ enum Reach {
     Cells,
     Sockets,
     CellsOrUnknown,
+    Far,
+    /// `CellsOrUnknown`, then `Far`.
     NearestFirst,
     Anywhere,
 }
@@ -63,6 +66,7 @@ impl Source {
             Reach::Cells => self.cell & occupied != 0,
             Reach::Sockets => self.socket & occupied != 0,
             Reach::CellsOrUnknown => self.is_near(occupied),
+            Reach::Far => !self.is_near(occupied),
             Reach::NearestFirst | Reach::Anywhere => true,
         }
     }
@@ -82,7 +86,8 @@ impl<'a> Plan<'a> {
     /// Sets of cells given to and by the plan are positions in `cells`.
     pub fn new(ask: PciAsk<'a>, cells: &[&HostCell]) -> Self {
         let (wants, sources, by_provider) = Default::default();
-        let mut plan = Self { pools: ask.pools, wants, sources, by_provider };
+        let stock = ask.pools.iter().map(|pool| Some(pool.count)).collect();
+        let mut plan = Self { pools: ask.pools, stock, wants, sources, by_provider };
         let sockets_known = cells.iter().all(|cell| cell.socket.is_some());
         for request in ask.requests {
             let providers = matching::providers(request, ask.mappings);
@@ -118,7 +123,7 @@ impl<'a> Plan<'a> {
 
     /// Serves the requests in order for a guest on the `occupied` cells, and returns what is left.
     pub fn draw(&self, occupied: Option<Cells>) -> Result<Stock, Shortage> {
-        let mut stock: Stock = self.pools.iter().map(|pool| Some(pool.count)).collect();
+        let mut stock = Stock::from_slice(&self.stock);
         for (index, want) in self.wants.iter().enumerate() {
             self.serve(index, want, occupied, &mut stock)?;
         }
@@ -135,31 +140,28 @@ impl<'a> Plan<'a> {
         let sources = &self.sources[want.sources.clone()];
         let reach = occupied.map_or(Reach::Anywhere, |occupied| reach(want, sources, occupied, stock));
         let occupied = occupied.unwrap_or(0);
-        let offer = |source: &Source, stock: &[Option<u32>]| {
-            stock[source.pool]
-                .filter(|&left| source.usable && left >= source.allotted && source.is_within(reach, occupied))
-        };
+        let is_split = want.allotted_by_placement && self.has_split_provider(stock);
 
-        let free = sources.iter().filter_map(|source| offer(source, stock)).map(u64::from).reduce(|a, b| a + b);
-        if free.is_none_or(|free| free < u64::from(want.count)) {
-            return Err(Shortage::Devices { request: index, wanted: want.count, free: free.unwrap_or(0) });
-        }
-        if want.allotted_by_placement && self.has_split_provider(stock) {
-            return Err(Shortage::SplitProvider);
-        }
-
-        let goes_first = |source: &&Source| reach != Reach::NearestFirst || source.is_near(occupied);
-        let mut needed = want.count;
-        for source in sources.iter().filter(goes_first).chain(sources.iter().filter(|source| !goes_first(source))) {
-            let Some(left) = offer(source, stock) else { continue };
-            let taken = if want.allotted_by_placement { source.allotted } else { needed.min(left) };
-            stock[source.pool] = Some(left - taken).filter(|&left| left > 0);
-            needed = needed.saturating_sub(taken);
-            if needed == 0 && !want.allotted_by_placement {
-                break;
+        // `None` until a pool is found, which even a request for no devices needs.
+        let mut found: Option<u64> = None;
+        let rounds = if reach == Reach::NearestFirst { &[Reach::CellsOrUnknown, Reach::Far][..] } else { &[reach] };
+        for &reach in rounds {
+            for source in sources.iter().filter(|source| source.usable && source.is_within(reach, occupied)) {
+                let Some(left) = stock[source.pool].filter(|&left| left >= source.allotted) else { continue };
+                let before = found.unwrap_or(0);
+                let missing = u64::from(want.count).saturating_sub(before) as u32;
+                let taken = if want.allotted_by_placement { source.allotted } else { missing.min(left) };
+                stock[source.pool] = Some(left - taken).filter(|&left| left > 0);
+                found = Some(before + u64::from(left));
+                if taken == missing && !want.allotted_by_placement {
+                    return Ok(());
+                }
             }
         }
-        Ok(())
+        if found.is_none_or(|found| found < u64::from(want.count)) {
+            return Err(Shortage::Devices { request: index, wanted: want.count, free: found.unwrap_or(0) });
+        }
+        if is_split { Err(Shortage::SplitProvider) } else { Ok(()) }
     }
 
     fn has_split_provider(&self, stock: &[Option<u32>]) -> bool {
