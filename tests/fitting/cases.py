@@ -124,7 +124,7 @@ def _pci_column(rng: Random, cell_ids: list[int], count: int) -> str:
     pools: list[dict[str, Any]] = []
     tracked = rng.random() < 0.4
     for _ in range(count):
-        pool = {
+        pool: dict[str, Any] = {
             "vendor_id": "8086",
             "product_id": rng.choice(["15b3", "15b3", "15B3", "1db4"]),
             "numa_node": rng.choice([*cell_ids, *cell_ids, None]),

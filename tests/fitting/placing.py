@@ -132,7 +132,8 @@ class Trial:
 
     def _first_with_room(self) -> Any:
         """Nova's search, made to try one permutation per call, so that it remembers nothing."""
-        permutations, orders = itertools.permutations, []
+        permutations = itertools.permutations
+        orders: list[tuple[Any, ...]] = []
 
         def record(cells: list[Any], count: int) -> list[Any]:
             orders.extend(permutations(cells, count))

@@ -107,9 +107,8 @@ impl Quota {
         if missing == 0 {
             return Some((0, 0));
         }
-        let mut more = 0;
-        for &(_, amount) in self.supplies.iter().filter(|(cells, _)| cells & chosen == 0 && cells & open != 0) {
-            more += 1;
+        let reachable = self.supplies.iter().filter(|(cells, _)| cells & chosen == 0 && cells & open != 0);
+        for (more, &(_, amount)) in (1..).zip(reachable) {
             missing = missing.saturating_sub(amount);
             if missing == 0 {
                 return Some((if self.overlapping { 1 } else { more }, helpful));
