@@ -15,6 +15,10 @@ from lab.stack import MODES, Stack
 ENOUGH_FOR_EVERY_RULE = 500
 
 
+def show(text: str) -> None:
+    print(text, end="\n\n", flush=True)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/differential", description=__doc__)
     parser.add_argument("--cases", type=int, help="how many, at least (default 10,000)")
@@ -36,11 +40,10 @@ def main() -> int:
         print(f"Nova {nova_release()}; logs in {stack.folder}", flush=True)
         for seed in range(first, first + math.ceil(count / world.CASES_PER_WORLD)):
             began = time.monotonic()
-            with Trial(stack, world.generate(seed), score) as trial:
+            with Trial(stack, world.generate(seed), score, show) as trial:
                 found = trial.run(arguments.subject or MODES, arguments.case, prove=thorough)
             took = time.monotonic() - began
-            print(*found, f"seed {seed}: {len(found)} disagreements, {took:.0f} s", sep="\n\n")
-            sys.stdout.flush()
+            show(f"seed {seed}: {len(found)} disagreements, {took:.0f} s")
 
     print(f"{score.cases} cases, {score.placed} placed, {len(score.disagreements)} disagreements")
     unproven = score.unproven() if thorough else []

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -46,7 +46,14 @@ class Trial:
     A subject is `mirror`, `ask`, or `nova`: an untouched nova-scheduler, to try the judge itself.
     """
 
-    def __init__(self, stack: Stack, world: World, score: Score) -> None:
+    def __init__(
+        self,
+        stack: Stack,
+        world: World,
+        score: Score,
+        on_disagreement: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._on_disagreement = on_disagreement
         self.stack = stack
         self.world = world
         self.score = score
@@ -87,7 +94,11 @@ class Trial:
         self._reference.wait_ready()
         found = []
         for index, case in enumerate(cases):
-            found += self._judge(case, {name: answers[name][index] for name in subjects}, prove)
+            for report in self._judge(
+                case, {name: answers[name][index] for name in subjects}, prove
+            ):
+                found.append(report)
+                self._on_disagreement(report)
         self.score.disagreements += found
         return found
 

@@ -38,5 +38,6 @@ def render(config: Config) -> str:
 
 def write(path: Path, config: Config) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(mode=0o600)
     path.write_text(render(config))
     return path

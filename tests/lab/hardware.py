@@ -25,7 +25,7 @@ def numa_cell(
     tunneled: bool = False,
 ) -> Any:
     """`huge_pages` gives the total and the used count by page size in KiB."""
-    cpus = sorted([*shared, *dedicated])
+    cpus = sorted({*shared, *dedicated})
     pages = dict(huge_pages or {})
     small = (memory_mb * 1024 - sum(size * total for size, (total, _) in pages.items())) // 4
     return objects.NUMACell(
