@@ -4,6 +4,7 @@ mod cli;
 mod config;
 mod engine;
 mod fleet;
+mod insight;
 mod model;
 mod openstack;
 mod observe;

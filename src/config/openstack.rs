@@ -53,6 +53,10 @@ pub fn read(conf: &Conf) -> Result<CloudOptions, ConfError> {
         placement,
         neutron: keystoneauth::read(conf, "neutron", "network")?,
         service_user: vouches.then(|| keystoneauth::read(conf, "service_user", "identity")).transpose()?,
+        pci_aliases: conf
+            .section("pci")
+            .multi(Name::new("alias").formerly_in("DEFAULT", "pci_alias"))?
+            .unwrap_or_default(),
     })
 }
 

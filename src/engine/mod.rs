@@ -17,7 +17,7 @@ pub mod python;
 mod scene;
 pub mod weighers;
 
-pub use self::decide::{Candidates, Detail, Offered, Plan, Question, decide, skips_filters};
+pub use self::decide::{Candidates, Detail, Inspection, Offered, Plan, Question, decide, inspect, skips_filters};
 pub use self::group::GroupView;
 pub use self::occupy::occupy;
 pub use self::policy::{Blazar, Isolation, Metrics, Policy};

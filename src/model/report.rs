@@ -68,6 +68,14 @@ impl Reason {
     }
 }
 
+/// What one step says of one host.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Verdict {
+    pub step: &'static str,
+    /// `None` if the host passes.
+    pub objection: Option<Reason>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Leader {
     pub host: Name,

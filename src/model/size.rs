@@ -14,6 +14,10 @@ pub struct Size {
 }
 
 impl Size {
+    pub fn from_mib(mib: i64) -> Self {
+        Self { kib: mib.saturating_mul(1024) }
+    }
+
     pub fn kib(self) -> i64 {
         self.kib
     }

@@ -36,7 +36,7 @@ pub use self::options::{Auth, CloudOptions, DatabaseOptions, Needs, ServiceOptio
 use self::placement::Placement;
 use self::placement::mirror::Mirror;
 use crate::model::{
-    Caller, Claim, Demand, Fault, Member, NetworkNeeds, Offers, Reading, Request, ServerGroup, Versions,
+    Caller, Claim, Demand, Fault, Member, NetworkNeeds, Offers, Reading, Request, ServerGroup, Tree, Versions,
 };
 use crate::scheduler::{ClaimError, Depth, Ledger, Receipt, Scope, Source};
 
@@ -193,6 +193,10 @@ impl Source for Cloud {
 
     async fn ask(&self, demand: &Demand, caller: &Caller) -> Result<Offers, Fault> {
         self.placement.candidates(demand, caller).await
+    }
+
+    async fn probe(&self, demand: &Demand) -> Result<(Offers, Vec<Tree>), Fault> {
+        self.placement.probe(demand).await
     }
 
     async fn reload(&self) -> Result<(), Fault> {

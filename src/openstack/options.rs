@@ -27,6 +27,8 @@ pub struct CloudOptions {
     pub neutron: ServiceOptions,
     /// Vouches for users' tokens at Neutron.
     pub service_user: Option<ServiceOptions>,
+    /// `[pci] alias`, as written. Only the commands that make up requests read it.
+    pub pci_aliases: Vec<String>,
 }
 
 /// The CPU, memory and disk ratios of a node that reports none. `None` leaves the release's default.

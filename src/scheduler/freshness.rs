@@ -111,7 +111,7 @@ impl Scheduler {
     }
 
     /// Waits for a thorough refresh that began after `moment`, sharing it with all who wait.
-    pub(super) async fn refresh_after(self: &Arc<Self>, moment: Instant) -> Result<(), Fault> {
+    pub async fn refresh_after(self: &Arc<Self>, moment: Instant) -> Result<(), Fault> {
         let mut last = self.freshness.last_thorough.lock().await;
         if let Some(last) = &*last {
             if last.began >= moment {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use uuid::Uuid;
 
 use crate::model::{
-    Caller, Claim, Demand, Fault, Member, NetworkNeeds, NodeRef, Offers, Reading, Request, ServerGroup, Share,
+    Caller, Claim, Demand, Fault, Member, NetworkNeeds, NodeRef, Offers, Reading, Request, ServerGroup, Share, Tree,
 };
 
 /// How hard a refresh looks.
@@ -53,6 +53,12 @@ pub trait Source: Send + Sync {
     fn mirrors_providers(&self) -> bool;
 
     async fn ask(&self, demand: &Demand, caller: &Caller) -> Result<Offers, Fault>;
+
+    /// Like `ask`, but for the operator: also gives the trees that the answer describes. Their inventories have no
+    /// units, and their aggregates and consumers are not known.
+    async fn probe(&self, demand: &Demand) -> Result<(Offers, Vec<Tree>), Fault> {
+        Ok((self.ask(demand, &Caller::default()).await?, Vec::new()))
+    }
 
     /// Takes in what SIGHUP announces, such as new cells; the next refresh reports it. On failure nothing changes.
     async fn reload(&self) -> Result<(), Fault>;

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::cloud::derive_uuid;
 use super::expand::check_names;
 use super::file::{At, CloudFile, FlavorEntry, Problem};
-use crate::model::pci::PciNumaPolicy;
+use crate::model::pci::{PciNumaPolicy, PciSpec};
 use crate::model::{Flavor, GroupRule, MAX_AMOUNT, Size};
 use crate::wire::plain::Policy;
 
@@ -44,6 +44,9 @@ pub struct Group {
 pub struct Alias {
     pub vendor_id: String,
     pub product_id: String,
+    /// If there are any, a request asks for these and not for the ids.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub specs: Vec<BTreeMap<String, String>>,
     pub numa_policy: PciNumaPolicy,
 }
 
@@ -54,10 +57,16 @@ impl Catalog {
         check_names("flavor", file.flavors.iter().map(|flavor| &flavor.name))?;
         let mut catalog = Self::default();
         for entry in &file.pci_aliases {
-            let (vendor_id, product_id) = (pci_id(&entry.vendor_id)?, pci_id(&entry.product_id)?);
-            catalog
-                .pci_aliases
-                .insert(entry.name.to_string(), Alias { vendor_id, product_id, numa_policy: entry.numa_policy });
+            let id = |written: &At<String>| match written.is_empty() {
+                true if entry.specs.is_empty() => {
+                    Err(entry.name.problem("a PCI alias needs `vendor_id` and `product_id`"))
+                }
+                true => Ok(String::new()),
+                false => pci_id(written),
+            };
+            let (vendor_id, product_id) = (id(&entry.vendor_id)?, id(&entry.product_id)?);
+            let alias = Alias { vendor_id, product_id, specs: entry.specs.clone(), numa_policy: entry.numa_policy };
+            catalog.pci_aliases.insert(entry.name.to_string(), alias);
         }
         for entry in &file.server_groups {
             let named = Group::named(&entry.name, entry.policy, entry.max_server_per_host);
@@ -129,6 +138,12 @@ impl Group {
 impl Alias {
     pub(super) fn ids(&self) -> [(String, String); 2] {
         [("vendor_id".into(), self.vendor_id.clone()), ("product_id".into(), self.product_id.clone())]
+    }
+
+    pub(super) fn wanted(&self) -> Vec<PciSpec> {
+        let ids = self.specs.is_empty().then(|| BTreeMap::from(self.ids()));
+        let spec = |tags: BTreeMap<_, _>| tags.into_iter().map(|(tag, value)| (tag, Some(value))).collect();
+        ids.into_iter().chain(self.specs.iter().cloned()).map(spec).collect()
     }
 
     /// What a pool of such devices reports.

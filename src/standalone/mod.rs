@@ -24,7 +24,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use uuid::Uuid;
 
-pub use self::catalog::Catalog;
+pub use self::catalog::{Alias, Catalog, Group, Sizes};
 use self::cloud::Cloud;
 use self::database::{Database, LedgerError, PATIENCE};
 use self::file::{CloudFile, Problem};

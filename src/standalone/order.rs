@@ -103,7 +103,7 @@ impl Catalog {
             let alias = lookup("PCI alias", name.trim(), &self.pci_aliases)?;
             Ok(PciRequest {
                 count,
-                specs: vec![alias.ids().into_iter().map(|(tag, id)| (tag, Some(id))).collect()],
+                specs: alias.wanted(),
                 alias_name: Some(name.trim().to_owned()),
                 numa_policy: policy.unwrap_or(alias.numa_policy),
                 ..PciRequest::default()

@@ -2,6 +2,7 @@
 
 mod eligibility;
 mod funnel;
+mod inspection;
 mod ranking;
 mod round;
 mod supply;
@@ -15,6 +16,7 @@ use uuid::Uuid;
 
 pub use self::eligibility::skips_filters;
 use self::funnel::Funnel;
+pub use self::inspection::{Inspection, inspect};
 use self::ranking::Ranking;
 use self::round::Round;
 use self::supply::Taken;

@@ -11,7 +11,7 @@ use crate::engine::Scene;
 use crate::engine::filters::{self, Prepared, Rerun};
 use crate::engine::weighers::{self, Scales};
 use crate::fleet::HostId;
-use crate::model::{Allocation, Fault, Leader, Reason, Selection};
+use crate::model::{Allocation, Fault, Leader, Reason, Selection, Verdict};
 
 const LEADERS: usize = 5;
 
@@ -114,12 +114,37 @@ impl<'a> Round<'a> {
         Ok(best)
     }
 
+    /// What every step says of one host, whatever the steps before it say.
+    pub fn verdicts(&self, id: HostId) -> Result<Vec<Verdict>, Fault> {
+        let (fleet, request) = (self.scene.fleet, self.question.request);
+        let mut verdicts = Vec::new();
+        let mut say = |step, objection| verdicts.push(Verdict { step, objection });
+        let offering = self.supply.as_ref().filter(|supply| supply.find(id, &mut |_| true).is_some());
+        if let Some(supply) = &self.supply {
+            say("Placement", offering.is_none().then(|| supply.why_not(id)));
+        }
+        let cells = Cells::new(fleet, request);
+        say("Cells", cells.objection(id).map(|_| cells.why_not(id)));
+        if eligibility::names_hosts(request) {
+            let objection = eligibility::naming_objection(request, self.question.named_node, &fleet.host(id).node);
+            say("Destination", objection.map(Reason::never));
+        }
+        for (position, Prepared { name, filter, .. }) in self.filters.iter().enumerate() {
+            let passes = match offering.filter(|_| filter.reads_mappings()) {
+                Some(supply) => self.candidate(supply, id, &self.filters[..=position])?.is_some(),
+                None => filter.passes(id, None)?,
+            };
+            say(name, (!passes).then(|| filter.why_not(id)));
+        }
+        Ok(verdicts)
+    }
+
     fn is_avoided(&self, id: HostId) -> bool {
         self.question.avoid.contains(&self.scene.fleet.host(id).node.uuid)
     }
 
     /// `None` if the request claims and the host has no candidate left.
-    fn select(&self, id: HostId) -> Result<Option<Selection>, Fault> {
+    pub fn select(&self, id: HostId) -> Result<Option<Selection>, Fault> {
         let allocation = match (&self.supply, self.question.request.claimants()) {
             (Some(supply), Some(_)) => match self.candidate(supply, id, &self.filters)? {
                 None => return Ok(None),

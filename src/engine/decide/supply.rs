@@ -22,6 +22,8 @@ pub enum Candidates<'a> {
 pub struct Offered {
     offers: Offers,
     by_provider: HashMap<Uuid, Vec<usize>>,
+    /// By node, why Placement offers it nothing, where someone has found that out.
+    excuses: HashMap<Uuid, Reason>,
 }
 
 impl Offered {
@@ -46,6 +48,19 @@ impl Offered {
         if let Some(positions) = self.by_provider.get_mut(&node) {
             positions.retain(|&position| self.offers.allocations[position] != *allocation);
         }
+    }
+
+    pub fn excuse(&mut self, node: Uuid, reason: Reason) {
+        self.excuses.insert(node, reason);
+    }
+
+    fn why_not(&self, node: Uuid, taken: &Taken) -> Reason {
+        let used_up = self.on(node).flat_map(amounts).find_map(|(key, amount)| {
+            let left = self.offers.free.get(&key.0)?.get(&key.1)?.saturating_sub(*taken.0.get(&key)?);
+            (left < amount).then(|| Reason::for_now(format!("not enough {}", key.1)).short(amount, left))
+        });
+        (used_up.or_else(|| self.excuses.get(&node).cloned()))
+            .unwrap_or_else(|| Reason::for_now("not among Placement's candidates"))
     }
 
     fn on(&self, node: Uuid) -> impl Iterator<Item = &Allocation> {
@@ -138,7 +153,7 @@ impl<'a> Supply<'a> {
     pub fn why_not(&self, id: HostId) -> Reason {
         match &self.kind {
             Kind::Mirror { primary, .. } => primary.why_not(self.fleet.briefs()[id as usize].tree),
-            Kind::Asked { .. } => Reason::for_now("not among Placement's candidates"),
+            Kind::Asked { offered, taken } => offered.why_not(self.fleet.host(id).node.uuid, taken),
         }
     }
 }

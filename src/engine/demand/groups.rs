@@ -10,7 +10,7 @@ use crate::engine::python;
 use crate::model::numa::{CpuPolicy, EmulatorPolicy, ThreadPolicy};
 use crate::model::{Fault, GroupPolicy, Request, RequestGroup, RequestedGroup};
 
-const STANDARD_CLASSES: [&str; 21] = [
+pub const STANDARD_CLASSES: [&str; 21] = [
     "VCPU",
     "MEMORY_MB",
     "DISK_GB",

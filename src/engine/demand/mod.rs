@@ -12,6 +12,7 @@ mod wishes;
 
 use uuid::Uuid;
 
+pub use self::groups::STANDARD_CLASSES;
 use self::groups::{Groups, Pinning};
 use self::prefilters::Constraints;
 use self::wishes::Wishes;

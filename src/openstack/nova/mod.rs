@@ -1,6 +1,7 @@
 //! Nova's API and cell databases.
 
 pub mod aggregates;
+mod catalog;
 pub mod cells;
 pub mod hosts;
 mod members;

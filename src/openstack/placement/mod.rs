@@ -1,6 +1,7 @@
 //! Placement: its API, and its tables where they are mirrored.
 
 mod claims;
+mod listing;
 pub mod mirror;
 pub mod trees;
 

@@ -75,8 +75,13 @@ pub struct AggregateEntry {
 #[serde(deny_unknown_fields)]
 pub struct AliasEntry {
     pub name: At<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub vendor_id: At<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub product_id: At<String>,
+    /// In place of the two ids: alternatives, each the tags that a pool of devices must have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub specs: Vec<BTreeMap<String, String>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub numa_policy: PciNumaPolicy,
 }

@@ -1,0 +1,125 @@
+//! Why Placement leaves a host out, where its tables cannot be read.
+//!
+//! The query is relaxed to one term at a time: one unit of each class, then the same within each set of aggregates.
+//! The answers sketch the providers well enough for the in-memory search to name the term that a host fails.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use foldhash::{HashMap, HashSet};
+use uuid::Uuid;
+
+use super::bench::{self, Bench};
+use crate::engine::Offered;
+use crate::engine::candidates::Search;
+use crate::engine::demand::Demands;
+use crate::fleet::Host;
+use crate::model::{Allocation, Demand, Fault, Name, Offers, Reading, Reason, RequestGroup, Tree};
+use crate::scheduler::Source;
+
+const SHARES_TRAIT: &str = "MISC_SHARES_VIA_AGGREGATE";
+
+/// Puts a sketch of the providers that bear on the demands into the bench's fleet.
+pub async fn draw(source: &dyn Source, bench: &mut Bench, demands: &Demands) -> Result<(), Fault> {
+    let mut trees = BTreeMap::new();
+    let mut memberships: HashMap<Uuid, BTreeSet<Uuid>> = HashMap::default();
+    let (classes, aggregate_sets) = (classes(demands), aggregate_sets(demands));
+    for class in &classes {
+        let (_, seen) = source.probe(&one_unit(&[class], None)).await?;
+        trees.extend(seen.into_iter().map(|tree| (tree.providers[0].uuid, tree)));
+        for set in &aggregate_sets {
+            let (offers, _) = source.probe(&one_unit(&[class], Some(set))).await?;
+            for provider in offers.allocations.iter().flat_map(|allocation| allocation.shares.keys()) {
+                memberships.entry(*provider).or_default().insert(set[0]);
+            }
+        }
+    }
+    // Which aggregate joins a host to a sharing provider does not show, so the provider's UUID stands in for it.
+    let (sharing, shared_classes) = sharing(&trees, &classes);
+    for shared in &shared_classes {
+        for own in classes.difference(&shared_classes) {
+            for Allocation { shares, .. } in source.probe(&one_unit(&[shared, own], None)).await?.0.allocations {
+                let links: Vec<_> = shares.keys().filter(|provider| sharing.contains(*provider)).collect();
+                shares.keys().for_each(|user| memberships.entry(*user).or_default().extend(links.iter().copied()));
+            }
+        }
+    }
+    for (root, tree) in &mut trees {
+        for provider in &mut tree.providers {
+            provider.aggregates = memberships.remove(&provider.uuid).into_iter().flatten().collect();
+        }
+        let Some(Host { node, expected, .. }) = bench.fleet.id_of(*root).map(|id| bench.fleet.host(id)) else {
+            continue;
+        };
+        // The usage includes the claims in flight, which are to count neither twice nor as gone.
+        let consumers: BTreeSet<Uuid> = expected.iter().copied().collect();
+        tree.providers.iter_mut().for_each(|provider| provider.consumers.extend(&consumers));
+        // Answers do not show units, but a compute sets `max_unit` to what it has.
+        for inventory in &mut tree.providers[0].inventories {
+            match &*inventory.class {
+                "VCPU" if node.vcpus > 0 => inventory.max_unit = node.vcpus,
+                "MEMORY_MB" if node.memory_mb > 0 => inventory.max_unit = node.memory_mb,
+                _ => {}
+            }
+        }
+    }
+    let trees = trees.into_iter().map(|(root, tree)| (root, Some(tree))).collect();
+    bench.fleet.apply(Reading { trees, ..Reading::default() }, Instant::now());
+    Ok(())
+}
+
+/// Placement's answer, with a reason from the bench's sketch for each host that it leaves out.
+pub fn excused(bench: &Bench, demands: &Demands, offers: Offers) -> Offered {
+    let present: HashSet<Uuid> = offers.allocations.iter().flat_map(|it| it.shares.keys().copied()).collect();
+    let mut offered = bench::indexed(offers);
+    let search = Search::new(bench.fleet.providers(), &demands.primary);
+    let hosts = bench.fleet.hosts().iter().zip(bench.fleet.briefs());
+    for (host, brief) in hosts.filter(|(host, _)| !present.contains(&host.node.uuid)) {
+        let reason = match brief.tree {
+            None => Reason::for_now("has nothing free of the requested classes, or no provider in Placement"),
+            Some(tree) if search.find(tree, &mut |_| true).is_some() => {
+                Reason::never("has room, but Placement's max_unit, min_unit or step_size rules the amounts out")
+            }
+            tree => search.why_not(tree),
+        };
+        offered.excuse(host.node.uuid, reason);
+    }
+    offered
+}
+
+fn groups(demands: &Demands) -> impl Iterator<Item = &RequestGroup> {
+    bench::queries(demands).flat_map(|demand| demand.groups.values())
+}
+
+/// Memory is always among them, so that a host shows even if it has none of what is asked for.
+fn classes(demands: &Demands) -> BTreeSet<Name> {
+    groups(demands).flat_map(|group| group.resources.keys().cloned()).chain(["MEMORY_MB".into()]).collect()
+}
+
+/// The aggregates that the demands name, those that no term tells apart together.
+fn aggregate_sets(demands: &Demands) -> Vec<Vec<Uuid>> {
+    let mut terms: Vec<Vec<Uuid>> = Vec::new();
+    for group in groups(demands) {
+        terms.extend(group.member_of.iter().cloned());
+        terms.extend(group.forbidden_aggregates.iter().map(|&aggregate| vec![aggregate]));
+    }
+    let mut sets: BTreeMap<Vec<bool>, Vec<Uuid>> = BTreeMap::new();
+    for aggregate in terms.iter().flatten().collect::<BTreeSet<_>>() {
+        sets.entry(terms.iter().map(|term| term.contains(aggregate)).collect()).or_default().push(*aggregate);
+    }
+    sets.into_values().collect()
+}
+
+/// The sharing providers, and which of `classes` they have.
+fn sharing(trees: &BTreeMap<Uuid, Tree>, classes: &BTreeSet<Name>) -> (HashSet<Uuid>, BTreeSet<Name>) {
+    let providers = trees.values().flat_map(|tree| &tree.providers);
+    let sharing: Vec<_> = providers.filter(|it| it.traits.iter().any(|name| &**name == SHARES_TRAIT)).collect();
+    let shared = sharing.iter().flat_map(|provider| &provider.inventories).map(|inventory| inventory.class.clone());
+    (sharing.iter().map(|provider| provider.uuid).collect(), shared.filter(|class| classes.contains(class)).collect())
+}
+
+fn one_unit(classes: &[&Name], within: Option<&Vec<Uuid>>) -> Demand {
+    let resources = classes.iter().map(|&class| (class.clone(), 1)).collect();
+    let group = RequestGroup { resources, member_of: within.cloned().into_iter().collect(), ..RequestGroup::default() };
+    Demand { groups: [(String::new(), group)].into(), ..Demand::default() }
+}

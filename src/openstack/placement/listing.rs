@@ -1,0 +1,144 @@
+//! Providers as Placement's API describes them, for the operator's commands where there is no mirror.
+
+use std::collections::BTreeMap;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use reqwest::StatusCode;
+use serde::Deserialize;
+use uuid::Uuid;
+
+use super::{Capacity, Placement, Problem, Shares};
+use crate::model::{Allocation, Demand, Fault, Inventory, MAX_AMOUNT, Name, Offers, Provider, Tree};
+use crate::openstack::Cloud;
+
+const PARALLEL_READS: usize = 4;
+
+#[derive(Deserialize)]
+struct Answer {
+    allocation_requests: Vec<Allocation>,
+    provider_summaries: BTreeMap<Uuid, Summary>,
+}
+
+#[derive(Deserialize)]
+struct Summary {
+    resources: BTreeMap<Name, Capacity>,
+    traits: Vec<Name>,
+    parent_provider_uuid: Option<Uuid>,
+    root_provider_uuid: Uuid,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    resource_providers: Vec<Listed>,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    uuid: Uuid,
+    name: Name,
+    parent_provider_uuid: Option<Uuid>,
+    root_provider_uuid: Uuid,
+}
+
+/// Any of the replies about one provider.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Part {
+    inventories: BTreeMap<Name, Terms>,
+    traits: Vec<Name>,
+    aggregates: Vec<Uuid>,
+}
+
+#[derive(Deserialize)]
+struct Terms {
+    total: i64,
+    reserved: i64,
+    min_unit: i64,
+    max_unit: i64,
+    step_size: i64,
+    allocation_ratio: f64,
+}
+
+impl Placement {
+    pub async fn probe(&self, demand: &Demand) -> Result<(Offers, Vec<Tree>), Fault> {
+        let reply = self.get(&["allocation_candidates"], &demand.query_pairs(), None).await?;
+        // A class that Placement has never heard of is one that no provider has.
+        if reply.status == StatusCode::BAD_REQUEST && Problem::of(&reply).is_some() {
+            return Ok(Default::default());
+        }
+        let Answer { allocation_requests: allocations, provider_summaries } = reply.json()?;
+        let inventory = |(class, Capacity { capacity, used })| Inventory {
+            class,
+            total: capacity,
+            reserved: 0,
+            min_unit: 1,
+            max_unit: MAX_AMOUNT,
+            step_size: 1,
+            allocation_ratio: 1.0,
+            used,
+        };
+        let providers = provider_summaries.into_iter().map(|(uuid, summary)| {
+            let inventories = summary.resources.into_iter().map(inventory).collect();
+            let (parent, traits) = (summary.parent_provider_uuid, summary.traits);
+            (summary.root_provider_uuid, Provider { uuid, parent, inventories, traits, ..Provider::default() })
+        });
+        Ok((Offers { allocations, ..Offers::default() }, plant(providers)))
+    }
+
+    async fn describe(&self, listed: Listed) -> Result<(Uuid, Provider), Fault> {
+        let uuid = listed.uuid.to_string();
+        let part = async |part: &'static str| -> Result<Part, Fault> {
+            let reply = self.get(&["resource_providers", &uuid, part], &[], None).await?;
+            // The provider may have gone since it was listed.
+            let is_gone = reply.status == StatusCode::NOT_FOUND && Problem::of(&reply).is_some();
+            Ok(if is_gone { Part::default() } else { reply.json()? })
+        };
+        let consumers = self.usage(listed.uuid).await?.consumers;
+        let inventory = |(class, terms): (Name, Terms)| {
+            let Terms { total, reserved, min_unit, max_unit, step_size, allocation_ratio } = terms;
+            let used = consumers.values().filter_map(|consumer| consumer.resources.get(&class)).sum();
+            Inventory { class, total, reserved, min_unit, max_unit, step_size, allocation_ratio, used }
+        };
+        let provider = Provider {
+            uuid: listed.uuid,
+            name: listed.name,
+            parent: listed.parent_provider_uuid,
+            inventories: part("inventories").await?.inventories.into_iter().map(inventory).collect(),
+            traits: part("traits").await?.traits,
+            aggregates: part("aggregates").await?.aggregates,
+            consumers: consumers.into_keys().collect(),
+        };
+        Ok((listed.root_provider_uuid, provider))
+    }
+}
+
+impl Cloud {
+    /// Every tree in full, at four calls a provider. `progress` hears how many providers of how many are done.
+    pub async fn list_trees(&self, progress: impl Fn(usize, usize)) -> Result<Vec<Tree>, Fault> {
+        let listing: Listing = self.placement.get(&["resource_providers"], &[], None).await?.json()?;
+        let all = listing.resource_providers.len();
+        let reads = stream::iter(listing.resource_providers).map(|listed| self.placement.describe(listed));
+        let read = reads.buffered(PARALLEL_READS).enumerate().map(|(position, provider)| {
+            progress(position + 1, all);
+            provider
+        });
+        Ok(plant(read.try_collect::<Vec<_>>().await?))
+    }
+
+    /// What a consumer holds now.
+    pub async fn shares_of(&self, consumer: Uuid) -> Result<Shares, Fault> {
+        Ok(self.placement.holding(consumer, None).await?.shares)
+    }
+}
+
+/// Sorts providers, each given after its root, into trees.
+fn plant(providers: impl IntoIterator<Item = (Uuid, Provider)>) -> Vec<Tree> {
+    let mut trees: BTreeMap<Uuid, Tree> = BTreeMap::new();
+    for (root, mut provider) in providers {
+        provider.traits.sort_unstable();
+        provider.aggregates.sort_unstable();
+        let tree = &mut trees.entry(root).or_default().providers;
+        tree.insert(if provider.uuid == root { 0 } else { tree.len() }, provider);
+    }
+    trees.into_iter().filter(|(root, tree)| tree.providers[0].uuid == *root).map(|(_, tree)| tree).collect()
+}
