@@ -62,17 +62,29 @@ def upstream_fixtures(tmp_path_factory):
     return upstream.load(tmp_path_factory.mktemp("upstream"))
 
 
+def telling_query(rng, judge, coverage):
+    """If a few draws give one, a query that has candidates and shows a feature not yet seen."""
+    best = None
+    for _ in range(30):
+        query = generate.query(rng, judge.trees)
+        found = judge.driver.candidates(judge.trees, query)
+        if any(found.values()):
+            best = query
+            if not coverage.missing() or coverage.news(judge.trees, query, found):
+                break
+    return best or query
+
+
 def test_generated_cases(judge):
     coverage = Coverage(judge.driver)
     for case in range(CASES):
         rng = Random(f"{SEED} {case}")
         if case % QUERIES_PER_WORLD == 0:
             judge.load(generate.trees(rng))
-        # Half the queries are drawn again until we offer something. The rest owe nothing to us.
-        for _ in range(20 if case % 2 else 1):
-            query = generate.query(rng, judge.trees)
-            if any(judge.driver.candidates(judge.trees, query).values()):
-                break
+        # Half the queries are picked by our own answers. The rest owe nothing to us.
+        query = (
+            telling_query(rng, judge, coverage) if case % 2 else generate.query(rng, judge.trees)
+        )
         verdict, found = judge.compare(query)
         if verdict == verdicts.AGREED:
             coverage.observe(judge.trees, query, found)

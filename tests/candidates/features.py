@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -81,29 +80,35 @@ SHAPES: dict[str, Callable[[Any, set[str], set[str]], object]] = {
 
 
 class Coverage:
-    """Counts the cases in which a feature kept one candidate and removed another."""
+    """Notes the features that have, within one case, kept a candidate and removed another."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._seen: Counter[str] = Counter()
+        self._seen: set[str] = set()
 
     def missing(self) -> list[str]:
-        return [name for name in [*FEATURES, *SHAPES] if not self._seen[name]]
+        return [name for name in [*FEATURES, *SHAPES] if name not in self._seen]
 
     def observe(self, trees: Trees, query: Query, found: Candidates) -> None:
         """`found` must be what Placement agreed with."""
-        kept = _allocations(found)
-        for name in self.missing() if kept else []:
-            if name in SHAPES:
-                children = {p.uuid for p in providers_of(trees) if p.parent}
-                sharers = {p.uuid for p in providers_of(trees) if p.shares}
-                hosts = [it for root, its in found.items() if root not in sharers for it in its]
-                self._seen[name] += any(SHAPES[name](it, children, sharers) for it in hosts)
-                continue
-            relaxed = copy.deepcopy((trees, query))
-            FEATURES[name](*relaxed)
-            if relaxed != (trees, query):
-                self._seen[name] += bool(_allocations(self._driver.candidates(*relaxed)) - kept)
+        self._seen.update(self.news(trees, query, found))
+
+    def news(self, trees: Trees, query: Query, found: Candidates) -> list[str]:
+        """Those of the missing features that this case shows."""
+        missing = self.missing() if any(found.values()) else []
+        return [name for name in missing if self._shows(name, trees, query, found)]
+
+    def _shows(self, name: str, trees: Trees, query: Query, found: Candidates) -> bool:
+        if name in SHAPES:
+            children = {p.uuid for p in providers_of(trees) if p.parent}
+            sharers = {p.uuid for p in providers_of(trees) if p.shares}
+            hosts = [it for root, its in found.items() if root not in sharers for it in its]
+            return any(SHAPES[name](it, children, sharers) for it in hosts)
+        relaxed = copy.deepcopy((trees, query))
+        FEATURES[name](*relaxed)
+        if relaxed == (trees, query):
+            return False
+        return bool(_allocations(self._driver.candidates(*relaxed)) - _allocations(found))
 
 
 def _allocations(found: Candidates) -> set[str]:

@@ -58,7 +58,7 @@ fn any_tree(rng: &mut Rng, root: u128) -> Tree {
     let numbers = root..root + rng.u128(1..3);
     let any_provider = |number| Provider {
         uuid: Uuid::from_u128(number),
-        inventories: CLASSES.iter().filter_map(|it| rng.bool().then(|| inventory(it, rng.i64(1..9), 1.0))).collect(),
+        inventories: CLASSES.iter().flat_map(|it| rng.bool().then(|| inventory(it, rng.i64(1..9), 1.0))).collect(),
         traits: TRAITS.iter().filter(|_| rng.bool()).map(|&name| name.into()).collect(),
         aggregates: rng.bool().then_some(AGGREGATE).into_iter().collect(),
         ..Provider::default()
