@@ -1,5 +1,6 @@
 //! `novasched health`.
 
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use clap::Args;
 use super::Ending;
 use super::setup_flags::ConfFlags;
 use crate::config::worker::http_address;
+use crate::observe::http::Readiness;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -15,14 +17,27 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Flags {
     #[command(flatten)]
     conf: ConfFlags,
+    /// The worker's listener, as its log gives it [default: http_listen, which is the first worker's]
+    #[arg(long, value_name = "IP:PORT")]
+    address: Option<SocketAddr>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    let address = http_address(&flags.conf.load(true)?)?.ok_or("[novasched] http_listen is off")?;
+    let address = match flags.address {
+        Some(address) => address,
+        None => http_address(&flags.conf.load(true)?)?.ok_or("[novasched] http_listen is off")?,
+    };
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(TIMEOUT).build()?;
-    let response = client.get(format!("http://{address}/readyz")).send().await;
-    let response = response.map_err(|_| format!("no worker answers on {address}"))?;
-    let is_ready = response.status().is_success();
-    print!("{}", response.text().await?);
-    Ok(if is_ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let answer = async { client.get(format!("http://{address}/readyz")).send().await?.json().await };
+    let silent = |_| Readiness { ready: false, mode: None, why: Some(format!("no worker answers on {address}")) };
+    let readiness: Readiness = answer.await.unwrap_or_else(silent);
+    match &readiness {
+        _ if flags.json => println!("{}", serde_json::to_string(&readiness)?),
+        Readiness { ready: true, mode, .. } => println!("ready in {} mode", mode.as_deref().unwrap_or_default()),
+        Readiness { why, .. } => println!("not ready: {}", why.as_deref().unwrap_or_default()),
+    }
+    Ok(if readiness.ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -3,6 +3,8 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use secrecy::{ExposeSecret, SecretString};
+
 use super::oslo::{Conf, ConfError, Name};
 use crate::scheduler::Settings;
 
@@ -10,7 +12,8 @@ const DEFAULT_HTTP_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ip
 const A_DAY: u64 = 86_400;
 
 /// Every key of `[novasched]`. The section is ours alone, so any other is a mistake.
-const OWN_KEYS: [&str; 10] = [
+const OWN_KEYS: &[&str] = &[
+    "broker_tls_insecure",
     "claim_timeout",
     "count_claims_in_flight",
     "http_listen",
@@ -65,7 +68,7 @@ impl WorkerOptions {
 pub fn scheduler_settings(conf: &Conf) -> Result<Settings, ConfError> {
     let own = conf.section("novasched");
     if let Some(unknown) = own.keys().into_iter().find(|key| !OWN_KEYS.contains(&key.as_str())) {
-        let nearest = OWN_KEYS.into_iter().min_by_key(|key| strsim::levenshtein(key, &unknown)).unwrap_or_default();
+        let nearest = OWN_KEYS.iter().copied().min_by_key(|key| strsim::levenshtein(key, &unknown)).unwrap_or_default();
         return Err(own.invalid(unknown.as_str(), format_args!("is not an option; did you mean {nearest}?")));
     }
     let usual = Settings::default();
@@ -77,6 +80,21 @@ pub fn scheduler_settings(conf: &Conf) -> Result<Settings, ConfError> {
         reconcile_interval: seconds("reconcile_interval", usual.reconcile_interval)?,
         ..usual
     })
+}
+
+/// What a client of the page and the metrics must present, if anything.
+pub fn http_token(conf: &Conf) -> Result<Option<SecretString>, ConfError> {
+    const SHORTEST: usize = 16;
+    let own = conf.section("novasched");
+    match own.secret("http_token")? {
+        Some(token) if token.expose_secret().len() < SHORTEST => {
+            Err(own.invalid("http_token", format_args!("must have at least {SHORTEST} characters")))
+        }
+        None if http_address(conf)?.is_some_and(|address| !address.ip().is_loopback()) => {
+            Err(own.invalid("http_listen", "is not a loopback address, so [novasched] http_token must be set"))
+        }
+        token => Ok(token),
+    }
 }
 
 /// Where the first worker of a machine serves health, metrics and its page. `None` if that is turned off.
@@ -100,6 +118,18 @@ mod tests {
         let conf = Conf::parse("[novasched]\nplacement_databse = mysql://u:secret@db/placement\n").unwrap();
         let message = scheduler_settings(&conf).unwrap_err().to_string();
         assert!(message.contains("did you mean placement_database?") && !message.contains("secret"), "{message}");
+    }
+
+    #[test]
+    fn the_sample_shows_every_option_of_ours_with_its_default() {
+        let sample = include_str!("../../config/nova.conf.sample");
+        let conf = Conf::parse(&sample.replace("\n# ", "\n; ").replace("\n#\n", "\n;\n").replace("\n#", "\n")).unwrap();
+        let mut keys = conf.section("novasched").keys();
+        keys.sort();
+        assert_eq!(keys, OWN_KEYS);
+        assert_eq!(scheduler_settings(&conf).unwrap(), Settings::default());
+        assert_eq!(http_address(&conf).unwrap(), Some(DEFAULT_HTTP_ADDRESS));
+        assert_eq!(crate::config::policy::read(&conf).unwrap().filters, crate::engine::Policy::default().filters);
     }
 
     #[test]

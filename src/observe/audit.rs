@@ -4,8 +4,12 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use crate::model::{Caller, Claim, Fault, Report, Request};
+use uuid::Uuid;
+
+use crate::model::{Caller, Claim, Fault, Name, Report, Request};
 use crate::scheduler::Outcome;
+
+pub const OUTCOMES: [&str; 4] = ["placed", "refused", "invalid", "failed"];
 
 /// How a request ended, in the words of the audit log and the metrics.
 pub fn outcome_name(outcome: &Outcome) -> &'static str {
@@ -26,10 +30,16 @@ pub fn why(outcome: &Outcome) -> Option<String> {
     Some(outcome.outage.clone().or(reasons).unwrap_or_else(|| fault.to_string()))
 }
 
+pub fn instances(request: &Request) -> &[Uuid] {
+    request.instance_uuids.as_deref().unwrap_or(request.instance_uuid.as_slice())
+}
+
+pub fn chosen_hosts(outcome: &Outcome) -> impl Iterator<Item = &Name> {
+    outcome.result.iter().flat_map(|placed| &placed.selections).filter_map(|hosts| Some(&hosts.first()?.host))
+}
+
 pub fn decision(request: &Request, caller: &Caller, outcome: &Outcome, took: Duration) {
-    let selections = outcome.result.iter().flat_map(|placed| &placed.selections);
-    let hosts: Vec<&str> = selections.filter_map(|hosts| Some(&*hosts.first()?.host)).collect();
-    let instances = request.instance_uuids.as_deref().unwrap_or(request.instance_uuid.as_slice());
+    let (instances, hosts) = (instances(request), chosen_hosts(outcome).collect::<Vec<_>>());
     macro_rules! record {
         ($level:ident) => {
             tracing::$level!(

@@ -1,8 +1,10 @@
 //! What the operator sees of a running worker.
 
-pub mod logging;
 mod audit;
 pub mod http;
+pub mod logging;
+mod metrics;
 mod observer;
+mod recent;
 
-pub use self::observer::Observer;
+pub use self::observer::{ExplainForm, Explainer, Observer, Running};

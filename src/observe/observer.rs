@@ -3,50 +3,78 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use async_trait::async_trait;
+use serde::Deserialize;
 use tokio::sync::watch;
+use uuid::Uuid;
 
 use super::audit;
-use crate::model::{Caller, Claim, Request};
+use super::metrics::Metrics;
+use super::recent::Recent;
+use crate::model::{Caller, Claim, Fault, Request};
 use crate::scheduler::{Outcome, Scheduler};
+use crate::wire::plain::Order;
 
 /// A fleet is stale once this many refreshes in a row have not succeeded.
 const MISSED_REFRESHES: u32 = 10;
 
+/// Answers the page's form, which takes the backend to look up flavors and instances.
+#[async_trait]
+pub trait Explainer: Send + Sync {
+    async fn explain(&self, form: ExplainForm) -> Result<serde_json::Value, Fault>;
+}
+
+#[derive(Deserialize)]
+pub struct ExplainForm {
+    pub order: Order,
+    /// Takes the place of the order.
+    pub instance: Option<Uuid>,
+    pub host: Option<String>,
+}
+
 /// The parts of a worker that exist only once it has started.
-struct Running {
-    scheduler: Arc<Scheduler>,
-    mode: &'static str,
-    consuming: watch::Receiver<bool>,
+pub struct Running {
+    pub scheduler: Arc<Scheduler>,
+    pub mode: &'static str,
+    pub consuming: watch::Receiver<bool>,
+    pub explainer: Box<dyn Explainer>,
 }
 
 pub struct Observer {
-    running: OnceLock<Running>,
+    pub(super) running: OnceLock<Running>,
+    pub(super) metrics: Metrics,
+    pub(super) recent: Recent,
 }
 
 impl Observer {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { running: OnceLock::new() })
+        Arc::new(Self { running: OnceLock::new(), metrics: Metrics::new(), recent: Recent::default() })
     }
 
-    pub fn watch(&self, scheduler: Arc<Scheduler>, mode: &'static str, consuming: watch::Receiver<bool>) {
-        self.running.get_or_init(|| Running { scheduler, mode, consuming });
+    pub fn watch(&self, running: Running) {
+        self.running.get_or_init(|| running);
     }
 
-    pub fn decided(&self, request: &Arc<Request>, caller: &Caller, outcome: &Outcome, took: Duration) {
+    pub fn decided(&self, request: &Request, caller: &Caller, outcome: &Outcome, took: Duration) {
         audit::decision(request, caller, outcome, took);
+        self.metrics.record(outcome, took);
+        self.recent.record(request, caller, outcome, took);
     }
 
     pub fn rejected(&self, caller: &Caller, why: &str) {
         audit::rejection(caller, why);
+        self.metrics.rejected_messages.inc();
     }
 
     pub fn answer_in_doubt(&self, claims: &[Claim]) {
         audit::answer_in_doubt(claims);
+        self.metrics.answers_in_doubt.inc();
     }
 
     /// The mode that the worker schedules in, or why it cannot now.
-    pub fn readiness(&self) -> Result<&'static str, &'static str> {
-        let Running { scheduler, mode, consuming } = self.running.get().ok_or("the fleet has not been loaded yet")?;
+    pub(super) fn readiness(&self) -> Result<&'static str, &'static str> {
+        let Running { scheduler, mode, consuming, .. } =
+            self.running.get().ok_or("the fleet has not been loaded yet")?;
         let limit = scheduler.settings().refresh_interval * MISSED_REFRESHES;
         if !*consuming.borrow() {
             Err("not consuming from the broker")

@@ -21,7 +21,7 @@ use crate::engine::{self, Policy};
 use crate::fleet::Fleet;
 use crate::model::{Caller, Claim, Fault, Reading, Request};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// Whether filters and weighers see claims that their computes have not reported yet.
     pub count_claims_in_flight: bool,

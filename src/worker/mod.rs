@@ -2,6 +2,7 @@
 
 mod chores;
 mod dispatch;
+mod explainer;
 mod notify;
 mod peers;
 mod plain;
@@ -17,11 +18,12 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::dispatch::Dispatch;
+use self::explainer::PageExplainer;
 use self::notify::Announcer;
 pub use self::setup::{Access, Backend, CloudFile, Setup};
 use crate::config::oslo::Conf;
 use crate::config::worker::WorkerOptions;
-use crate::observe::{Observer, http};
+use crate::observe::{Observer, Running, http};
 use crate::openstack::StartError;
 use crate::retry::Backoff;
 use crate::rpc::{Broker, BrokerOptions, NotifierOptions, Server, ServerOptions};
@@ -60,7 +62,13 @@ pub async fn serve(conf: &Conf, setup: Setup, broker_options: BrokerOptions) -> 
     let wants_peers = matches!(backend, Backend::OpenStack(_)) && setup.settings().count_claims_in_flight;
     let peers = wants_peers.then(|| peers::Link::start(&mut background, &broker, &scheduler, &abandon));
     let server = Server::new(&broker, server_options);
-    observer.watch(scheduler.clone(), backend.mode(), server.consuming());
+    let explainer = Box::new(PageExplainer { backend: backend.clone(), scheduler: scheduler.clone() });
+    observer.watch(Running {
+        scheduler: scheduler.clone(),
+        mode: backend.mode(),
+        consuming: server.consuming(),
+        explainer,
+    });
     background.spawn(announce_readiness(server.consuming(), scheduler.clone(), backend.mode()));
     background.spawn(reload_on_hangup(hangup, scheduler.clone()));
     let dispatch = Dispatch {

@@ -81,7 +81,7 @@ fn weights_depend_on_the_survivors_and_on_no_earlier_request() {
     let (policy, request, group) = (only("RAMWeigher", 1.0), request(), GroupView::default());
     for most in (1..20).rev() {
         let ids: Vec<_> = (0..=most).collect();
-        let expected = ids.iter().map(|&id| f64::from(id) / f64::from(most)).collect();
+        let expected: Vec<_> = ids.iter().map(|&id| f64::from(id) / f64::from(most)).collect();
         assert_eq!(weigh(scene(&fleet, &request, &group), &policy, &ids).unwrap().0, expected);
     }
     assert_eq!(weigh(scene(&fleet, &request, &group), &policy, &[7]).unwrap().0, [0.0]);

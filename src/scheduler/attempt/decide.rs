@@ -16,6 +16,8 @@ use crate::scheduler::undo::Held;
 /// After this many overturned proposals the hosts already verified come first, so that a cloud that never stands
 /// still cannot starve a request.
 const SURPRISES_BEFORE_SETTLING: u32 = 3;
+/// For a soft server group the ranking is the policy, so it holds out longer.
+const SURPRISES_FOR_A_GROUP: u32 = 30;
 /// Hosts times instances beyond which a decision may take long enough to hold up the thread's other tasks.
 const LONG_DECISION: usize = 50_000;
 
@@ -98,8 +100,9 @@ impl Attempt<'_> {
     }
 
     fn put_question(&self, fleet: &mut Fleet, detail: Detail) -> (Result<Plan, Fault>, Report) {
+        let patience = if self.request.group.is_some() { SURPRISES_FOR_A_GROUP } else { SURPRISES_BEFORE_SETTLING };
         let verified: Option<HashSet<Uuid>> =
-            (self.surprises >= SURPRISES_BEFORE_SETTLING).then(|| self.verified.keys().copied().collect());
+            (self.surprises >= patience).then(|| self.verified.keys().copied().collect());
         let question = Question {
             request: &self.request,
             policy: &self.scheduler.policy,

@@ -1,0 +1,118 @@
+//! The worker's HTTP listener: health, metrics and the web page. Nothing here changes anything.
+
+mod guard;
+mod heat_map;
+mod listener;
+
+use std::error::Error;
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router, middleware};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+
+use self::guard::Guard;
+use self::listener::Listener;
+use super::{ExplainForm, Observer};
+use crate::config::oslo::Conf;
+use crate::config::worker::{http_address, http_token};
+
+const LARGEST_FORM: usize = 64 << 10;
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// The body of `/readyz`.
+#[derive(Serialize, Deserialize)]
+pub struct Readiness {
+    pub ready: bool,
+    pub mode: Option<String>,
+    pub why: Option<String>,
+}
+
+pub struct Site {
+    listener: Listener,
+    guard: Guard,
+}
+
+struct Shared {
+    observer: Arc<Observer>,
+    /// One explanation at a time, so that the page cannot take the cores from scheduling.
+    explaining: Semaphore,
+}
+
+impl Site {
+    /// `None` if the listener is turned off.
+    pub async fn bind(conf: &Conf) -> Result<Option<Self>, Box<dyn Error>> {
+        let guard = Guard::new(http_token(conf)?);
+        let Some(first) = http_address(conf)? else { return Ok(None) };
+        Ok(Some(Self { listener: Listener::bind_from(first).await?, guard }))
+    }
+
+    pub async fn serve(self, observer: Arc<Observer>) {
+        let file = |kind: &'static str, text: &'static str| get(([(header::CONTENT_TYPE, kind)], text));
+        let guarded = Router::new()
+            .route("/metrics", get(metrics))
+            .route("/page/fleet", get(fleet))
+            .route("/page/decisions", get(decisions))
+            .route("/page/explain", post(explain))
+            .layer(DefaultBodyLimit::max(LARGEST_FORM))
+            .layer(middleware::from_fn_with_state(Arc::new(self.guard), guard::admit));
+        // Probes carry no token, and the page's own files hold no data.
+        let routes = guarded
+            .route("/healthz", get("alive\n"))
+            .route("/readyz", get(readiness))
+            .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
+            .route("/page/style.css", file("text/css", include_str!("page/style.css")))
+            .route("/page/main.js", file("text/javascript", include_str!("page/main.js")))
+            .route("/page/dom.js", file("text/javascript", include_str!("page/dom.js")))
+            .route("/page/fleet.js", file("text/javascript", include_str!("page/fleet.js")))
+            .route("/page/report.js", file("text/javascript", include_str!("page/report.js")))
+            .layer(middleware::map_response(guard::harden))
+            .with_state(Arc::new(Shared { observer, explaining: Semaphore::new(1) }));
+        if let Err(error) = axum::serve(self.listener, routes).await {
+            tracing::error!("the HTTP listener failed: {error}");
+        }
+    }
+}
+
+async fn readiness(State(shared): State<Arc<Shared>>) -> Response {
+    let state = shared.observer.readiness();
+    let body = Readiness { ready: state.is_ok(), mode: state.ok().map(Into::into), why: state.err().map(Into::into) };
+    (if body.ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(body)).into_response()
+}
+
+async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
+    let observer = &shared.observer;
+    let scheduler = observer.running.get().map(|running| &*running.scheduler);
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], observer.metrics.render(observer.readiness().is_ok(), scheduler))
+        .into_response()
+}
+
+async fn fleet(State(shared): State<Arc<Shared>>) -> Response {
+    match shared.observer.running.get() {
+        Some(running) => Json(heat_map::of(&running.scheduler)).into_response(),
+        None => starting(),
+    }
+}
+
+async fn decisions(State(shared): State<Arc<Shared>>) -> Response {
+    Json(shared.observer.recent.newest_first()).into_response()
+}
+
+async fn explain(State(shared): State<Arc<Shared>>, Json(form): Json<ExplainForm>) -> Response {
+    let Some(running) = shared.observer.running.get() else { return starting() };
+    let Ok(_turn) = shared.explaining.try_acquire() else {
+        return (StatusCode::TOO_MANY_REQUESTS, "Another explanation is being worked out.").into_response();
+    };
+    match running.explainer.explain(form).await {
+        Ok(explanation) => Json(explanation).into_response(),
+        Err(fault) => (StatusCode::UNPROCESSABLE_ENTITY, fault.to_string()).into_response(),
+    }
+}
+
+fn starting() -> Response {
+    (StatusCode::SERVICE_UNAVAILABLE, "The worker is still starting.").into_response()
+}

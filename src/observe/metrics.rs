@@ -1,0 +1,141 @@
+//! Prometheus metrics.
+
+use std::time::Duration;
+
+use foldhash::HashSet;
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use super::audit::{OUTCOMES, outcome_name};
+use crate::model::Report;
+use crate::scheduler::{Outcome, Scheduler, Timings};
+
+/// A cause can quote a flavor's text, so only this many different ones get a series.
+const MOST_CAUSES: usize = 200;
+const LONGEST_CAUSE: usize = 100;
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+pub struct Metrics {
+    decisions: Family<Labels<1>, Counter>,
+    refusals: Family<Labels<2>, Counter>,
+    causes: Mutex<HashSet<String>>,
+    seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    conflicts: Counter,
+    pub rejected_messages: Counter,
+    pub answers_in_doubt: Counter,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let metrics = Self {
+            decisions: Family::default(),
+            refusals: Family::default(),
+            causes: Mutex::default(),
+            seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 2.0, 18))),
+            conflicts: Counter::default(),
+            rejected_messages: Counter::default(),
+            answers_in_doubt: Counter::default(),
+        };
+        // A series that starts at zero lets an alert see its first increase.
+        for outcome in OUTCOMES {
+            metrics.decisions.get_or_create(&[("outcome", outcome.into())]).inc_by(0);
+        }
+        metrics
+    }
+
+    pub fn record(&self, outcome: &Outcome, took: Duration) {
+        let name = outcome_name(outcome);
+        self.decisions.get_or_create(&[("outcome", name.into())]).inc();
+        if name == "refused" {
+            self.refusals.get_or_create(&self.refusal_labels(&outcome.report)).inc();
+        }
+        self.conflicts.inc_by(outcome.conflicts.into());
+        let Timings { decide, ask, verify, claim, refresh } = outcome.timings;
+        let phases = [
+            ("total", took),
+            ("decide", decide),
+            ("ask", ask),
+            ("verify", verify),
+            ("claim", claim),
+            ("refresh", refresh),
+        ];
+        for (phase, time) in phases.into_iter().filter(|(_, time)| !time.is_zero()) {
+            self.seconds.get_or_create(&[("phase", phase.into())]).observe(time.as_secs_f64());
+        }
+    }
+
+    /// In the OpenMetrics text format. A worker that is still starting has no scheduler.
+    pub fn render(&self, is_ready: bool, scheduler: Option<&Scheduler>) -> String {
+        let mut registry = Registry::with_prefix("novasched");
+        registry.register("decisions", "Requests by outcome", self.decisions.clone());
+        registry.register(
+            "refusals",
+            "Refusals by the step that removed the last hosts, and why",
+            self.refusals.clone(),
+        );
+        registry.register("request_seconds", "The time that requests spent in each phase", self.seconds.clone());
+        registry.register("claim_conflicts", "Claims that lost a race and were decided again", self.conflicts.clone());
+        registry.register("rejected_messages", "Messages that were not understood", self.rejected_messages.clone());
+        registry.register("answers_in_doubt", "Answers that the broker never confirmed", self.answers_in_doubt.clone());
+        let mut gauge = |name, help, value: f64| registry.register(name, help, ConstGauge::new(value));
+        gauge("ready", "1 while the worker is consuming and its fleet is fresh", f64::from(is_ready));
+        if let Some(scheduler) = scheduler {
+            let age = scheduler.staleness().map_or(f64::INFINITY, |age| age.as_secs_f64());
+            gauge("snapshot_age_seconds", "The time since the last successful refresh began", age);
+            gauge("undos_waiting", "Instances whose claim is still to be undone", scheduler.undos_waiting() as f64);
+            let fleet = scheduler.fleet();
+            let cells_down = fleet.cells().iter().filter(|cell| !cell.reachable).count();
+            gauge("cells_down", "Cells whose database does not answer", cells_down as f64);
+            gauge("nodes", "Compute nodes in the fleet", fleet.hosts().len() as f64);
+            gauge("claims_in_flight", "Claims that no compute has reported yet", fleet.claims_in_flight() as f64);
+        }
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        text
+    }
+
+    fn refusal_labels(&self, report: &Report) -> Labels<2> {
+        let step = report.steps.iter().find(|step| step.after == 0);
+        let cause = step.and_then(|step| step.reasons.first()).map_or("", |tally| &tally.reason.cause);
+        // The encoder escapes nothing.
+        let is_safe = |c: &char| (c.is_ascii_graphic() || *c == ' ') && !matches!(c, '"' | '\\');
+        let mut cause: String = cause.chars().filter(is_safe).take(LONGEST_CAUSE).collect();
+        let mut causes = self.causes.lock();
+        if causes.len() < MOST_CAUSES {
+            causes.insert(cause.clone());
+        } else if !causes.contains(&cause) {
+            cause = "other".into();
+        }
+        [("step", step.map_or("Request", |step| step.name).into()), ("cause", cause)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Fault, Reason, Step, Tally};
+
+    #[test]
+    fn a_tenant_can_neither_forge_a_series_nor_make_them_without_end() {
+        let metrics = Metrics::new();
+        for number in 0..3 * MOST_CAUSES {
+            let reason = Reason::never(format!("lacks {number}\"}} 1\nforged{{a=\"\\"));
+            let step =
+                Step { name: "Placement", before: 1, after: 0, reasons: vec![Tally { reason, ..Tally::default() }] };
+            let mut outcome = Outcome::from(Fault::no_candidates());
+            outcome.report.steps.push(step);
+            metrics.record(&outcome, Duration::from_millis(1));
+        }
+        let text = metrics.render(true, None);
+        let series: Vec<&str> = text.lines().filter(|line| line.starts_with("novasched_refusals_total")).collect();
+        assert_eq!(series.len(), MOST_CAUSES + 1);
+        assert!(series.contains(&r#"novasched_refusals_total{step="Placement",cause="other"} 400"#));
+        assert!(series.iter().all(|line| line.matches('"').count() == 4) && !text.contains("\nforged"));
+    }
+}
