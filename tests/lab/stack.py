@@ -19,7 +19,8 @@ Mode = Literal["mirror", "ask"]
 MODES: tuple[Mode, ...] = ("mirror", "ask")
 
 #: Schedulers on different virtual hosts can serve one cloud without sharing its requests.
-VHOSTS = ("/", "python", "mirror", "ask")
+#: The last two are for queues of those kinds, which cannot take the place of plain ones.
+VHOSTS = ("/", "python", "mirror", "ask", "quorum", "durable")
 
 
 class Stack:
