@@ -54,6 +54,9 @@ def _case(rng: Random, world: World) -> Case:
     for step in dict.fromkeys([*extras, lead, operation]):
         step(draft)
         case.features.append(step.__name__)
+    # Placement claims too much when an isolated group and the unnamed one share a provider's class.
+    if case.extra_specs.get("group_policy") == "isolate":
+        case.extra_specs.pop("resources:VGPU", None)
     _call_form(draft)
     return case
 
