@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
-use super::file::{At, ChildEntry, DeviceEntry, HostEntry, NumaEntry, Problem, unknown};
+use super::file::{At, ChildEntry, DeviceEntry, HostEntry, NumaEntry, Problem, Whole, unknown};
 use crate::model::cpu_set::MAX_CPUS;
 use crate::model::numa::{HostCell, HostNuma, MAX_CELLS, PagePool};
 use crate::model::pci::PciPool;
@@ -12,6 +12,8 @@ use crate::model::{Inventory, MAX_AMOUNT, Name, Node, Platform, Provider, Size};
 
 const MAX_CHILD_PROVIDERS: u64 = 256;
 const SMALL_PAGE_KB: u64 = 4;
+/// What every libvirt compute reports, and Nova asks for unbidden.
+const NODE_TRAITS: [&str; 3] = ["COMPUTE_NODE", "COMPUTE_SOCKET_PCI_NUMA_AFFINITY", "OWNER_NOVA"];
 
 /// The node and its providers, root first, without their UUIDs or the host's name.
 pub fn describe(entry: &HostEntry, catalog: &Catalog) -> Result<(Node, Vec<Provider>), Problem> {
@@ -58,6 +60,7 @@ pub fn describe(entry: &HostEntry, catalog: &Catalog) -> Result<(Node, Vec<Provi
     inventories.extend(stocks(&entry.resources)?);
 
     let mut traits = entry.traits.clone();
+    traits.extend(NODE_TRAITS.map(|name| Name::from(name).into()));
     traits.extend(entry.disabled.then(|| Name::from("COMPUTE_STATUS_DISABLED").into()));
     traits.extend(numa.as_ref().is_some_and(HostNuma::has_threads).then(|| Name::from("HW_CPU_HYPERTHREADING").into()));
     let mut providers = vec![Provider { inventories, traits: checked_traits(&traits)?, ..Provider::default() }];
@@ -95,10 +98,10 @@ fn stock(class: Name, total: i64) -> Inventory {
     Inventory { class, total, reserved: 0, min_unit: 1, max_unit: total, step_size: 1, allocation_ratio: 1.0, used: 0 }
 }
 
-fn stocks(resources: &BTreeMap<Name, At<u32>>) -> Result<Vec<Inventory>, Problem> {
-    let checked = |(class, total): (&Name, &At<u32>)| {
+fn stocks(resources: &BTreeMap<Name, At<Whole>>) -> Result<Vec<Inventory>, Problem> {
+    let checked = |(class, total): (&Name, &At<Whole>)| {
         check_symbol("resource class", class).map_err(|why| total.problem(why))?;
-        match i64::from(**total) {
+        match i64::from(total.0) {
             total @ 1..=MAX_AMOUNT => Ok(stock(class.clone(), total)),
             _ => Err(total.problem(format!("the amount of {class} must be from 1 to {MAX_AMOUNT}"))),
         }

@@ -10,7 +10,8 @@ use crate::openstack::{Cloud, CloudOptions, Needs, StartError};
 use crate::scheduler::{Depth, Ledger, Scheduler, Settings, Source};
 use crate::standalone::Standalone;
 
-const STANDALONE_FILTERS: [&str; 2] = ["PciPassthroughFilter", "NUMATopologyFilter"];
+const STANDALONE_FILTERS: [&str; 4] =
+    ["SameHostFilter", "DifferentHostFilter", "PciPassthroughFilter", "NUMATopologyFilter"];
 
 /// A cloud without OpenStack.
 #[derive(Clone, Debug)]
@@ -61,7 +62,7 @@ impl Setup {
         let settings = Settings { outage_is_refusal: cloud_file.is_none(), ..scheduler_settings(conf)? };
         let target = match cloud_file {
             Some(file) => {
-                // A cloud file's NUMA cells and devices are meant to count, which under Nova's defaults they do not.
+                // Hints, NUMA cells and devices are meant to count, which under Nova's defaults they do not.
                 if conf.section("filter_scheduler").list("enabled_filters")?.is_none() {
                     policy.filters.extend(STANDALONE_FILTERS.into_iter().filter_map(filters::named));
                 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::number::{Whole, ratio, whole};
 use super::{At, is_default};
 use crate::model::{Name, Node, Size};
 use crate::wire::read::or_default;
@@ -13,7 +14,7 @@ use crate::wire::read::or_default;
 #[serde(deny_unknown_fields)]
 pub struct HostEntry {
     pub name: At<Name>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "whole")]
     pub count: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub cell: Option<At<Name>>,
@@ -30,7 +31,7 @@ pub struct HostEntry {
 
     #[serde(default, skip_serializing_if = "is_default")]
     pub uuid: Option<Uuid>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "whole")]
     pub vcpus: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub memory: Option<Size>,
@@ -46,7 +47,7 @@ pub struct HostEntry {
     pub traits: Vec<At<Name>>,
     /// Further inventory of the root provider, by resource class.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
-    pub resources: BTreeMap<Name, At<u32>>,
+    pub resources: BTreeMap<Name, At<Whole>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub numa: Option<At<NumaEntry>>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
@@ -71,6 +72,7 @@ pub struct HostEntry {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Reserved {
+    #[serde(deserialize_with = "whole")]
     pub vcpus: u32,
     pub memory: Size,
     pub disk: Size,
@@ -79,8 +81,11 @@ pub struct Reserved {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ratios {
+    #[serde(deserialize_with = "ratio")]
     pub vcpus: f64,
+    #[serde(deserialize_with = "ratio")]
     pub memory: f64,
+    #[serde(deserialize_with = "ratio")]
     pub disk: f64,
 }
 
@@ -95,11 +100,12 @@ impl Default for Ratios {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NumaEntry {
+    #[serde(deserialize_with = "whole")]
     pub nodes: u32,
-    #[serde(default = "one")]
+    #[serde(default = "one", deserialize_with = "whole")]
     pub threads_per_core: u32,
     /// How many of the host's `vcpus` are for pinning.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "whole")]
     pub dedicated_cpus: u32,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub huge_pages: Vec<HugePages>,
@@ -116,10 +122,10 @@ pub struct HugePages {
 #[serde(deny_unknown_fields)]
 pub struct DeviceEntry {
     pub alias: At<Name>,
-    #[serde(default = "one")]
+    #[serde(default = "one", deserialize_with = "whole")]
     pub count: u32,
     /// Without it, the devices are dealt out over the host's NUMA nodes.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "whole")]
     pub numa_node: Option<u32>,
 }
 
@@ -127,9 +133,9 @@ pub struct DeviceEntry {
 #[serde(deny_unknown_fields)]
 pub struct ChildEntry {
     pub name: At<Name>,
-    #[serde(default = "one")]
+    #[serde(default = "one", deserialize_with = "whole")]
     pub count: u32,
-    pub resources: BTreeMap<Name, At<u32>>,
+    pub resources: BTreeMap<Name, At<Whole>>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub traits: Vec<At<Name>>,
 }

@@ -1,6 +1,7 @@
 //! The cloud file: its grammar, and the reading of it.
 
 mod host;
+mod number;
 mod problem;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use self::host::{ChildEntry, DeviceEntry, HostEntry, NumaEntry};
+pub use self::number::Whole;
+use self::number::whole;
 pub use self::problem::{At, Problem, unknown};
 use crate::model::pci::PciNumaPolicy;
 use crate::model::{Name, Provider, Size, Versions};
@@ -28,7 +31,7 @@ const MAX_VALUES: usize = 100_000_000;
 #[serde(default, deny_unknown_fields)]
 pub struct CloudFile {
     #[serde(skip_serializing_if = "is_default")]
-    pub format: Option<At<u32>>,
+    pub format: Option<At<Whole>>,
     #[serde(skip_serializing_if = "is_default")]
     pub nova: Option<Versions>,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
@@ -90,6 +93,7 @@ pub struct AliasEntry {
 #[serde(deny_unknown_fields)]
 pub struct FlavorEntry {
     pub name: At<Name>,
+    #[serde(deserialize_with = "whole")]
     pub vcpus: u32,
     pub memory: Size,
     #[serde(default)]
@@ -107,7 +111,7 @@ pub struct FlavorEntry {
 pub struct GroupEntry {
     pub name: At<Name>,
     pub policy: Policy,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "whole")]
     pub max_server_per_host: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub uuid: Option<Uuid>,
@@ -126,12 +130,12 @@ impl CloudFile {
             Ok(file) => file.format.clone(),
             Err(_) => parse::<Heading>(&bytes).ok().and_then(|heading| heading.format),
         };
-        match format.filter(|format| **format != FORMAT) {
-            Some(format) if *format > FORMAT => Err(format.problem(format!(
+        match format.filter(|format| format.0 != FORMAT) {
+            Some(format) if format.0 > FORMAT => Err(format.problem(format!(
                 "format {} is newer than this novasched, which reads format {FORMAT}; upgrade novasched",
-                *format
+                format.0
             ))),
-            Some(format) => Err(format.problem(format!("there is no format {}; write `format: {FORMAT}`", *format))),
+            Some(format) => Err(format.problem(format!("there is no format {}; write `format: {FORMAT}`", format.0))),
             None => parsed,
         }
     }
@@ -139,7 +143,7 @@ impl CloudFile {
 
 #[derive(Deserialize)]
 struct Heading {
-    format: Option<At<u32>>,
+    format: Option<At<Whole>>,
 }
 
 fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
@@ -153,7 +157,16 @@ fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
             max_nodes: MAX_VALUES.min(1_000_000 + 2 * bytes.len()),
         },
     };
-    Ok(serde_saphyr::from_reader_with_options(bytes, options)?)
+    serde_saphyr::from_reader_with_options(bytes, options).map_err(|error| {
+        let mut problem = Problem::from(error);
+        // Text from a web page may have these, and they cannot be seen. The parser may stumble only on the next line.
+        let text = String::from_utf8_lossy(bytes);
+        let mut near = (1..).zip(text.lines()).skip(problem.line.saturating_sub(2) as usize).take(2);
+        if let Some((line, _)) = near.find(|(_, text)| text.contains('\u{a0}')) {
+            problem.message += &format!(" (line {line} has a no-break space; replace it with a plain one)");
+        }
+        problem
+    })
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

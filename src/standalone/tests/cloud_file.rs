@@ -50,6 +50,13 @@ fn the_sample_describes_what_its_comments_say() {
 }
 
 #[test]
+fn names_may_be_in_any_script() {
+    for name in ["Faë Bäfö", "Пизе", "担蒋短", "Tuna 👨‍🔬"] {
+        assert_eq!(expanded(SAMPLE.replace("general", name).as_bytes()).unwrap().aggregates[0].name, name);
+    }
+}
+
+#[test]
 fn the_exact_form_is_taken_as_written() {
     let cloud = expanded(EXACT.as_bytes()).unwrap();
     let id = Uuid::from_u128;
@@ -107,6 +114,8 @@ fn a_mistake_is_named_with_its_line_and_a_remedy() {
         ("disk: 20GiB", "extra_specs: {pci_passthrough:alias: a100}", "NAME:COUNT"),
         (r#""20b5""#, "20b", "four hex digits"),
         ("    zone: west", "\tzone: west", "tab"),
+        ("{vcpus: 2}", "{vcpus: .nan}", "such as 1.5"),
+        ("format: 1", "format:\u{a0}1", "no-break space"),
         ("format: 1", "format: 2\nnews: 1", "format 2 is newer than this novasched"),
     ] {
         let line = SAMPLE.lines().position(|line| line.contains(right)).unwrap() as u64 + 1;
@@ -132,7 +141,7 @@ fn what_cannot_be_a_cloud_is_refused() {
         ("# nothing yet\n", "there are no `hosts`"),
         ("hosts: [{name: h, count: 4000000000}]", "1000000 hosts"),
         (&bomb, "too large"),
-        (&SAMPLE.replace("{vcpus: 2}", "{vcpus: .nan}"), "allocation ratio"),
+        (&SAMPLE.replace("{vcpus: 2}", "{vcpus: 0}"), "allocation ratio"),
         (&SAMPLE.replace("total: 192GiB", "total: 512GiB"), "more memory than the host has"),
         (
             &EXACT.replace(
@@ -163,6 +172,10 @@ fn the_ways_in_which_people_save_and_type_a_file_change_nothing() {
         SAMPLE.replace("GiB", " GB"),
         SAMPLE.replace("vcpus: 64", "vcpus: \"64\""),
         SAMPLE.replace("\"10de\"", "0x10DE").replace("\"20b5\"", "20B5"),
+        SAMPLE
+            .replace("format: 1", "format: '1'")
+            .replace("VGPU: 4", "VGPU: '4'")
+            .replace("{vcpus: 2}", "{vcpus: '2.0'}"),
         SAMPLE.replace("format: 1\n", ""),
     ] {
         assert_eq!(contents(variant.as_bytes()), contents(SAMPLE.as_bytes()), "{variant}");
