@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from lab.plain import PlainClient
 from lab.process import run_folder
+from lab.rabbit import RabbitMQ
+from lab.site import Site
 
 if TYPE_CHECKING:
     from lab.stack import Stack
@@ -19,3 +22,23 @@ def stack() -> Iterator["Stack"]:
 
     with Stack(run_folder("stack")) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def bare_broker() -> Iterator[RabbitMQ]:
+    """A RabbitMQ with no OpenStack around it."""
+    with RabbitMQ(run_folder("bare-broker")) as running:
+        yield running
+
+
+@pytest.fixture
+def site(bare_broker: RabbitMQ) -> Iterator[Site]:
+    with Site(run_folder("site"), bare_broker.url()) as empty:
+        yield empty
+
+
+@pytest.fixture
+def plain(bare_broker: RabbitMQ) -> Iterator[PlainClient]:
+    client = PlainClient(bare_broker.amqp_url())
+    yield client
+    client.close()
