@@ -5,3 +5,4 @@ pub mod rpc;
 pub mod candidates;
 pub mod fitting;
 pub mod translation;
+pub mod engine;

@@ -1,0 +1,74 @@
+//! The engine alone, on a cloud file, for its benchmark.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::engine::{self, Candidates, Detail, Policy, Question, demand, filters};
+use crate::fleet::Fleet;
+use crate::model::{NetworkNeeds, Request};
+use crate::scheduler::{Depth, Source};
+use crate::standalone::{Catalog, Standalone};
+
+pub struct Engine {
+    fleet: Fleet,
+    policy: Policy,
+    catalog: Arc<Catalog>,
+}
+
+pub struct Prepared(Request);
+
+impl Engine {
+    /// Gives every host a different load, so that each default weigher has something to tell apart.
+    ///
+    /// # Panics
+    /// If the file cannot be used.
+    pub fn load(cloud_file: &Path) -> Self {
+        let cloud = Standalone::open_read_only(cloud_file, None, false).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let mut reading = runtime.block_on(cloud.refresh(Depth::Thorough)).unwrap();
+        let mut rng = fastrand::Rng::with_seed(0);
+        for node in reading.nodes.iter_mut().filter_map(|(_, node)| node.as_mut()) {
+            node.vcpus_used = rng.i64(0..node.vcpus);
+            node.free_ram_mb = rng.i64(0..node.memory_mb);
+            node.free_disk_mb = rng.i64(0..node.free_disk_mb);
+            (node.num_instances, node.io_ops) = (rng.i64(5..15), rng.i64(0..2));
+        }
+        let mut fleet = Fleet::new(Arc::new(|node, claim| engine::occupy(node, claim, false)));
+        fleet.apply(reading, Instant::now());
+        let mut policy = Policy::default();
+        policy.filters.extend(filters::named("NUMATopologyFilter"));
+        Self { fleet, policy, catalog: cloud.catalog() }
+    }
+
+    /// # Panics
+    /// If `order` is not a plain JSON request.
+    pub fn prepare(&self, order: &str) -> Prepared {
+        let request = self.catalog.request(&serde_json::from_str(order).unwrap()).unwrap();
+        Prepared(Request { wants_alternates: true, ..request })
+    }
+
+    /// Translates, decides and withdraws the claims again. Returns how many hosts were chosen, alternates included.
+    ///
+    /// # Panics
+    /// If the request is refused.
+    pub fn decide(&mut self, Prepared(request): &Prepared) -> usize {
+        let demands = demand::translate(request, &self.fleet, &self.policy, &NetworkNeeds::default()).unwrap();
+        let question = Question {
+            request,
+            policy: &self.policy,
+            candidates: Candidates::Mirror(&demands),
+            named_node: None,
+            members: &[],
+            avoid: &Default::default(),
+            prefer: None,
+            shuffle_ties: false,
+            detail: Detail::Counts,
+            now: chrono::Utc::now(),
+            seed: 0,
+        };
+        let plan = engine::decide(&mut self.fleet, &question).0.unwrap();
+        plan.tickets.into_iter().for_each(|ticket| self.fleet.withdraw(ticket));
+        plan.selections.iter().map(Vec::len).sum()
+    }
+}
