@@ -8,13 +8,16 @@ use uuid::Uuid;
 
 use super::numa::{GuestNuma, NetworkMetadata, NumaLimits};
 use super::pci::PciRequest;
-use super::{Allocation, Name, RequestGroup};
+use super::{Allocation, Fault, Name, RequestGroup};
 
 /// The most instances that one call may ask for.
 pub const MAX_INSTANCES: usize = 10_000;
 
 /// The most request groups that one request may have: one for each port, accelerator or PCI device, and the flavor's.
 pub const MAX_REQUEST_GROUPS: usize = 256;
+
+/// The most hosts to ignore or force, networks, or extra specs. Each costs a look-up, or a comparison on every host.
+const MAX_LISTED: usize = 1024;
 
 /// The largest size or amount. Nova's and Placement's columns hold no more.
 pub const MAX_AMOUNT: i64 = i32::MAX as i64;
@@ -52,6 +55,23 @@ pub struct Request {
 }
 
 impl Request {
+    /// Refuses lists so long that going through them would hold up other requests.
+    pub fn within_limits(self) -> Result<Self, Fault> {
+        let lengths = [
+            ("hosts to ignore", self.ignore_hosts.len()),
+            ("forced hosts", self.force_hosts.len()),
+            ("forced nodes", self.force_nodes.len()),
+            ("networks", self.networks.len()),
+            ("extra specs", self.flavor.extra_specs.len()),
+        ];
+        match lengths.into_iter().find(|&(_, length)| length > MAX_LISTED) {
+            Some((what, length)) => {
+                Err(Fault::invalid(format!("A request may have at most {MAX_LISTED} {what}, not {length}.")))
+            }
+            None => Ok(self),
+        }
+    }
+
     /// How many hosts are wanted.
     pub fn count(&self) -> usize {
         self.instance_uuids.as_ref().map(Vec::len).filter(|&count| count > 0).unwrap_or(self.num_instances)

@@ -164,6 +164,8 @@ fn render(
 fn mask_secrets(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(mask_secrets),
+        // An image's location can hold its store's credentials, as a login or in the query.
+        Value::String(text) if text.contains("://") && text.contains(['@', '?']) => *value = "***".into(),
         Value::Object(entries) => {
             for (key, value) in entries {
                 let key = key.to_lowercase();

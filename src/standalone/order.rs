@@ -34,7 +34,7 @@ impl Catalog {
             return Err(Fault::invalid(format!("`instances` must list {count} different UUIDs")));
         }
         let named = |id: &Option<String>| id.clone().filter(|id| !id.is_empty()).unwrap_or_else(|| ANONYMOUS.into());
-        Ok(Request {
+        let request = Request {
             instance_uuid: instances.first().copied(),
             instance_uuids: Some(instances),
             num_instances: count,
@@ -45,7 +45,8 @@ impl Catalog {
             hints: order.hints.clone(),
             wants_alternates: true,
             ..self.hardware(self.flavor(order).map_err(Fault::invalid)?)?
-        })
+        };
+        request.within_limits()
     }
 
     fn flavor(&self, order: &Order) -> Result<Flavor, String> {

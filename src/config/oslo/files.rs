@@ -47,21 +47,49 @@ impl ConfFile {
         }
     }
 
-    /// Says what is wrong if the file holds a secret and is open to users beyond its owner and group.
-    pub fn exposure(&self) -> Option<String> {
-        let access = match self.mode & 0o006 {
-            0 => return None,
-            0o004 => "read",
-            0o002 => "write",
-            _ => "read and write",
-        };
-        let secret = self.assignments.iter().find(|assignment| is_secret(assignment))?;
-        let path = self.path.display();
-        Some(format!(
-            "{path} holds a secret ([{}] {}) and every user can {access} it; run `chmod o-rw {path}`",
-            secret.section, secret.key
-        ))
+    /// Says what is wrong if the file, or one that it names, holds a secret and is open beyond its owner and group.
+    pub fn exposures(&self) -> impl Iterator<Item = String> {
+        let own = self.assignments.iter().find(|assignment| is_secret(assignment));
+        let own = own.and_then(|secret| exposure(&self.path, self.mode, secret));
+        let named = self.assignments.iter().flat_map(|assignment| {
+            secret_files(assignment)
+                .filter_map(move |path| exposure(&path, path.metadata().ok()?.permissions().mode(), assignment))
+        });
+        own.into_iter().chain(named)
     }
+}
+
+fn exposure(path: &Path, mode: u32, Assignment { section, key, .. }: &Assignment) -> Option<String> {
+    let access = match mode & 0o006 {
+        0 => return None,
+        0o004 => "read",
+        0o002 => "write",
+        _ => "read and write",
+    };
+    let path = path.display();
+    Some(format!("{path} holds a secret ([{section}] {key}) and every user can {access} it; run `chmod o-rw {path}`"))
+}
+
+/// The private keys and password files that an option names, itself or in its URL's query.
+fn secret_files(Assignment { key, value, .. }: &Assignment) -> impl Iterator<Item = PathBuf> {
+    let query = value.split_once('?').map_or("", |(_, query)| query);
+    let settings = url::form_urlencoded::parse(query.as_bytes()).chain([(key.into(), value.into())]);
+    settings.filter_map(|(key, value)| {
+        let path = expand_home(Path::new(&*value));
+        let is_secret = match &*key {
+            "keyfile" | "ssl_key" | "ssl_key_file" | "kombu_ssl_keyfile" => true,
+            "certfile" | "ssl_cert" | "ssl_cert_file" | "kombu_ssl_certfile" => mentions(&path, "PRIVATE KEY"),
+            "read_default_file" => mentions(&path, "password"),
+            _ => false,
+        };
+        is_secret.then_some(path)
+    })
+}
+
+fn mentions(path: &Path, word: &str) -> bool {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
+    read.is_ok() && String::from_utf8_lossy(&bytes).contains(word)
 }
 
 fn is_secret(Assignment { key, value, .. }: &Assignment) -> bool {

@@ -78,7 +78,7 @@ impl Conf {
     /// Logs a warning for each file that exposes a secret, or fails under `[novasched] strict_file_permissions`.
     pub fn check_permissions(&self) -> Result<(), ConfError> {
         let strict = self.section("novasched").boolean_or("strict_file_permissions", false)?;
-        for exposure in self.files().iter().filter_map(ConfFile::exposure) {
+        for exposure in self.files().iter().flat_map(ConfFile::exposures) {
             if strict {
                 return Err(ConfError::new(format!("{exposure} ([novasched] strict_file_permissions is on)")));
             }

@@ -8,6 +8,9 @@ use serde_json::{Map, Value};
 use tracing::Metadata;
 use tracing::field::{Field, Visit};
 
+/// Text from a request may run to megabytes, and could fill the log's disk.
+const LONGEST_TEXT: usize = 4096;
+
 /// A later value replaces an earlier one of the same name.
 #[derive(Default)]
 pub struct Fields(IndexMap<&'static str, Value>);
@@ -85,7 +88,9 @@ impl Visit for Fields {
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.0.insert(field.name(), value.into());
+        let kept = &value[..value.floor_char_boundary(LONGEST_TEXT)];
+        let mark = if kept.len() < value.len() { "..." } else { "" };
+        self.0.insert(field.name(), format!("{kept}{mark}").into());
     }
 
     fn record_bool(&mut self, field: &Field, value: bool) {

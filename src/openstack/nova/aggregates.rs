@@ -119,7 +119,11 @@ impl Aggregates {
             mark += row.sum();
             let id = row.sum();
             if tag == AGGREGATE {
-                aggregates.insert(id, (row.uuid().unwrap_or_default(), row.text().unwrap_or_default()));
+                let (uuid, name) = (row.uuid(), row.text().unwrap_or_default());
+                if uuid.is_none() {
+                    tracing::warn!(id, name, "an aggregate has no valid uuid, so requests that depend on it will fail");
+                }
+                aggregates.insert(id, (uuid.unwrap_or_default(), name));
             } else if let Some(key) = row.text() {
                 metadata.entry(id).or_default().insert(key, row.text().unwrap_or_default());
             }

@@ -15,6 +15,8 @@ use crate::rpc::Version;
 
 /// Nova's objects nest about 20 deep.
 pub(super) const DEEPEST: usize = 64;
+/// A message may hold one value for each so many bytes of its largest size. Parsed, `0,` takes 72 bytes.
+const BYTES_PER_VALUE: usize = 16;
 const MOST_CONTEXT_KEYS: usize = 256;
 const LARGEST_CONTEXT: usize = 1 << 20;
 const ENVELOPE_VERSION: Version = Version::new(2, 0);
@@ -77,14 +79,15 @@ pub fn decode(body: &[u8], properties: &BasicProperties, largest: usize) -> Resu
     }
     let text = str::from_utf8(&bytes).map_err(|_| refuse("it is not UTF-8 text".to_owned(), &bytes))?;
     let text = text.trim_start_matches('\u{feff}');
-    let mut fields = Fields::parse(text).map_err(|why| refuse(why, &bytes))?;
+    let most_values = largest / BYTES_PER_VALUE;
+    let mut fields = Fields::parse(text, most_values).map_err(|why| refuse(why, &bytes))?;
     let inner: String;
     if let (Some(version), Some(message)) = (fields.envelope_version, fields.envelope_message) {
         if !parse::<String>(version).is_some_and(|version| ENVELOPE_VERSION.serves(&version)) {
             return Err(refuse("`oslo.version` must be \"2.0\"".to_owned(), &bytes));
         }
         inner = parse(message).ok_or_else(|| refuse("`oslo.message` must be a string".to_owned(), &bytes))?;
-        fields = Fields::parse(&inner).map_err(|why| refuse(why, inner.as_bytes()))?;
+        fields = Fields::parse(&inner, most_values).map_err(|why| refuse(why, inner.as_bytes()))?;
     } else if fields.args.is_none() && fields.unique_id.is_none() && fields.msg_id.is_none() {
         let body = serde_json::from_str(text).map_err(|error| refuse(not_json(&error), b""))?;
         let context = Context::default();
@@ -119,10 +122,8 @@ struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    fn parse(text: &'a str) -> Result<Self, String> {
-        if is_too_deep(text) {
-            return Err(format!("it nests more than {DEEPEST} levels deep"));
-        }
+    fn parse(text: &'a str, most_values: usize) -> Result<Self, String> {
+        check_shape(text, most_values)?;
         let fields: Self = serde_json::from_str(text).map_err(|error| not_json(&error))?;
         if fields.context.len() > MOST_CONTEXT_KEYS || fields.context_size > LARGEST_CONTEXT {
             return Err("its context is too large".to_owned());
@@ -220,20 +221,23 @@ fn not_json(error: &serde_json::Error) -> String {
     format!("it is not valid JSON (line {}, column {})", error.line(), error.column())
 }
 
-fn is_too_deep(text: &str) -> bool {
-    let (mut depth, mut in_string) = (0usize, false);
+fn check_shape(text: &str, most_values: usize) -> Result<(), String> {
+    let (mut depth, mut values, mut in_string) = (0usize, 0usize, false);
     let mut bytes = text.bytes();
     while let Some(byte) = bytes.next() {
         match (in_string, byte) {
             (_, b'"') => in_string = !in_string,
             (true, b'\\') => _ = bytes.next(),
-            (false, b'[' | b'{') if depth == DEEPEST => return true,
-            (false, b'[' | b'{') => depth += 1,
+            (false, b'[' | b'{') if depth == DEEPEST => {
+                return Err(format!("it nests more than {DEEPEST} levels deep"));
+            }
+            (false, b'[' | b'{') => (depth, values) = (depth + 1, values + 1),
+            (false, b',') => values += 1,
             (false, b']' | b'}') => depth = depth.saturating_sub(1),
             _ => {}
         }
     }
-    false
+    if values > most_values { Err(format!("it holds more than {most_values} values")) } else { Ok(()) }
 }
 
 /// Finds the reply address in a call that cannot be parsed, so that its caller need not wait for a time-out.

@@ -54,7 +54,7 @@ impl Call {
             (None, Some(request_spec), Some(filter_properties)) => legacy::spec(request_spec, filter_properties)?,
             _ => return Err(read::malformed(METHOD, "it needs spec_obj, or request_spec and filter_properties")),
         };
-        let mut request = spec.into_request()?;
+        let mut request = spec.into_request()?.within_limits()?;
         request.instance_uuids = args.instance_uuids;
         request.wants_alternates = args.return_objects && args.return_alternates;
         if request.user_id.is_empty() {

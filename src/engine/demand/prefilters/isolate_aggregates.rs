@@ -16,6 +16,10 @@ pub fn apply(inputs: &Inputs, constraints: &mut Constraints) -> Result<(), Fault
         let name = key.split_once(':').filter(|(prefix, _)| prefix.eq_ignore_ascii_case("trait"));
         sql_equal(value, "required") && name.is_some_and(|(_, name)| !is_required(name))
     });
+    // An aggregate whose UUID could not be read has the nil one, and forbidding that would keep nobody out.
+    if isolated.iter().any(uuid::Uuid::is_nil) {
+        return Err(Fault::Internal("an isolated aggregate has no valid uuid in the API database".into()));
+    }
     constraints.forbidden_aggregates.extend(isolated);
     Ok(())
 }
