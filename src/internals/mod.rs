@@ -1,8 +1,9 @@
 //! Doors for this repository's benchmarks, fuzzers and oracles. Not a stable interface.
 
-pub mod conf;
-pub mod rpc;
 pub mod candidates;
+pub mod conf;
 pub mod fitting;
+pub mod parsers;
+pub mod rpc;
 pub mod translation;
 pub mod engine;

@@ -20,6 +20,8 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 pub use self::database::url::Address;
+#[cfg(feature = "internals")]
+pub use self::database::url::fill_template;
 use self::database::{Database, DbErrorKind};
 use self::keystone::Session;
 use self::memo::Memo;

@@ -17,6 +17,8 @@ mod url;
 pub use client::{Client, ClientError, Request, Target};
 pub use endpoint::{Api, Version};
 pub use link::Broker;
+#[cfg(feature = "internals")]
+pub use message::{Body, decode};
 pub use message::{Codec, Context, Failure};
 pub use notifier::{Notification, Notifier, NotifierDriver, NotifierOptions};
 pub use options::{BrokerOptions, BrokerTls, LoginMethod, QueueManager, QueueOptions};

@@ -27,6 +27,8 @@ use uuid::Uuid;
 pub use self::catalog::{Alias, Catalog, Group, Sizes};
 use self::cloud::Cloud;
 use self::database::{Database, LedgerError, PATIENCE};
+#[cfg(feature = "internals")]
+pub use self::expand::expand;
 use self::file::{CloudFile, Problem};
 use self::ledger::SharedLedger;
 use self::state::State;
