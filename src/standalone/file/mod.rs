@@ -159,8 +159,15 @@ fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
     };
     serde_saphyr::from_reader_with_options(bytes, options).map_err(|error| {
         let mut problem = Problem::from(error);
-        // Text from a web page may have these, and they cannot be seen. The parser may stumble only on the next line.
+        // These cannot be seen, and the parser may blame a neighbouring line for them.
         let text = String::from_utf8_lossy(bytes);
+        if problem.message.ends_with("found a tab")
+            && let Some((line, _)) = (1..)
+                .zip(text.lines())
+                .find(|(line, text)| *line >= problem.line && text.trim_start_matches(' ').starts_with('\t'))
+        {
+            return Problem::new(line, "this line is indented with a tab; use spaces");
+        }
         let mut near = (1..).zip(text.lines()).skip(problem.line.saturating_sub(2) as usize).take(2);
         if let Some((line, _)) = near.find(|(_, text)| text.contains('\u{a0}')) {
             problem.message += &format!(" (line {line} has a no-break space; replace it with a plain one)");
