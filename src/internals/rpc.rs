@@ -120,7 +120,7 @@ impl Toy {
             "whoami" => return Ok(json!([context.user_id, context.project_id, context.is_admin, context.roles])),
             "refuse" => {
                 let failure = Failure::new("nova.exception", "NoValidHost", "No valid host was found. Full.");
-                return Err(failure.with("reason", "Full.").with("code", 500));
+                return Err(failure.with([("reason".into(), json!("Full.")), ("code".into(), json!(500))]));
             }
             "panic" => panic!("asked to, with {args}"),
             "hint" => self.peers.send(args["tag"].as_str().unwrap_or_default().into()),

@@ -48,8 +48,10 @@ pub enum Target<'a> {
     /// Any one worker of the topic.
     Topic(&'a str),
     /// Any one worker of the topic on that host.
+    #[cfg(feature = "internals")]
     Host { topic: &'a str, host: &'a str },
     /// Every worker of the topic.
+    #[cfg(feature = "internals")]
     Fanout(&'a str),
 }
 
@@ -154,6 +156,7 @@ impl Client {
     }
 
     /// Returns once the broker has the message.
+    #[cfg(feature = "internals")]
     pub async fn cast(&self, target: Target<'_>, request: Request<'_>) -> Result<(), ClientError> {
         self.publish(target, &self.packet(request.into_message())).await
     }
@@ -169,7 +172,9 @@ impl Client {
     async fn publish(&self, target: Target<'_>, packet: &Packet) -> Result<(), ClientError> {
         let (exchange, queue) = match target {
             Target::Topic(topic) => (Exchange::control(&self.options), topic.to_owned()),
+            #[cfg(feature = "internals")]
             Target::Host { topic, host } => (Exchange::control(&self.options), format!("{topic}.{host}")),
+            #[cfg(feature = "internals")]
             Target::Fanout(topic) => (Exchange::fanout(&self.options, topic), topic.to_owned()),
         };
         let short = |name: &str| ShortString::try_new(name).map_err(LinkError::from);
@@ -177,8 +182,7 @@ impl Client {
         if self.session.consumers(short(&queue)?).await?.unwrap_or(0) == 0 {
             return Err(ClientError::NoWorker(format!("the queue `{queue}`")));
         }
-        let key = if matches!(target, Target::Fanout(_)) { "" } else { &queue };
-        match self.session.publish(short(&exchange.name)?, short(key)?, packet, true).await {
+        match self.session.publish(short(&exchange.name)?, short(&queue)?, packet, true).await {
             Published::Confirmed => Ok(()),
             Published::Returned => Err(ClientError::NoWorker(format!("the exchange `{}`", exchange.name))),
             Published::NotSent(error) | Published::Unconfirmed(error) => Err(error.into()),

@@ -57,9 +57,9 @@ impl Handler for Dispatch {
     }
 
     fn rejected(&self, rejection: Rejection) {
-        let mut caller = caller(&rejection.context);
-        caller.token = None;
-        self.observer.rejected(&caller, &rejection.why);
+        let Rejection { context, why, answered } = rejection;
+        let why = if answered { why } else { format!("{why}; no answer was sent") };
+        self.observer.rejected(&caller(&context), &why);
     }
 }
 
@@ -175,5 +175,5 @@ pub fn caller(context: &Context) -> Caller {
 
 fn failure(fault: &Fault, request_id: &str) -> Failure {
     let wire::failure::Failure { class, module, message, kwargs, .. } = wire::failure::from_fault(fault, request_id);
-    Failure { kwargs: Box::new(kwargs), ..Failure::new(module, class, message) }
+    Failure::new(module, class, message).with(kwargs)
 }

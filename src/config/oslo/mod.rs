@@ -57,6 +57,7 @@ impl Conf {
     }
 
     /// Reads one file's text, and neither the disk nor the environment.
+    #[cfg(any(test, feature = "internals"))]
     pub fn parse(text: &str) -> Result<Self, ConfError> {
         Ok(Self { files: vec![ConfFile::parse("nova.conf".into(), 0o600, text.as_bytes())?], ..Self::default() })
     }

@@ -55,10 +55,6 @@ pub struct Section<'c> {
 }
 
 impl Section<'_> {
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
     /// The same section, in which single-valued options yield to those in a URL's query.
     pub fn overridden_by_query(self, query: Vec<(String, String)>) -> Self {
         Self { query, ..self }

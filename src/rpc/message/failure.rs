@@ -22,8 +22,8 @@ impl Failure {
         Self { class: class.to_owned(), module: module.to_owned(), message: message.into(), kwargs: Box::default() }
     }
 
-    pub fn with(mut self, keyword: &str, value: impl Into<Value>) -> Self {
-        self.kwargs.insert(keyword.to_owned(), value.into());
+    pub fn with(mut self, keywords: impl IntoIterator<Item = (String, Value)>) -> Self {
+        self.kwargs.extend(keywords);
         self
     }
 

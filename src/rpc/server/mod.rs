@@ -193,7 +193,6 @@ impl Dispatcher {
         let responder = reply.map(|address| self.replies.responder(address, &context, None, slot.clone()));
         let handler = Arc::clone(&self.handler);
         let work = async move {
-            tracing::warn!("refused a message: {why}");
             let failure = Failure::malformed(&why);
             handler.rejected(Rejection { context, why, answered: responder.is_some() });
             if let Some(responder) = responder {
