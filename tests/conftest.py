@@ -14,6 +14,14 @@ if TYPE_CHECKING:
     from lab.stack import Stack
 
 
+#: Files are dealt out to parallel runners in order, so the long ones must not come last.
+LONGEST_FIRST = ("test_differential", "test_compose", "test_end_to_end", "reliability")
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    items.sort(key=lambda item: [name not in item.nodeid for name in LONGEST_FIRST])
+
+
 @pytest.fixture(scope="session")
 def stack() -> Iterator["Stack"]:
     """RabbitMQ, MariaDB, Keystone and Placement. Seed it first, and leave all four running."""

@@ -8,7 +8,9 @@ it reads `<folder>/brief.json`:
 - `omit`: a rule to leave out, or null.
 
 Afterwards it writes to `<folder>/notes.json` the rules that did something, and the weights. Unless
-a rule is omitted, every answer is one that the unchanged scheduler could have given.
+a rule is omitted, every answer is one that the unchanged scheduler could have given, but for one
+listed departure: each instance of a request is fitted as it was asked for, as its compute will fit
+it, and not with the cell ids and page size that the instance before it was given.
 """
 
 import functools
@@ -108,6 +110,12 @@ def _instrument(folder: Path) -> None:
     @_wrap(host_manager.HostManager, "get_weighed_hosts")
     def _rank(original: Callable[..., Any], *args: Any) -> list[Any]:
         return call.order(original(*args))
+
+    @_wrap(host_manager.HostState, "consume_from_request")
+    def _consume(original: Callable[..., Any], host: Any, spec: Any) -> None:
+        asked = spec.numa_topology and spec.numa_topology.obj_clone()
+        original(host, spec)
+        spec.numa_topology = asked
 
     @_wrap(filters.BaseFilter, "filter_all")
     def _filter(original: Callable[..., Any], rule: Any, hosts: Any, spec: Any) -> Iterable[Any]:

@@ -126,6 +126,10 @@ def _call_form(draft: Draft) -> None:
     # Nova's own scheduler fails on this form with this prefilter, for want of `is_bfv`.
     if draft.settings["scheduler"]["query_placement_for_image_type_support"]:
         case.version = case.version.replace("4.0", "4.3")
+    # And on a group in this form with this filter, for want of `policies`.
+    filters = draft.settings["filter_scheduler"]["enabled_filters"]
+    if case.group and "ServerGroupAffinityFilter" in filters:
+        case.version = case.version.replace("4.0", "4.3")
     # The oldest form has no room for request groups or for a group's rules.
     if case.request_groups or case.group == "pairs":
         case.version = case.version.replace("4.0", "4.3")
