@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from lab.process import LOOPBACK, free_port, run, run_folder
+from lab import certificates
+from lab.process import LOOPBACK, free_port, run_folder
 from lab.rabbit import WORKER, RabbitMQ
 from messaging.rig import TOKEN, Rig
 
@@ -23,20 +24,7 @@ class Tls:
 @pytest.fixture(scope="package")
 def tls() -> Tls:
     folder = run_folder("messaging")
-
-    def make(name: str, *options: str | Path) -> None:
-        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-        files = ["-keyout", folder / f"{name}.key", "-out", folder / f"{name}.pem"]
-        run(["openssl", "req", "-x509", *key, "-subj", f"/CN={name}", *map(str, files), *options])
-
-    named = ["-addext", "subjectAltName=DNS:localhost"]
-    issuer = ["-CA", str(folder / "ca.pem"), "-CAkey", str(folder / "ca.key")]
-    leaf = [*issuer, "-addext", "basicConstraints=critical,CA:FALSE"]
-    make("ca")
-    make("other-ca")
-    make("self-signed", *named)
-    make("server", *leaf, *named)
-    make("client", *leaf)
+    certificates.make(folder)
     return Tls(folder, free_port())
 
 

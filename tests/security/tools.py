@@ -1,0 +1,154 @@
+"""Messages that Nova's client would not send, and servers that note what reaches them."""
+
+import json
+import threading
+import uuid
+from collections.abc import Mapping
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+import pika
+from nova import objects
+
+from lab import caller, conf
+from lab.cloud import PROJECT, USER, Cloud, Host
+from lab.process import LOOPBACK, Process, free_port, wait_until
+from lab.rabbit import RabbitMQ
+
+DATA = "nova_object.data"
+JSON_LOG: conf.Config = {"DEFAULT": {"use_json": True}}
+
+Json = dict[str, Any]
+
+
+def two_hosts() -> Cloud:
+    return Cloud([Host("big", memory_mb=65536), Host("small", memory_mb=16384)], cells=[1])
+
+
+def with_port(port: str) -> Any:
+    networks = objects.NetworkRequestList(objects=[objects.NetworkRequest(port_id=port)])
+    return caller.request_spec(requested_networks=networks)
+
+
+def arguments(spec: Any = None, **fields: object) -> Json:
+    """Those of a call that claims, with `fields` put into the RequestSpec unchecked."""
+    spec = spec or caller.request_spec()
+    primitive = json.loads(json.dumps(spec.obj_to_primitive(), default=list))
+    primitive[DATA].update(fields)
+    flags = {"return_objects": True, "return_alternates": True}
+    return {"spec_obj": primitive, "instance_uuids": [spec.instance_uuid], **flags}
+
+
+def records(worker: Process, **fields: object) -> list[Json]:
+    """The lines of a JSON log that have these fields."""
+    lines = (json.loads(line) for line in worker.log().split("\n")[:-1])
+    return [line for line in lines if fields.items() <= line.items()]
+
+
+def refusal_to_start(worker: Process) -> str:
+    """The message with which the worker gives up."""
+    assert worker.spawn().wait_exit() == 1
+    assert "ready to schedule" not in worker.log()
+    return worker.log().splitlines()[-1]
+
+
+class Sender:
+    """Writes oslo.messaging's format by hand."""
+
+    def __init__(self, rabbit: RabbitMQ) -> None:
+        self._url = rabbit.amqp_url() + "?heartbeat=0"
+
+    def __enter__(self) -> Self:
+        self._connection = pika.BlockingConnection(pika.URLParameters(self._url))
+        self.channel = self._connection.channel()
+        self._replies = self.channel.queue_declare("", exclusive=True).method.queue
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+
+    def body(self, args: Json | str, method: str = "select_destinations", **context: object) -> str:
+        """`args` may be JSON text. `context` overrides that of a member of `PROJECT`."""
+        context = {"user_id": USER, "project_id": PROJECT, "is_admin": False} | context
+        rest = {"method": method, "version": "4.5", "_reply_q": self._replies}
+        rest |= {"_msg_id": uuid.uuid4().hex, "_unique_id": uuid.uuid4().hex}
+        tail = json.dumps(rest | {f"_context_{key}": value for key, value in context.items()})
+        message = f'{{"args": {args if isinstance(args, str) else json.dumps(args)}, {tail[1:]}'
+        return json.dumps({"oslo.version": "2.0", "oslo.message": message})
+
+    def publish(self, body: str | bytes, **properties: object) -> None:
+        self.channel.basic_publish("nova", "scheduler", body, pika.BasicProperties(**properties))
+
+    def poll(self) -> Any:
+        """The next reply, if it has come."""
+        body = self.channel.basic_get(self._replies, auto_ack=True)[2]
+        return body and json.loads(body)
+
+    def reply(self) -> Any:
+        return wait_until(self.poll, "a reply")
+
+    def call(self, args: Json | str, **context: Any) -> tuple[Any, Json | None]:
+        """The result and the failure."""
+        self.publish(self.body(args, **context))
+        reply = json.loads(self.reply()["oslo.message"])
+        return reply["result"], reply["failure"] and json.loads(reply["failure"])
+
+    def host(self, args: Json, **context: Any) -> str:
+        result, failure = self.call(args, **context)
+        assert failure is None
+        return str(result[0][0][DATA]["service_host"])
+
+    def failure(self, args: Json | str, **context: Any) -> Json:
+        result, failure = self.call(args, **context)
+        assert failure is not None, result
+        return failure
+
+    def plain(self, body: str | bytes, **properties: object) -> Any:
+        self.publish(body, reply_to=self._replies, **properties)
+        return self.reply()
+
+
+class Recorder:
+    """An HTTP server that gives one answer to everything, and keeps what it was sent."""
+
+    def __init__(self, status: int, headers: Mapping[str, str] | None = None) -> None:
+        self.port = free_port()
+        self.url = f"http://{LOOPBACK}:{self.port}"
+        self.connections = 0
+        #: Each request's path and headers.
+        self.requests: list[tuple[str, dict[str, str]]] = []
+        self._status, self._headers = status, dict(headers or {})
+
+    def __enter__(self) -> Self:
+        recorder = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def setup(self) -> None:
+                recorder.connections += 1
+                super().setup()
+
+            def respond(self) -> None:
+                sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                headers = {name.lower(): value for name, value in self.headers.items()}
+                recorder.requests.append((self.path, headers))
+                # Like some proxies' error pages, it repeats the request.
+                page = str(self.headers).encode() + sent
+                self.send_response(recorder._status)
+                for name, value in recorder._headers.items():
+                    self.send_header(name, value)
+                self.send_header("Content-Length", str(len(page)))
+                self.end_headers()
+                self.wfile.write(page)
+
+            do_GET = do_POST = do_PUT = respond
+
+            def log_message(self, format: str, *args: object) -> None:
+                """Keep quiet."""
+
+        self._server = ThreadingHTTPServer((LOOPBACK, self.port), Handler)
+        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
