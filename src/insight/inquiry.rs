@@ -54,7 +54,7 @@ impl Inquiry {
 }
 
 /// Nova's API refuses an unknown zone. A scheduler would take it for no zone at all.
-fn check_zone(zone: Option<&str>, scheduler: &Scheduler) -> Result<(), Fault> {
+pub fn check_zone(zone: Option<&str>, scheduler: &Scheduler) -> Result<(), Fault> {
     let fleet = scheduler.fleet();
     let mut zones: BTreeSet<&str> = fleet.aggregates().all().iter().filter_map(|it| it.zone()).collect();
     zones.insert(&scheduler.policy().default_availability_zone);

@@ -7,7 +7,7 @@ mod inquiry;
 mod sketch;
 
 pub use self::explain::{Explanation, HostAccount, Outlook, explain};
-pub use self::inquiry::Inquiry;
+pub use self::inquiry::{Inquiry, check_zone};
 use crate::model::Fault;
 
 /// Keeps long computing off the threads that serve requests.

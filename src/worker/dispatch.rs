@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::notify::Announcer;
 use super::{Backend, peers};
 use crate::config::worker::WorkerOptions;
+use crate::insight::check_zone;
 use crate::model::{Caller, Fault, Request};
 use crate::observe::Observer;
 use crate::rpc::{Api, Context, Delivery, Failure, Handler, Incoming, Rejection, Responder, Version};
@@ -64,18 +65,20 @@ impl Handler for Dispatch {
 }
 
 impl Dispatch {
-    pub fn check_right(&self, request: &Request, caller: &Caller) -> Result<(), Fault> {
+    /// Checks the caller's right, and beside a cloud file the zone too, since no API has done so.
+    pub fn admit(&self, request: &Request, caller: &Caller) -> Result<(), Fault> {
         let is_own_project = caller.project_id.as_deref() == Some(&request.project_id);
         match self.options.restrict_callers_to_own_project && !caller.is_admin && !is_own_project {
             true => Err(Fault::nova("Forbidden", "Only an administrator may schedule for another project.")),
-            false => Ok(()),
+            false if matches!(self.backend, Backend::OpenStack(_)) => Ok(()),
+            false => check_zone(request.availability_zone.as_deref().filter(|zone| !zone.is_empty()), &self.scheduler),
         }
     }
 
-    /// Checks the caller's right, schedules, and puts the outcome on record.
+    /// Admits, schedules, and puts the outcome on record.
     pub async fn select(&self, request: Arc<Request>, caller: Arc<Caller>) -> Outcome {
         let began = Instant::now();
-        let outcome = if let Err(fault) = self.check_right(&request, &caller) {
+        let outcome = if let Err(fault) = self.admit(&request, &caller) {
             Outcome::from(fault)
         } else {
             let selected =

@@ -35,7 +35,7 @@ impl Dispatch {
         let request = self.catalog().request(order).and_then(|request| {
             if order.dry_run {
                 self.standalone("A dry run is not open to callers in an OpenStack cloud.")?;
-                self.check_right(&request, &caller)?;
+                self.admit(&request, &caller)?;
             }
             Ok(Arc::new(request))
         });
