@@ -101,9 +101,7 @@ pub fn clashes(group: &ServerGroup, chosen: &[Member], then: &[Member], now: &[M
             has_grown(host) && after.count_on(host).saturating_add(chosen_on(host)) > max_per_host
         }
         GroupRule::Affinity if after.homes_are_settled => !after.homes.contains(host),
-        GroupRule::Affinity => {
-            after.homes.iter().any(|home| home != host && !(before.is_torn() && before.homes.contains(home)))
-        }
+        GroupRule::Affinity => after.homes.iter().any(|home| home != host),
         GroupRule::SoftAntiAffinity => has_grown(host),
         GroupRule::SoftAffinity => {
             after.members_on.iter().any(|(other, &count)| has_grown(other) && count > after.count_on(host))
@@ -157,7 +155,7 @@ mod tests {
             (Affinity, "2a?", "2a? 3b?", true),
             (Affinity, "2a", "2a 3b?", false),
             (Affinity, "", "2b", true),
-            (Affinity, "2a? 3b?", "2a? 3b?", false),
+            (Affinity, "2a? 3b?", "2a? 3b?", true),
             (SoftAntiAffinity, "2a", "2a 3b?", false),
             (SoftAntiAffinity, "", "2a?", true),
             (SoftAffinity, "", "2b?", true),

@@ -90,6 +90,7 @@ impl Scheduler {
 
     /// Counts claims that another worker has answered with.
     pub fn adopt(&self, claims: Vec<Claim>) {
+        self.undos.spare(&claims);
         if self.settings.count_claims_in_flight {
             let (mut fleet, now) = (self.fleet(), Instant::now());
             claims.into_iter().for_each(|claim| fleet.adopt(claim, now));

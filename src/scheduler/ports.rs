@@ -104,4 +104,6 @@ pub struct Written {
     pub consumer: Uuid,
     pub before: BTreeMap<Uuid, Share>,
     pub after: BTreeMap<Uuid, Share>,
+    /// The consumer's generation after the write, if the ledger keeps one. A later one is someone else's doing.
+    pub generation: Option<i64>,
 }

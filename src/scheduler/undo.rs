@@ -33,6 +33,14 @@ impl Backlog {
     pub fn len(&self) -> usize {
         self.waiting.lock().len()
     }
+
+    /// Calls off the undos of these claims' instances, since a new claim can equal the one that an old undo is after.
+    pub fn spare(&self, claims: &[Claim]) {
+        let mut waiting = self.waiting.lock();
+        for claim in claims {
+            waiting.remove(&claim.instance);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -75,10 +83,7 @@ impl Held {
 
     /// Writes to the ledger. Run it as a task of its own, so that the outcome is never lost.
     pub async fn write(mut self, request: Arc<Request>) -> (Self, Result<(), ClaimError>) {
-        // A new claim could equal the one that an old undo is after.
-        for claim in &self.claims {
-            self.scheduler.undos.waiting.lock().remove(&claim.instance);
-        }
+        self.scheduler.undos.spare(&self.claims);
         let result = match self.scheduler.ledger.claim(&self.claims, &request, &self.caller).await {
             Ok(receipt) => {
                 audit("claim", "written", &receipt, "");

@@ -109,6 +109,7 @@ impl SharedLedger {
                     consumer: claim.instance,
                     before: allocations(&before),
                     after: allocations(&stays),
+                    generation: None,
                 });
                 draft.put(claim.instance, Record { stays, before });
             }

@@ -77,9 +77,10 @@ impl Attempt<'_> {
         let empty = (!explained && self.doubt.is_none()).then_some(EMPTY_CONSUMER);
         for (index, held) in holdings.into_iter().enumerate() {
             let entry = &mut self.receipt.entries[index];
-            let own = earlier(entry.consumer).filter(|written| written.after == held.shares);
+            let own = earlier(entry.consumer).filter(|written| is_still_ours(written, &held));
             entry.before = own.map_or(held.shares, |written| written.before);
             entry.after = merge(&entry.before, &self.claims[index].allocation.shares);
+            entry.generation = Some(held.generation.unwrap_or(EMPTY_CONSUMER).saturating_add(1));
             self.generations[index] = held.generation.or(empty);
         }
     }
@@ -102,12 +103,18 @@ fn merge(source: &Shares, destination: &Shares) -> Shares {
     destination.iter().chain(source).map(|(provider, share)| (*provider, share.clone())).collect()
 }
 
+/// Another scheduler that chooses the same host writes the same shares, and only the generation shows it.
+fn is_still_ours(written: &Written, held: &Holding) -> bool {
+    held.shares == written.after && held.generation <= written.generation
+}
+
 impl Placement {
     pub async fn claim(&self, claims: &[Claim], request: &Request, caller: &Caller) -> Result<Receipt, ClaimError> {
         let entry = |claim: &Claim| Written {
             consumer: claim.instance,
             before: Shares::new(),
             after: claim.allocation.shares.clone(),
+            generation: Some(EMPTY_CONSUMER + 1),
         };
         let entries = claims.iter().map(entry).collect();
         let receipt = Receipt { project_id: request.project_id.clone(), user_id: request.user_id.clone(), entries };
@@ -194,7 +201,7 @@ impl Placement {
         for _ in 0..ATTEMPTS {
             let holdings = self.holdings(receipt, caller).await?;
             let writes: Vec<_> = (receipt.entries.iter().zip(holdings))
-                .filter(|(entry, held)| held.shares == entry.after && entry.before != entry.after)
+                .filter(|(entry, held)| is_still_ours(entry, held) && entry.before != entry.after)
                 .map(|(entry, held)| (entry.consumer, &entry.before, held.generation))
                 .collect();
             match self.write(receipt, &writes, caller).await {

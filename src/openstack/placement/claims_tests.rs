@@ -32,10 +32,12 @@ fn an_evacuating_instance_keeps_its_source() {
 
 #[test]
 fn a_late_write_of_our_own_is_not_taken_for_a_source() {
-    let earlier = Written { after: shares([(1, 1)]), ..Written::default() };
+    let earlier = Written { after: shares([(1, 1)]), generation: Some(5), ..Written::default() };
     let (entry, _) = rebased(shares([(1, 1)]), false, Some(earlier.clone()));
     assert_eq!((entry.before, entry.after), (Shares::new(), shares([(2, 2)])));
-    assert_eq!(rebased(shares([(3, 1)]), false, Some(earlier)).0.before, shares([(3, 1)]));
+    assert_eq!(rebased(shares([(3, 1)]), false, Some(earlier.clone())).0.before, shares([(3, 1)]));
+    let overwritten = Written { generation: Some(4), ..earlier };
+    assert_eq!(rebased(shares([(1, 1)]), false, Some(overwritten)).0.before, shares([(1, 1)]));
 }
 
 #[test]

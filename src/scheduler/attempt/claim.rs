@@ -13,8 +13,7 @@ use crate::scheduler::{ClaimError, Placed, task_failed};
 
 /// After this many refused claims a node is given up, whatever the readings say of it.
 const MOST_REFUSALS_OF_A_NODE: u32 = 3;
-/// After this many races a soft policy settles for the host it has, and a group that is torn is taken to be so
-/// for good.
+/// After this many races a soft policy settles for the host it has.
 const PATIENCE: u32 = 10;
 /// Pauses are random up to a bound that starts near the time of one claim and doubles.
 const FIRST_PAUSE: Duration = Duration::from_millis(60);
@@ -71,10 +70,9 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Joining either side of an affinity group that is torn would only keep the race going.
-    pub(super) fn should_wait_for_members(&self) -> bool {
-        self.clashes < PATIENCE
-            && self.enforced_group().is_some_and(|group| group.policy == GroupRule::Affinity)
+    /// Either side of an affinity group that is torn may have been answered already, so neither can be joined.
+    pub(super) fn group_is_torn(&self) -> bool {
+        self.enforced_group().is_some_and(|group| group.policy == GroupRule::Affinity)
             && GroupView::of(&self.scheduler.fleet(), &self.request, self.located(), self.request.instance_uuid)
                 .is_torn()
     }

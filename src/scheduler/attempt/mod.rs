@@ -22,6 +22,8 @@ use crate::model::{Caller, Fault, Member, NetworkNeeds, Report, Request, Selecti
 const MOST_DECISIONS: u32 = 200;
 /// How often a refusal is put off because claims of the server group's members may yet be undone.
 const MOST_WAITS_FOR_MEMBERS: u32 = 2;
+/// How often a request waits for an affinity group's claims to agree on a host: about 15 s in all.
+const MOST_WAITS_WHILE_TORN: u32 = 15;
 
 /// A decision, its claims assumed.
 struct Proposal {
@@ -107,9 +109,15 @@ impl<'a> Attempt<'a> {
 
     async fn place(&mut self) -> Result<Placed, Fault> {
         self.look_up_networks().await?;
+        let mut waits_while_torn = 0;
         for _ in 0..MOST_DECISIONS {
             self.locate_members().await?;
-            if self.should_wait_for_members() {
+            if self.group_is_torn() {
+                if waits_while_torn == MOST_WAITS_WHILE_TORN {
+                    self.outage = Some("members of the affinity group hold claims on different hosts".into());
+                    return Err(Fault::not_enough_hosts());
+                }
+                waits_while_torn += 1;
                 self.give_way().await;
                 continue;
             }

@@ -22,16 +22,22 @@ impl Attempt<'_> {
         let reading = reading?;
         let answered: HashSet<Uuid> = reading.nodes.iter().map(|(uuid, _)| *uuid).collect();
         let mut stands = !self.scheduler.apply(reading, began);
+        let mut silent_cells = HashSet::default();
         for (position, node) in scope.nodes.iter().enumerate() {
             if answered.contains(&node.uuid) {
                 self.verified.insert(node.uuid, position < scope.with_claims);
             } else {
-                self.avoid.insert(node.uuid);
+                silent_cells.insert(node.cell);
                 stands = false;
             }
         }
-        // Another reading may have brought the news first.
         let fleet = self.scheduler.fleet();
+        if !silent_cells.is_empty() {
+            // Trying a large cell's nodes a few at a time would use up the request's decisions.
+            let nodes = fleet.hosts().iter().map(|host| &host.node);
+            self.avoid.extend(nodes.filter(|node| silent_cells.contains(&node.cell)).map(|node| node.uuid));
+        }
+        // Another reading may have brought the news first.
         let mut selections = proposal.selections.iter().flatten();
         stands &= !selections.any(|selection| fleet.revised_since(selection.node_uuid, proposal.revision));
         self.surprises += u32::from(!stands);

@@ -242,6 +242,7 @@ impl Ledger for World {
             consumer: claim.instance,
             before: BTreeMap::new(),
             after: claim.allocation.shares.clone(),
+            generation: None,
         };
         let attempt = Receipt { entries: claims.iter().map(written).collect(), ..Receipt::default() };
         let cause = Fault::Internal("the ledger did not answer".into());
