@@ -1,4 +1,4 @@
-"""A TCP relay in front of the broker, which can fall silent or speak TLS."""
+"""A TCP relay in front of a service, which can fall silent, be slow or speak TLS."""
 
 import asyncio
 import contextlib
@@ -10,8 +10,15 @@ from lab.process import LOOPBACK, free_port
 
 
 class Relay:
-    def __init__(self, target: int, tls: ssl.SSLContext | None = None) -> None:
-        self.port = free_port()
+    def __init__(
+        self, target: int, tls: ssl.SSLContext | None = None, port: int | None = None
+    ) -> None:
+        self.port = port or free_port()
+        #: Seconds for which all data is held, each way.
+        self.delay = 0.0
+        #: Cleared, it holds all data until it is set again.
+        self.flowing = threading.Event()
+        self.flowing.set()
         self._target = target
         self._tls = tls
         self._era = 0
@@ -44,12 +51,19 @@ class Relay:
         async def copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
             with contextlib.suppress(OSError):
                 while data := await source.read(1 << 16):
+                    await asyncio.sleep(self.delay)
+                    while not self.flowing.is_set():
+                        await asyncio.sleep(0.05)
                     if era == self._era:
                         sink.write(data)
             if era == self._era:
                 sink.close()
 
-        far_reader, far_writer = await asyncio.open_connection(LOOPBACK, self._target)
+        try:
+            far_reader, far_writer = await asyncio.open_connection(LOOPBACK, self._target)
+        except (OSError, asyncio.CancelledError):
+            writer.transport.abort()
+            return
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
         writer.transport.abort()

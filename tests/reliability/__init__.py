@@ -1,0 +1,1 @@
+"""Races and faults, on real services. See docs/reliability.md."""

@@ -1,0 +1,83 @@
+"""No refusal and no long wait for want of fresh or complete data."""
+
+import contextlib
+
+import pytest
+
+from lab import caller
+from lab.cloud import Aggregate, Cloud, Host
+from lab.process import wait_until
+from reliability.records import spec
+from reliability.rig import alike
+
+FAST = spec(caller.flavor(extra_specs={"aggregate_instance_extra_specs:disk": "fast"}))
+
+
+def test_the_only_good_host_is_found_beyond_max_placement_results(bare_rig, mode):
+    hosts = alike(8)
+    bare_rig.seed(Cloud(hosts, [Aggregate("fast", ["h0"], {"disk": "fast"})]))
+    bare_rig.start([mode], {"scheduler": {"max_placement_results": 2}})
+
+    # Whichever two Placement puts first, most of these lie beyond them.
+    for host in hosts:
+        bare_rig.stack.database.query("UPDATE nova_api.aggregate_hosts SET host = %s", host.name)
+        assert bare_rig.boot(FAST).host == host.name
+
+
+def test_a_change_to_an_aggregate_needs_no_cast(rig):
+    hosts = [Host("big", memory_mb=65536), Host("small", memory_mb=16384)]
+    rig.seed(Cloud(hosts, [Aggregate("fast", ["big"], {"disk": "fast"})]))
+    change = rig.stack.database.query
+
+    change("UPDATE nova_api.aggregate_hosts SET host = 'small'")
+    assert rig.first_choices(FAST) == [["small"]] * 3
+
+    change(
+        "INSERT INTO nova_api.aggregate_hosts (aggregate_id, host)"
+        " SELECT id, 'big' FROM nova_api.aggregates"
+    )
+    wait_until(lambda: rig.first_choices(FAST) == [["big"]] * 3, "the better host", timeout=5)
+
+    change("UPDATE nova_api.aggregate_metadata SET value = 'slow'")
+    assert rig.first_choices(FAST) == [[]] * 3
+
+
+@contextlib.contextmanager
+def silent_network(rig):
+    rig.cell2.hang()
+    yield
+    rig.cell2.heal()
+
+
+@contextlib.contextmanager
+def locked_table(rig):
+    with rig.stack.database.transaction() as cursor:
+        cursor.execute("LOCK TABLES nova_cell2.compute_nodes WRITE")
+        yield
+
+
+@pytest.mark.parametrize("hang", [silent_network, locked_table])
+def test_the_other_cell_answers_while_one_hangs(rig, hang):
+    rig.seed(Cloud([Host("healthy", cell=1), Host("hung", cell=2, memory_mb=2**20)]))
+    assert rig.first_choices() == [["hung"]] * 3
+
+    with hang(rig):
+        first, *later = [rig.boot() for _ in range(6)]
+
+    assert {call.host for call in [first, *later]} == {"healthy"}
+    assert first.took < 5
+    # Finding a cell hung takes 3 s, so these cannot each have done it.
+    assert sum(call.took for call in later) < 5
+    wait_until(lambda: rig.first_choices() == [["hung"]] * 3, "the cell to be used again")
+
+
+def test_a_large_cell_that_hangs_does_not_use_up_a_request(bare_rig, mode):
+    better = [Host(f"hung{number}", cell=2, memory_mb=2**20) for number in range(220)]
+    bare_rig.seed(Cloud([Host("healthy", cell=1), *better]))
+    # Each decision meets one host, and no refresh finds the cell hung first.
+    config = {"scheduler": {"max_attempts": 1}, "novasched": {"refresh_interval": 3600}}
+    bare_rig.start([mode], config)
+
+    bare_rig.cell2.hang()
+
+    assert bare_rig.boot().host == "healthy"

@@ -1,0 +1,155 @@
+"""Server-group policies hold across three workers, wherever the members are in their lives."""
+
+from collections import Counter
+
+import pytest
+
+from lab.cloud import Cloud, Group, Guest, uuid_of
+from reliability.proxies import after_effect, is_claim, page
+from reliability.rig import SMALL, alike, promised
+
+HOSTS = 8
+
+
+def seed_members(rig, policy, count, **guest):
+    """A group with one member on each of the first `count` hosts."""
+    hosts = alike(HOSTS)
+    group = Group("group", policy, [uuid_of(f"member {number}") for number in range(count)])
+    for host, member in zip(hosts, group.members, strict=False):
+        host.guests.append(Guest(member, **guest))
+    rig.seed(Cloud(hosts, groups=[group]))
+    return hosts, group
+
+
+def hosts_of(calls):
+    return sorted(host for call in calls for host in call.answer.hosts)
+
+
+@pytest.mark.parametrize(
+    ("policy", "limit", "boots", "spread"),
+    [
+        ("anti-affinity", None, 8, [1] * 8),
+        ("anti-affinity", None, 10, [1] * 8),
+        ("anti-affinity", 2, 16, [2] * 8),
+        ("affinity", None, 8, [8]),
+        ("soft-anti-affinity", None, 8, [1] * 8),
+        ("soft-affinity", None, 8, [8]),
+    ],
+)
+def test_simultaneous_boots_keep_the_policy(rig, policy, limit, boots, spread):
+    group = Group("group", policy, max_server_per_host=limit)
+    # So large that the weighers of free resources cannot outvote a soft policy.
+    rig.seed(Cloud(alike(HOSTS, memory_mb=2**20, vcpus=512), groups=[group]))
+
+    calls = rig.race([rig.records.boot(SMALL, group) for _ in range(boots)])
+
+    assert sorted(Counter(hosts_of(calls)).values()) == spread
+    errors = [call.answer.error for call in calls if call.answer.error]
+    assert errors == ["NoValidHost"] * (boots - sum(spread))
+    assert rig.stack.allocations() == promised(calls)
+
+
+def test_simultaneous_migrations_keep_anti_affinity(rig):
+    hosts, group = seed_members(rig, "anti-affinity", 4, moving=True)
+    before = rig.stack.allocations()
+    for member in group.members:
+        rig.records.change(member, task_state="resize_prep")
+    moves = zip(group.members, hosts, strict=False)
+
+    calls = rig.race([rig.records.move(SMALL, member, host.name, group) for member, host in moves])
+
+    assert hosts_of(calls) == ["h4", "h5", "h6", "h7"]
+    assert rig.stack.allocations() == before | promised(calls)
+
+
+def test_simultaneous_evacuations_keep_anti_affinity_and_their_sources(rig):
+    hosts, group = seed_members(rig, "anti-affinity", 4)
+    before = rig.stack.allocations()
+    moves = list(zip(group.members, hosts, strict=False))
+    for member, host in moves:
+        rig.records.change(member, task_state="rebuilding")
+        rig.records.migration(member, "evacuation", "accepted", host)
+
+    calls = rig.race([rig.records.move(SMALL, member, host.name, group) for member, host in moves])
+
+    assert hosts_of(calls) == ["h4", "h5", "h6", "h7"]
+    both = {member: before[member] | claim for member, claim in promised(calls).items()}
+    assert rig.stack.allocations() == both
+
+
+def test_simultaneous_unshelves_keep_anti_affinity(rig):
+    hosts, group = seed_members(rig, "anti-affinity", HOSTS)
+    for member in group.members:
+        offload(rig, member, task_state="unshelving")
+
+    calls = rig.race([rig.records.move(SMALL, member, None, group) for member in group.members])
+
+    assert hosts_of(calls) == [host.name for host in hosts]
+    assert rig.stack.allocations() == promised(calls)
+
+
+def offload(rig, member, task_state=None):
+    gone = {"vm_state": "shelved_offloaded", "host": None, "node": None}
+    rig.records.change(member, task_state=task_state, **gone)
+    rig.stack.placement.release(member)
+
+
+def test_a_member_counts_where_its_state_says(rig):
+    hosts, group = seed_members(rig, "anti-affinity", 5)
+    migrating, evacuated, shelved, offloaded, deleted = group.members
+    rig.records.change(migrating, task_state="migrating")
+    rig.records.migration(migrating, "live-migration", "running", hosts[0], hosts[6])
+    # Its allocation on the source stays until that compute is back.
+    rig.records.change(evacuated, host="h7", node="h7")
+    rig.records.migration(evacuated, "evacuation", "done", hosts[1], hosts[7])
+    rig.records.change(shelved, vm_state="shelved")
+    offload(rig, offloaded)
+    rig.records.erase([deleted])
+
+    calls = rig.race([rig.records.boot(SMALL, group) for _ in range(5)])
+
+    assert hosts_of(calls) == ["h1", "h3", "h4", "h5"]
+
+
+def test_a_deleted_member_leaves_an_affinity_group_free_to_go_elsewhere(rig):
+    group = Group("group", "affinity")
+    rig.seed(Cloud(alike(2, memory_mb=512), groups=[group]))
+    (first,) = rig.in_turn([rig.records.boot(SMALL, group)])
+    rig.records.erase(first.instances)
+    for cell in (1, 2):
+        disable = f"UPDATE nova_cell{cell}.services SET disabled = 1 WHERE host = %s"
+        rig.stack.database.query(disable, first.host)
+
+    (second,) = rig.in_turn([rig.records.boot(SMALL, group)])
+
+    assert {first.host, second.host} == {"h0", "h1"}
+
+
+def test_affinity_takes_no_side_while_a_failed_claim_waits_for_its_undo(rig):
+    group = Group("group", "affinity")
+    hosts = alike(2)
+    rig.seed(Cloud(hosts, groups=[group]))
+    (first,) = rig.in_turn([rig.records.boot(SMALL, group)])
+    # As a worker leaves it that is killed before it sees the first member's claim.
+    (stray,) = rig.records.boot(SMALL, group).instances
+    other = next(host for host in hosts if host.name != first.host)
+    rig.write_allocation(stray, {other.uuid: {"VCPU": 1}})
+
+    waiting = rig.conductor.send(rig.records.boot(SMALL, group), rig.workers[1].name)
+    rig.conductor.listen(1)
+    assert not waiting.answers
+    rig.stack.placement.release(stray)
+
+    rig.conductor.wait([waiting])
+    assert waiting.host == first.host
+
+
+def test_a_race_keeps_the_policy_when_answers_to_claims_are_lost(rig):
+    group = Group("group", "anti-affinity")
+    rig.seed(Cloud(alike(HOSTS), groups=[group]))
+    lost = rig.placement.inject(after_effect(page(502)), is_claim, times=HOSTS)
+
+    calls = rig.at_once([rig.records.boot(SMALL, group) for _ in range(HOSTS)])
+
+    assert len(lost.struck) == len(set(hosts_of(calls))) == HOSTS
+    assert rig.stack.allocations() == promised(calls)
