@@ -213,6 +213,10 @@ impl Ledger for Cloud {
         self.placement.claim(claims, request, caller).await
     }
 
+    async fn is_overfilled_by(&self, claims: &[Claim], caller: &Caller) -> Result<bool, Fault> {
+        self.placement.is_overfilled_by(claims, self.mirror.as_ref(), caller).await
+    }
+
     async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<(), Fault> {
         self.placement.undo(receipt, caller).await
     }

@@ -71,6 +71,12 @@ pub trait Ledger: Send + Sync {
     /// keeps that as well.
     async fn claim(&self, claims: &[Claim], request: &Request, caller: &Caller) -> Result<Receipt, ClaimError>;
 
+    /// Whether something that these written claims take is now over capacity, for a ledger that can let
+    /// simultaneous claims take the same room.
+    async fn is_overfilled_by(&self, _claims: &[Claim], _caller: &Caller) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
     /// Puts back what each consumer held before, unless it holds something other than what we wrote. Safe to
     /// repeat, and to call for a write that never happened.
     async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<(), Fault>;

@@ -32,7 +32,7 @@ class Answer:
         if reply["failure"]:
             return cls(error=json.loads(reply["failure"])["class"])
         chosen = [selections[0][DATA] for selections in reply["result"]]
-        claims = [json.loads(each.get("allocation_request") or "{}") for each in chosen]
+        claims = [json.loads(each["allocation_request"]) or {} for each in chosen]
         return cls(
             [each["service_host"] for each in chosen],
             [{p: s["resources"] for p, s in c.get("allocations", {}).items()} for c in claims],

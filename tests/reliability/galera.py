@@ -1,6 +1,7 @@
 """The group races on a Galera cluster: everything writes to one node, and workers read another."""
 
 import contextlib
+import os
 import shutil
 import sys
 import threading
@@ -43,8 +44,7 @@ def node_options(port: int, peer: int | None = None) -> list[str]:
         f"--wsrep-provider-options={';'.join(provider)}",
         f"--wsrep-node-address={LOOPBACK}:{port}",
         f"--wsrep-cluster-address=gcomm://{f'{LOOPBACK}:{peer}' if peer else ''}",
-        # Both begin as copies of one template.
-        "--wsrep-sst-method=skip",
+        "--wsrep-sst-method=copy",
         "--binlog-format=ROW",
         "--innodb-autoinc-lock-mode=2",
     ]
@@ -119,8 +119,14 @@ def main() -> int:
         reader = MariaDB(folder, schemas.template(), node_options(first), name="reader")
         cleanup.callback(shutil.rmtree, reader.data)
         cleanup.callback(reader.kill)
-        reader.start()
         stack = Stack(folder, database_options=node_options(free_port(), peer=first))
+        # For wsrep_sst_copy.
+        reader.env = stack.database.env = {
+            "PATH": f"{Path(__file__).parent}:{os.environ['PATH']}",
+            "DONOR_DATA": str(reader.data),
+            "JOINER_DATA": str(stack.database.data),
+        }
+        reader.start()
         cleanup.enter_context(stack)
         show_that_a_plain_read_is_stale(stack, reader)
         for mode in MODES:

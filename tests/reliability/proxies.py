@@ -189,7 +189,8 @@ class WebProxy(Line):
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256
-    block_on_close = False
+    # Closing waits for the writes under way, which must not land in the next test's cloud.
+    daemon_threads = False
 
     def __init__(self, target: int, effect: Effect) -> None:
         super().__init__((LOOPBACK, 0), _Handler)

@@ -78,7 +78,11 @@ class Rig:
                 "auth_url": f"{self.keystone.url(name)}/v3",
                 "endpoint_override": self.placement.url(name),
             },
-            "filter_scheduler": {"enabled_filters": _FILTERS},
+            "filter_scheduler": {
+                "enabled_filters": _FILTERS,
+                # At its default, the weigher that shuns hosts with builds under way cancels it out.
+                "soft_affinity_weight_multiplier": 2,
+            },
             "oslo_messaging_rabbit": {
                 "kombu_missing_consumer_retry_timeout": 1,
                 "rabbit_interval_max": 1,

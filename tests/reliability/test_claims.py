@@ -123,6 +123,33 @@ def test_a_request_that_loses_part_of_its_room_claims_none_of_it(rig):
     assert rig.stack.allocations() == {GUEST: taken}
 
 
+def test_claims_that_placement_lets_overfill_a_host_are_put_right(rig):
+    # The weighers go by its node's row, which shows far more room.
+    best = Host("best", memory_mb=2**20)
+    best.provider.inventories["MEMORY_MB"].total = 512
+    rig.seed(Cloud([best, *alike(2)]))
+    calls = [rig.records.boot(SMALL) for _ in rig.workers]
+
+    def waiting():
+        return rig.stack.database.query(
+            "SELECT 1 FROM information_schema.processlist"
+            " WHERE db = 'placement' AND info REGEXP '^(UPDATE resource_pro|INSERT INTO alloc)'"
+        )
+
+    # Each claim has passed Placement's check of capacity before any is committed.
+    with rig.stack.database.transaction() as cursor:
+        lock = "SELECT 1 FROM placement.resource_providers WHERE uuid = %s FOR UPDATE"
+        cursor.execute(lock, best.uuid)
+        rig.placement.gather_claims(len(calls))
+        for call, worker in zip(calls, rig.workers, strict=True):
+            rig.conductor.send(call, worker.name)
+        wait_until(lambda: len(waiting()) == len(calls), "the claims to queue up")
+    rig.conductor.wait(calls)
+
+    assert [call.host for call in calls].count("best") <= 1
+    assert rig.stack.allocations() == promised(calls)
+
+
 def test_claims_whose_reply_queue_is_gone_are_undone(rig):
     evacuation, before = seed_guest(rig)
     calls = [evacuation, rig.records.boot(SMALL, count=2)]
@@ -171,7 +198,7 @@ def test_a_retried_undo_spares_what_someone_else_has_written(rig, other):
     rig.write_allocation(instance, theirs)
     rig.heal()
 
-    wait_for_audit(worker, "undo", "could not be delivered", instance)
+    wait_for_audit(worker, "event=undo outcome=done", instance)
     assert rig.stack.allocations() == {instance: theirs}
 
 

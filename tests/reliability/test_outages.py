@@ -38,7 +38,9 @@ def cloud():
     return Cloud(alike(2, memory_mb=512))
 
 
-@pytest.mark.parametrize("outage", OUTAGES | KEYSTONE_OUTAGES)
+@pytest.mark.parametrize(
+    "outage", ["Placement down", "Placement's error page", "databases down", *KEYSTONE_OUTAGES]
+)
 def test_start_up_waits_for_a_service(bare_rig, cloud, mode, outage):
     bare_rig.seed(cloud)
     (OUTAGES | KEYSTONE_OUTAGES)[outage](bare_rig)

@@ -27,7 +27,7 @@ const USAGE: i64 = 2;
 const CONTENTS: i64 = 3;
 
 pub struct Mirror {
-    database: Database,
+    pub(super) database: Database,
 }
 
 /// What the fleet has been told of the providers.

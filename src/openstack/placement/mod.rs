@@ -3,6 +3,7 @@
 mod claims;
 mod listing;
 pub mod mirror;
+mod overfill;
 pub mod trees;
 
 use std::collections::BTreeMap;

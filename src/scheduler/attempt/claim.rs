@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::{Attempt, Proposal, timed};
 use crate::engine::{self, GroupView, group};
 use crate::model::{Claim, Fault, GroupRule, Member, ServerGroup};
+use crate::scheduler::undo::Held;
 use crate::scheduler::{ClaimError, Placed, task_failed};
 
 /// After this many refused claims a node is given up, whatever the readings say of it.
@@ -40,25 +41,46 @@ impl Attempt<'_> {
             }
         }
 
+        // Racing workers all claim before they look, so the last to keep its claim has seen all that are kept.
+        let overfilled = self.scheduler.ledger.is_overfilled_by(held.claims(), &self.caller);
+        match timed(&mut self.timings.claim, overfilled).await {
+            Ok(false) => {}
+            Ok(true) => {
+                for claim in held.claims() {
+                    self.verified.remove(&claim.node);
+                }
+                self.asked = None;
+                return self.withdraw_from_race(held, "another claim took the same room at the same time").await;
+            }
+            Err(fault) => {
+                held.undo("the providers' usage could not be read").await;
+                return Err(self.in_outage(fault));
+            }
+        }
+
         let chosen: Vec<Member> = (held.claims().iter().zip(&selections))
             .map(|(claim, hosts)| Member { instance: claim.instance, host: hosts[0].host.clone(), settled: false })
             .collect();
         match self.clashes_with_group(&chosen, reckoned_with).await {
             Ok(false) => Ok(Some(Placed { selections, held: Some(held) })),
             Ok(true) => {
-                self.conflicts += 1;
-                // A claim on top of one that is still there would be taken for an evacuation's.
-                if !held.undo("another member of the server group claimed at the same time").await {
-                    return Err(self.in_outage(Fault::Internal("could not undo a claim that clashed".into())));
-                }
-                self.give_way().await;
-                Ok(None)
+                self.withdraw_from_race(held, "another member of the server group claimed at the same time").await
             }
             Err(fault) => {
                 held.undo("the server group's members could not be read").await;
                 Err(fault)
             }
         }
+    }
+
+    async fn withdraw_from_race(&mut self, held: Held, why: &'static str) -> Result<Option<Placed>, Fault> {
+        self.conflicts += 1;
+        // A claim on top of one that is still there would be taken for an evacuation's.
+        if !held.undo(why).await {
+            return Err(self.in_outage(Fault::Internal("could not undo a claim that clashed".into())));
+        }
+        self.give_way().await;
+        Ok(None)
     }
 
     pub(super) async fn locate_members(&mut self) -> Result<(), Fault> {
