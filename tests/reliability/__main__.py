@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from lab.process import LabError, run_folder
 from lab.rabbit import start_cluster
 from lab.stack import Stack
+from reliability import faults
 from reliability.chaos import Run
 from reliability.rig import Rig
 
@@ -17,6 +18,8 @@ def main() -> int:
     parser.add_argument("--calls", type=int, default=10_000, help="at least so many (10,000)")
     parser.add_argument("--round", type=int, default=100, help="calls for each fault (100)")
     parser.add_argument("--cluster", action="store_true", help="three brokers, and quorum queues")
+    by_name = {fault.__name__: fault for fault in faults.ALL}
+    parser.add_argument("--fault", action="append", choices=by_name, help="only this; repeatable")
     options = parser.parse_args()
 
     with ExitStack() as cleanup:
@@ -29,7 +32,7 @@ def main() -> int:
                 stack.adopt(node)
         run = Run(cleanup.enter_context(Rig(stack)), brokers, options.seed, options.round)
         try:
-            run.play(options.calls, lambda line: print(line, flush=True))
+            run.play(options.calls, [by_name[name] for name in options.fault or by_name])
         except LabError as error:
             print(f"FAILED: {error}")
             return 1

@@ -61,15 +61,16 @@ class Run:
         rig.conductor = Conductor([node.amqp_url() for node in brokers], quorum=is_cluster)
         rig.start(["mirror", "ask", "mirror"], self._config(is_cluster))
 
-    def play(self, calls: int, report: Callable[[str], object] = lambda _: None) -> None:
+    def play(self, calls: int, chosen: Sequence[faults.Fault] = faults.ALL) -> None:
         """Raises `LabError` at the first check that fails."""
-        deck: list[Callable[[Run], float]] = []
+        deck: list[faults.Fault] = []
         while self.sent < calls:
-            deck = deck or self.dice.sample(faults.ALL, len(faults.ALL))
+            deck = deck or self.dice.sample(chosen, len(chosen))
             fault, began = deck.pop(), time.monotonic()
             self._play_round(fault)
             verdict = self._settle()
-            report(f"{self.sent:6} calls  {time.monotonic() - began:5.1f} s  {fault.__name__}")
+            took = time.monotonic() - began
+            print(f"{self.sent:6} calls  {took:5.1f} s  {fault.__name__}", flush=True)
             if self.sent < calls:
                 self._delete_servers(verdict)
             else:
@@ -111,7 +112,7 @@ class Run:
             },
         }
 
-    def _play_round(self, fault: Callable[["Run"], float]) -> None:
+    def _play_round(self, fault: faults.Fault) -> None:
         self.rounds += 1
         self._round = []
         self._groups = [

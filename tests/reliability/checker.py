@@ -26,7 +26,7 @@ class Verdict:
 def check(stack: Stack, calls: Sequence[Call], writers: Mapping[str, set[str]]) -> Verdict:
     """`calls` must account for every allocation. `writers` names the workers that wrote each."""
     held = stack.allocations()
-    verdict = Verdict([*_over_capacity(stack, held), *_broken_groups(calls)])
+    verdict = Verdict(_broken_groups(calls))
     calls_of = defaultdict(list)
     for call in calls:
         for instance in call.instances:
@@ -39,8 +39,12 @@ def check(stack: Stack, calls: Sequence[Call], writers: Mapping[str, set[str]]) 
     strangers = held.keys() - calls_of.keys()
     verdict.violations += [f"allocation that nobody asked for: {each}" for each in strangers]
 
+    dues = {instance: _due(instance, its_calls) for instance, its_calls in calls_of.items()}
+    # A claim that is about to be undone may overfill a host for a moment. It is judged below.
+    verdict.violations += _over_capacity(stack, held | dues)
+
     for instance, its_calls in calls_of.items():
-        has, due = held.get(instance, {}), _due(instance, its_calls)
+        has, due = held.get(instance, {}), dues[instance]
         if any(has.get(provider) != amounts for provider, amounts in due.items()):
             verdict.violations.append(f"answer without its allocation: {instance} {due} {has}")
         elif has != due:

@@ -13,6 +13,8 @@ from reliability.proxies import Request, Response, after_effect, drop, is_claim,
 if TYPE_CHECKING:
     from reliability.chaos import Run
 
+Fault = Callable[["Run"], float]
+
 #: Seconds after which a worker gives Placement up.
 PLACEMENT_TIMEOUT = 5
 
@@ -143,7 +145,7 @@ def cell_hung(run: "Run") -> float:
     return 3.5
 
 
-ALL: list[Callable[["Run"], float]] = [
+ALL: list[Fault] = [
     worker_killed,
     broker_killed,
     broker_cut_silently,

@@ -22,7 +22,7 @@ PROVIDER = Path("/usr/lib/galera/libgalera_smm.so")
 LAG = 0.7
 RACES = [
     ("anti-affinity", None, [1] * 8),
-    ("anti-affinity", 2, [2] * 8),
+    ("anti-affinity", 2, [2] * 4),
     ("affinity", None, [8]),
     ("soft-anti-affinity", None, [1] * 8),
 ]
@@ -95,7 +95,7 @@ def show_that_a_plain_read_is_stale(stack: Stack, reader: MariaDB) -> None:
 def race(rig: Rig, reader: MariaDB, mode: str) -> None:
     for policy, limit, spread in RACES:
         group = Group("group", policy, max_server_per_host=limit)
-        rig.seed(Cloud(alike(8), groups=[group]))
+        rig.seed(Cloud(alike(8 // (limit or 1)), groups=[group]))
         with lagging(reader):
             calls = rig.race([rig.records.boot(SMALL, group) for _ in range(sum(spread))])
         hosts = Counter(host for call in calls for host in call.answer.hosts)

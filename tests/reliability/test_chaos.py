@@ -13,7 +13,7 @@ ROUND = 12
 def test_every_fault_once(bare_rig):
     run = Run(bare_rig, [bare_rig.stack.rabbit], seed=1, round_size=ROUND)
 
-    run.play(ROUND * len(faults.ALL), print)
+    run.play(ROUND * len(faults.ALL))
 
     print(run.tally)
     assert all(run.tally[f"fault: {fault.__name__}"] for fault in faults.ALL)

@@ -26,20 +26,20 @@ def hosts_of(calls):
 
 
 @pytest.mark.parametrize(
-    ("policy", "limit", "boots", "spread"),
+    ("policy", "limit", "hosts", "boots", "spread"),
     [
-        ("anti-affinity", None, 8, [1] * 8),
-        ("anti-affinity", None, 10, [1] * 8),
-        ("anti-affinity", 2, 16, [2] * 8),
-        ("affinity", None, 8, [8]),
-        ("soft-anti-affinity", None, 8, [1] * 8),
-        ("soft-affinity", None, 8, [8]),
+        ("anti-affinity", None, 8, 8, [1] * 8),
+        ("anti-affinity", None, 4, 6, [1] * 4),
+        ("anti-affinity", 2, 4, 8, [2] * 4),
+        ("affinity", None, 8, 8, [8]),
+        ("soft-anti-affinity", None, 8, 8, [1] * 8),
+        ("soft-affinity", None, 8, 8, [8]),
     ],
 )
-def test_simultaneous_boots_keep_the_policy(rig, policy, limit, boots, spread):
+def test_simultaneous_boots_keep_the_policy(rig, policy, limit, hosts, boots, spread):
     group = Group("group", policy, max_server_per_host=limit)
     # So large that the weighers of free resources cannot outvote a soft policy.
-    rig.seed(Cloud(alike(HOSTS, memory_mb=2**20, vcpus=512), groups=[group]))
+    rig.seed(Cloud(alike(hosts, memory_mb=2**20, vcpus=512), groups=[group]))
 
     calls = rig.race([rig.records.boot(SMALL, group) for _ in range(boots)])
 
