@@ -68,7 +68,7 @@ def test_a_call_during_an_outage_fails_and_leaves_nothing(rig, cloud, outage):
 
 def test_a_placement_that_hangs_is_given_up_and_its_late_work_undone(bare_rig, cloud, mode):
     bare_rig.seed(cloud)
-    bare_rig.start([mode], {"placement": {"timeout": 1}})
+    bare_rig.start([mode], {"placement": {"timeout": 3}})
     bare_rig.placement.hang()
 
     assert bare_rig.boot().answer.error
