@@ -1,14 +1,21 @@
 //! The command line: one file for each command.
 
+mod capacity;
+mod check;
 mod client;
 mod completions;
+mod explain;
 mod health;
 mod init;
+mod looking;
 mod order_flags;
 mod release;
 mod request;
 mod serve;
 mod setup_flags;
+mod shadow;
+mod snapshot;
+mod text;
 
 use std::error::Error;
 use std::ffi::OsString;
@@ -19,6 +26,9 @@ use clap::{Parser, Subcommand};
 
 /// Started under this name, the program acts as `novasched serve`.
 const NOVAS_NAME: &str = "nova-scheduler";
+
+/// The exit status of a command whose question got the answer no, such as "no valid host".
+const REFUSED: u8 = 3;
 
 /// What a command ends with. An error is printed, and gives exit status 1.
 type Ending = Result<ExitCode, Box<dyn Error>>;
@@ -39,6 +49,16 @@ enum Command {
     Request(Box<request::Flags>),
     /// Free instances that workers on a cloud file have placed
     Release(release::Flags),
+    /// Say where a request would go or why it would be refused, and claim nothing
+    Explain(Box<explain::Flags>),
+    /// Count how many more instances of a flavor fit, and say what runs out first
+    Capacity(Box<capacity::Flags>),
+    /// Decide a cloud's live requests beside its scheduler, change nothing, and compare
+    Shadow(shadow::Flags),
+    /// Verify configuration, broker, databases, grants, Keystone and Placement
+    Check(check::Flags),
+    /// Write a cloud as a cloud file, to ask "what if" offline
+    Snapshot(snapshot::Flags),
     /// Write a sample cloud file and configuration
     Init(init::Flags),
     /// Print a shell's completion script
@@ -56,7 +76,7 @@ pub fn run() -> ExitCode {
     let command = Cli::parse_from(arguments).command;
     crate::tls::install_provider();
     execute(command).unwrap_or_else(|error| {
-        eprintln!("novasched: {error}");
+        eprintln!("novasched: {}", text::clean(error));
         ExitCode::FAILURE
     })
 }
@@ -70,6 +90,11 @@ fn execute(command: Command) -> Ending {
             Command::Serve(flags) => serve::run(flags).await,
             Command::Request(flags) => request::run(*flags).await,
             Command::Release(flags) => release::run(flags).await,
+            Command::Explain(flags) => explain::run(*flags).await,
+            Command::Capacity(flags) => capacity::run(*flags).await,
+            Command::Shadow(flags) => shadow::run(flags).await,
+            Command::Check(flags) => check::run(flags).await,
+            Command::Snapshot(flags) => snapshot::run(flags).await,
             Command::Init(flags) => init::run(flags),
             Command::Completions(flags) => completions::run(flags),
             Command::Health(flags) => health::run(flags).await,

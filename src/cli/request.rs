@@ -4,19 +4,18 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
-use comfy_table::{Table, presets};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::Ending;
 use super::client::{ClientFlags, WORKERS, ask, print};
 use super::order_flags::OrderFlags;
+use super::text::table;
+use super::{Ending, REFUSED};
 use crate::rpc::{self, Client, ClientError, Context};
 use crate::standalone::Catalog;
 use crate::wire::plain::{Error, Order, Placements, Reason, Why};
 use crate::wire::select;
 
-const NO_VALID_HOST: u8 = 3;
 /// Python's scheduler never answers a plain question, and the refusal must not wait long for it.
 const TIME_FOR_REASONS: Duration = Duration::from_secs(10);
 
@@ -77,7 +76,7 @@ async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Ending {
     } else {
         return Err(error.into());
     }
-    Ok(if is_refusal { NO_VALID_HOST.into() } else { ExitCode::FAILURE })
+    Ok(if is_refusal { REFUSED.into() } else { ExitCode::FAILURE })
 }
 
 /// Nova's reply has no room for reasons, so they come from a dry run just after it. There are none if the order fits
@@ -109,13 +108,4 @@ fn reasons_table(why: &Why) -> String {
     };
     let rows = table(["HOSTS", "STEP", "CAUSE", "WHEN", "NEAREST"], why.reasons.iter().map(row));
     format!("A dry run{subject} rules out all {} hosts:\n{rows}", why.hosts)
-}
-
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    table.trim_fmt()
 }

@@ -1,11 +1,17 @@
 //! A private copy of all that a decision rests on, to try requests against.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashSet;
+use uuid::Uuid;
 
 use crate::engine::demand::{self, Demands};
 use crate::engine::{self, Candidates, Detail, Inspection, Offered, Policy, Question};
 use crate::fleet::{Fleet, HostId};
-use crate::model::{Caller, Demand, Fault, Member, NetworkNeeds, Offers, Report, Request, Selection, Timestamp};
+use crate::model::{
+    Caller, Demand, Fault, Member, Name, NetworkNeeds, Offers, Provider, Report, Request, Selection, Share, Timestamp,
+    Tree,
+};
 use crate::scheduler::{Scheduler, Source};
 
 /// Wherever a method takes `offered`, `None` means that the fleet's own providers give the candidates.
@@ -84,7 +90,7 @@ fn question<'a>(
     demands: Option<&'a Demands>,
     offered: Option<&'a Offered>,
     members: &'a [Member],
-    avoid: &'a HashSet<uuid::Uuid>,
+    avoid: &'a HashSet<Uuid>,
     now: Timestamp,
 ) -> Question<'a> {
     let candidates = match (demands, offered) {
@@ -121,6 +127,7 @@ pub async fn ask(source: &dyn Source, demands: &Demands, edit: fn(&mut Demand)) 
         let offers = source.ask(&demand, &Caller::default()).await?;
         all.allocations.extend(offers.allocations);
         all.free.extend(offers.free);
+        all.truncated |= offers.truncated;
     }
     Ok(all)
 }
@@ -133,4 +140,47 @@ pub fn indexed(offers: Offers) -> Offered {
     let mut offered = Offered::default();
     offered.extend(offers);
     offered
+}
+
+/// Takes shares out of what Placement said was free, and withdraws the candidates that then no longer fit.
+pub fn spend<'a>(offers: &mut Offers, shares: impl IntoIterator<Item = (&'a Uuid, &'a Share)>) {
+    let Offers { allocations, free, .. } = offers;
+    for (provider, class, amount) in amounts(shares) {
+        if let Some(free) = free.get_mut(&provider).and_then(|free| free.get_mut(class)) {
+            *free = free.saturating_sub(amount);
+        }
+    }
+    let fits = |(provider, class, amount): (Uuid, &Name, i64)| {
+        free.get(&provider).and_then(|free| free.get(class)).is_none_or(|&free| amount <= free)
+    };
+    allocations.retain(|allocation| amounts(&allocation.shares).all(fits));
+}
+
+pub fn amounts<'a>(
+    shares: impl IntoIterator<Item = (&'a Uuid, &'a Share)>,
+) -> impl Iterator<Item = (Uuid, &'a Name, i64)> {
+    shares.into_iter().flat_map(|(provider, share)| share.resources.iter().map(|(class, n)| (*provider, class, *n)))
+}
+
+/// The trees that the shares draw on, by root, once `edit` has been given each provider with its share.
+pub fn edited_trees<'a>(
+    fleet: &Fleet,
+    shares: impl IntoIterator<Item = (&'a Uuid, &'a Share)>,
+    edit: impl Fn(&mut Provider, &Share),
+) -> Vec<(Uuid, Option<Tree>)> {
+    let mut trees: BTreeMap<Uuid, Tree> = BTreeMap::new();
+    for (uuid, share) in shares {
+        let Some(tree) = fleet.providers().tree_of(*uuid).and_then(|id| fleet.providers().tree(id)) else { continue };
+        let tree = trees.entry(tree.providers[0].uuid).or_insert_with(|| tree.clone());
+        tree.providers.iter_mut().filter(|provider| provider.uuid == *uuid).for_each(|provider| edit(provider, share));
+    }
+    trees.into_iter().map(|(root, tree)| (root, Some(tree))).collect()
+}
+
+/// Adds a share to a provider's usage `times` times, which may be -1.
+pub fn charge(provider: &mut Provider, share: &Share, times: i64) {
+    for inventory in &mut provider.inventories {
+        let amount = share.resources.get(&inventory.class).map_or(0, |amount| amount.saturating_mul(times));
+        inventory.used = inventory.used.saturating_add(amount);
+    }
 }

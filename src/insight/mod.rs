@@ -2,12 +2,20 @@
 
 mod aliases;
 mod bench;
+mod capacity;
+pub mod check;
 mod explain;
+#[cfg(test)]
+mod fixtures;
 mod inquiry;
+pub mod shadow;
 mod sketch;
+mod snapshot;
 
+pub use self::capacity::{Capacity, Limit, Portion, capacity};
 pub use self::explain::{Explanation, HostAccount, Outlook, explain};
 pub use self::inquiry::{Inquiry, check_zone};
+pub use self::snapshot::snapshot;
 use crate::model::Fault;
 
 /// Keeps long computing off the threads that serve requests.

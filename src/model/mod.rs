@@ -3,6 +3,7 @@
 mod claim;
 pub mod cpu_set;
 mod fault;
+mod finding;
 mod host;
 pub mod numa;
 pub mod pci;
@@ -14,6 +15,7 @@ mod size;
 
 pub use self::claim::*;
 pub use self::fault::*;
+pub use self::finding::{Finding, Severity};
 pub use self::host::*;
 pub use self::provider::*;
 pub use self::reading::*;

@@ -1,5 +1,6 @@
 //! A real cloud: Nova's databases, Placement, Keystone and Neutron behind the scheduler's ports.
 
+mod audit;
 mod database;
 mod http;
 mod keystone;
@@ -19,6 +20,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+pub use self::audit::audit;
 pub use self::database::url::Address;
 #[cfg(feature = "internals")]
 pub use self::database::url::fill_template;

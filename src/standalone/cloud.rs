@@ -18,6 +18,7 @@ pub fn derive_uuid(kind: &str, name: &str) -> Uuid {
 
 #[derive(Debug, Default)]
 pub struct Cloud {
+    pub captured: Option<crate::model::Timestamp>,
     pub versions: Versions,
     pub cells: Vec<Cell>,
     pub aggregates: Arc<Vec<Aggregate>>,

@@ -26,6 +26,7 @@ pub fn expand(file: CloudFile) -> Result<Cloud, Problem> {
         return Err(Problem::new(0, "there are no `hosts`; `novasched init` writes a sample to start from"));
     }
     let mut cloud = Cloud {
+        captured: file.captured,
         versions: file.nova.unwrap_or(Versions { oldest_compute: COMPUTE_VERSION, ..Versions::default() }),
         cells: cells(&file)?,
         aggregates: Arc::new(aggregates(&file)?),

@@ -32,7 +32,7 @@ pub use self::expand::expand;
 use self::file::{CloudFile, Problem};
 use self::ledger::SharedLedger;
 use self::state::State;
-use crate::model::{Caller, Claim, Demand, Fault, Member, NetworkNeeds, Offers, Reading, Request, ServerGroup};
+use crate::model::{Caller, Claim, Demand, Fault, Member, NetworkNeeds, Offers, Reading, Request, ServerGroup, Timestamp};
 use crate::scheduler::{ClaimError, Depth, Ledger, Receipt, Scope, Source};
 use crate::wire::cast::Cast;
 use crate::wire::plain::Released;
@@ -48,6 +48,7 @@ pub enum OpenError {
 pub struct Standalone {
     cloud_file: PathBuf,
     pack_numa_cells: bool,
+    captured: Option<Timestamp>,
     catalog: parking_lot::Mutex<Arc<Catalog>>,
     /// Callers queue here, so that one blocking thread at most waits for SQLite.
     state: Arc<tokio::sync::Mutex<State>>,
@@ -83,9 +84,15 @@ impl Standalone {
         Ok(Arc::new(Self {
             cloud_file: cloud_file.into(),
             pack_numa_cells,
+            captured: cloud.captured,
             catalog: cloud.catalog.clone().into(),
             state: Arc::new(State::new(cloud, ledger).into()),
         }))
+    }
+
+    /// When the file was read from an OpenStack cloud, if it is a snapshot of one.
+    pub fn captured(&self) -> Option<Timestamp> {
+        self.captured
     }
 
     /// The flavors, server groups and PCI aliases of the file as it was last read.

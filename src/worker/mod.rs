@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use self::dispatch::Dispatch;
 use self::explainer::PageExplainer;
 use self::notify::Announcer;
+pub use self::dispatch::caller;
 pub use self::setup::{Access, Backend, CloudFile, Setup};
 use crate::config::oslo::Conf;
 use crate::config::worker::WorkerOptions;

@@ -54,31 +54,34 @@ pub struct Setup {
     policy: Policy,
     settings: Settings,
     target: Target,
+    names_filters: bool,
+    reads_image_properties: bool,
 }
 
 impl Setup {
     pub fn read(conf: &Conf, cloud_file: Option<CloudFile>) -> Result<Self, ConfError> {
-        let mut policy = config::policy::read(conf)?;
+        let policy = config::policy::read(conf)?;
         let settings = Settings { outage_is_refusal: cloud_file.is_none(), ..scheduler_settings(conf)? };
         let target = match cloud_file {
-            Some(file) => {
-                // Hints, NUMA cells and devices are meant to count, which under Nova's defaults they do not.
-                if conf.section("filter_scheduler").list("enabled_filters")?.is_none() {
-                    policy.filters.extend(STANDALONE_FILTERS.into_iter().filter_map(filters::named));
-                }
-                Target::Standalone(file)
-            }
+            Some(file) => Target::Standalone(file),
             None => Target::OpenStack(Box::new(config::openstack::read(conf)?)),
         };
-        Ok(Self { policy, settings, target })
+        let names_filters = conf.section("filter_scheduler").list("enabled_filters")?.is_some();
+        Ok(Self { reads_image_properties: policy.needs_image_properties(), policy, settings, target, names_filters })
+    }
+
+    /// Has the fleet hold even what this policy does not look at.
+    pub fn reading_everything(self) -> Self {
+        Self { reads_image_properties: true, ..self }
     }
 
     /// Connects and loads the fleet. Writes nothing to a cloud.
     pub async fn open(&self, access: Access) -> Result<(Backend, Arc<Scheduler>), StartError> {
+        let mut policy = self.policy.clone();
         let (backend, source, ledger): (_, Arc<dyn Source>, Arc<dyn Ledger>) = match &self.target {
             Target::OpenStack(options) => {
                 let needs = Needs {
-                    image_properties: self.policy.needs_image_properties(),
+                    image_properties: self.reads_image_properties,
                     routed_networks: self.policy.query_placement_for_routed_network_aggregates,
                     claim_timeout: self.settings.claim_timeout,
                 };
@@ -92,10 +95,15 @@ impl Setup {
                     Access::ReadOnly => Standalone::open_read_only(path, ledger.exists().then_some(ledger), pack),
                 });
                 let standalone = opened.map_err(|error| StartError::Fatal(error.to_string()))?;
+                // Hints, NUMA cells and devices are meant to count, which under Nova's defaults they do not.
+                // A snapshot is to answer as its cloud does.
+                if !self.names_filters && standalone.captured().is_none() {
+                    policy.filters.extend(STANDALONE_FILTERS.into_iter().filter_map(filters::named));
+                }
                 (Backend::Standalone(standalone.clone()), standalone.clone(), standalone)
             }
         };
-        let scheduler = Scheduler::new(self.policy.clone(), self.settings.clone(), source, ledger);
+        let scheduler = Scheduler::new(policy, self.settings.clone(), source, ledger);
         scheduler.refresh(Depth::Thorough).await.map_err(|fault| StartError::Unavailable(fault.to_string()))?;
         Ok((backend, scheduler))
     }

@@ -39,6 +39,10 @@ impl Providers {
         self.slots.get(id as usize)?.as_ref().map(|slot| &*slot.with_holds)
     }
 
+    pub fn trees(&self) -> impl Iterator<Item = &Tree> {
+        self.slots.iter().flatten().map(|slot| &*slot.with_holds)
+    }
+
     pub fn tree_of(&self, provider: Uuid) -> Option<TreeId> {
         self.tree_of_provider.get(&provider).copied()
     }

@@ -46,7 +46,13 @@ impl HostAccount {
             let part = reason.shortfall.filter(|short| short.asked > short.available);
             part.map_or(0.0, |short| short.available.max(0) as f64 / short.asked.max(1) as f64)
         };
-        self.objections().map(|reason| 1.0 - met(reason) + if reason.permanent { 0.01 } else { 0.0 }).sum()
+        // Placement's verdict names one objection, and a host outside the aggregates may well have more.
+        let extra = |reason: &Reason| match reason.permanent {
+            true if reason.cause.contains("aggregate") => 0.5,
+            true => 0.01,
+            false => 0.0,
+        };
+        self.objections().map(|reason| 1.0 - met(reason) + extra(reason)).sum()
     }
 }
 

@@ -1,15 +1,17 @@
-//! Providers as Placement's API describes them, for the operator's commands where there is no mirror.
+//! Providers as Placement's API describes them, and the other calls that only the operator's commands make.
 
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::StatusCode;
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
+use serde_json::json;
 use uuid::Uuid;
 
-use super::{Capacity, Placement, Problem, Shares};
+use super::{Capacity, ORDINARY_TIME, Placement, Problem, Shares};
 use crate::model::{Allocation, Demand, Fault, Inventory, MAX_AMOUNT, Name, Offers, Provider, Tree};
 use crate::openstack::Cloud;
+use crate::openstack::http::HttpError;
 
 const PARALLEL_READS: usize = 4;
 
@@ -83,6 +85,12 @@ impl Placement {
             (summary.root_provider_uuid, Provider { uuid, parent, inventories, traits, ..Provider::default() })
         });
         Ok((Offers { allocations, ..Offers::default() }, plant(providers)))
+    }
+
+    /// Placement checks the right to claim before it reads the body, and an empty body can write nothing.
+    pub async fn may_claim(&self) -> Result<bool, HttpError> {
+        let reply = self.send(Method::POST, &["allocations"], &[], Some(&json!({})), ORDINARY_TIME, None).await?;
+        Ok(!matches!(reply.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN))
     }
 
     async fn describe(&self, listed: Listed) -> Result<(Uuid, Provider), Fault> {

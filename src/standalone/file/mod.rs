@@ -16,7 +16,7 @@ pub use self::number::Whole;
 use self::number::whole;
 pub use self::problem::{At, Problem, unknown};
 use crate::model::pci::PciNumaPolicy;
-use crate::model::{Name, Provider, Size, Versions};
+use crate::model::{Name, Provider, Size, Timestamp, Versions};
 use crate::wire::plain::Policy;
 use crate::wire::read::or_default;
 
@@ -32,6 +32,9 @@ const MAX_VALUES: usize = 100_000_000;
 pub struct CloudFile {
     #[serde(skip_serializing_if = "is_default")]
     pub format: Option<At<Whole>>,
+    /// When `novasched snapshot` read this from an OpenStack cloud.
+    #[serde(skip_serializing_if = "is_default")]
+    pub captured: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub nova: Option<Versions>,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]

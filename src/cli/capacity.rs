@@ -1,0 +1,58 @@
+//! `novasched capacity`.
+
+use std::collections::BTreeMap;
+
+use clap::Args;
+
+use super::Ending;
+use super::client::print;
+use super::looking::{self, InquiryFlags};
+use super::setup_flags::CloudFlags;
+use super::text::{self, clean, paragraphs, section, table};
+use crate::insight::{self, Capacity, Inquiry, Limit, Portion};
+
+#[derive(Args)]
+#[command(after_help = "Exit status: 0 at least --count fit, 3 fewer do, 2 wrong usage, 1 any other error.")]
+pub struct Flags {
+    /// Print the counts as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    cloud: CloudFlags,
+    #[command(flatten)]
+    inquiry: InquiryFlags,
+}
+
+pub async fn run(flags: Flags) -> Ending {
+    let (backend, scheduler) = looking::open(&looking::setup(&flags.cloud)?).await?;
+    let request = Inquiry::from(flags.inquiry).request(&backend, &scheduler).await?;
+    let (wanted, progress) = (request.count() as u64, looking::progress("counting"));
+    let report = move |count| progress.set_message(format!("counting: {count} so far"));
+    let capacity = insight::capacity(&scheduler, request, report).await?;
+    print(if flags.json { text::json(&capacity)? } else { render(&capacity) })?;
+    Ok(looking::exit_code(capacity.whole.instances >= wanted))
+}
+
+fn render(capacity: &Capacity) -> String {
+    let Portion { instances, hosts, hosts_with_room, runs_out, excluded } = &capacity.whole;
+    let at_least = if capacity.is_lower_bound { "at least " } else { "" };
+    let answer = format!("Room for {at_least}{instances} more, on {hosts_with_room} of {hosts} hosts.");
+    let line = |limit: &Limit| format!("{} of {hosts}: {} ({})", limit.hosts, limit.cause, limit.step);
+    paragraphs([
+        Some(format!("{}\n{answer}", clean(&capacity.request))),
+        capacity.refusal.as_ref().map(clean),
+        section("What runs out first, by hosts:", runs_out.iter().map(line)),
+        section("Hosts that take none:", excluded.iter().map(line)),
+        portions("ZONE", &capacity.zones),
+        portions("AGGREGATE", &capacity.aggregates),
+    ])
+}
+
+fn portions(kind: &str, portions: &BTreeMap<String, Portion>) -> Option<String> {
+    let row = |(name, portion): (&String, &Portion)| {
+        let limit = portion.runs_out.first().or(portion.excluded.first());
+        let (hosts, limit) = (format!("{} of {}", portion.hosts_with_room, portion.hosts), limit.map(|it| &it.cause));
+        [name.clone(), portion.instances.to_string(), hosts, limit.cloned().unwrap_or_default()]
+    };
+    (!portions.is_empty()).then(|| table([kind, "ROOM", "HOSTS", "COMMONEST LIMIT"], portions.iter().map(row)))
+}

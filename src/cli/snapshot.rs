@@ -1,0 +1,58 @@
+//! `novasched snapshot`.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::client::print;
+use super::setup_flags::CloudFlags;
+use super::text::{self, clean};
+use super::{Ending, looking};
+use crate::insight;
+
+#[derive(Args)]
+pub struct Flags {
+    /// Write to this new file, which only you can read, in place of standard output
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Write JSON in place of YAML; either is a cloud file
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    cloud: CloudFlags,
+}
+
+pub async fn run(flags: Flags) -> Ending {
+    if let Some(path) = flags.output.as_ref().filter(|path| path.exists()) {
+        return Err(format!("{} exists already; remove it or name another file", path.display()).into());
+    }
+    let (backend, scheduler) = looking::open(&looking::setup(&flags.cloud)?.reading_everything()).await?;
+    let progress = looking::progress("taking the snapshot");
+    let report = |done, all| progress.set_message(format!("reading Placement: {done} of {all} providers"));
+    let snapshot = insight::snapshot(&backend, &scheduler, report).await?;
+    let written = if flags.json { text::json(&snapshot.file)? } else { serde_saphyr::to_string(&snapshot.file)? };
+    drop(progress);
+    for what in &snapshot.left_out {
+        eprintln!("novasched: left out {}", clean(what));
+    }
+    match &flags.output {
+        Some(path) => {
+            save(path, &written).map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+            eprintln!("Wrote {} hosts to {}.", snapshot.file.hosts.len(), clean(path.display()));
+        }
+        None => print(written.strip_suffix('\n').unwrap_or(&written))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Part of a snapshot could pass for a smaller cloud, so none is left behind.
+fn save(path: &Path, written: &str) -> std::io::Result<()> {
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    file.write_all(written.as_bytes()).and_then(|()| file.sync_all()).inspect_err(|_| {
+        let _ = std::fs::remove_file(path);
+    })
+}

@@ -1,0 +1,121 @@
+//! Fills a copy of the fleet in sweeps, each of which gives every open host one more instance.
+//!
+//! Hosts bear on each other only through sharing providers and server groups, so the order matters nowhere else. Each
+//! instance lands before the next comes, so limits on builds at one time do not count.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::{HashMap, HashSet};
+use uuid::Uuid;
+
+use crate::engine::{self, Inspection};
+use crate::fleet::{HostId, Stock};
+use crate::insight::bench::{self, Bench};
+use crate::model::{Allocation, Claim, Fault, Footprint, GroupRule, Member, Name, Node, Offers, Reading, Request};
+
+/// No real host holds this many guests.
+const MOST_SWEEPS: usize = 100_000;
+
+pub struct Filling<'a> {
+    pub bench: Bench,
+    /// What is left of Placement's answer, where there is no mirror.
+    pub offers: Option<Offers>,
+    /// By host.
+    pub counts: Vec<u64>,
+    request: &'a Request,
+    footprint: Arc<Footprint>,
+    open: Vec<HostId>,
+    placed: u64,
+}
+
+impl<'a> Filling<'a> {
+    pub fn new(bench: Bench, request: &'a Request, offers: Option<Offers>) -> Self {
+        let (open, footprint) = (bench.all_hosts(), Arc::new(request.into()));
+        Self { counts: vec![0; open.len()], bench, offers, request, footprint, open, placed: 0 }
+    }
+
+    /// Returns whether every host is full.
+    pub fn run(&mut self, progress: impl Fn(u64)) -> Result<bool, Fault> {
+        for _ in 0..MOST_SWEEPS {
+            let allocations = self.offers.as_ref().map(|offers| offers.allocations.clone());
+            let offered = allocations.map(|allocations| bench::indexed(Offers { allocations, ..Offers::default() }));
+            let (open, picks) = self.bench.inspect(self.request, offered.as_ref(), |inspection| {
+                let open = inspection.survivors(self.open.clone())?;
+                let picks = self.pick(inspection, &open)?;
+                Ok((open, picks))
+            })?;
+            if picks.is_empty() {
+                return Ok(true);
+            }
+            self.open = open;
+            self.land(picks);
+            progress(self.placed);
+        }
+        Ok(false)
+    }
+
+    /// The instances of one sweep. A host that another's instance may have spoilt waits for the next.
+    fn pick(&self, inspection: &Inspection, open: &[HostId]) -> Result<Vec<(HostId, Allocation)>, Fault> {
+        let mut hosts = open.to_vec();
+        if self.each_choice_bears_on_all_hosts() {
+            let weights = inspection.weights(open)?;
+            let best = (0..open.len()).min_by(|&a, &b| weights[b].total_cmp(&weights[a]));
+            hosts = best.map(|position| open[position]).into_iter().collect();
+        } else if self.request.group.is_some() {
+            let mut names = HashSet::default();
+            hosts.retain(|&id| names.insert(&self.bench.fleet.host(id).node.host));
+        }
+        let (mut picks, mut taken) = (Vec::new(), HashMap::<(Uuid, Name), i64>::default());
+        for id in hosts {
+            let Some(allocation) = inspection.select(id)?.and_then(|selection| selection.allocation) else { continue };
+            let still_fits = |(provider, class, amount): (Uuid, &Name, i64)| {
+                taken.get(&(provider, class.clone())).is_none_or(|taken| taken + amount <= self.room(provider, class))
+            };
+            if bench::amounts(&allocation.shares).all(still_fits) {
+                for (provider, class, amount) in bench::amounts(&allocation.shares) {
+                    *taken.entry((provider, class.clone())).or_default() += amount;
+                }
+                picks.push((id, allocation));
+            }
+        }
+        Ok(picks)
+    }
+
+    fn each_choice_bears_on_all_hosts(&self) -> bool {
+        let spreads_over_domains = !self.request.hint("different_failure_domain").is_empty();
+        self.request.group.as_ref().is_some_and(|group| group.policy == GroupRule::Affinity || spreads_over_domains)
+    }
+
+    fn room(&self, provider: Uuid, class: &Name) -> i64 {
+        let providers = self.bench.fleet.providers();
+        let mirrored = || {
+            let tree = providers.tree(providers.tree_of(provider)?)?;
+            let inventories = &tree.providers.iter().find(|it| it.uuid == provider)?.inventories;
+            Some(Stock::of(inventories.iter().find(|inventory| inventory.class == *class)?).largest)
+        };
+        let asked = |offers: &Offers| offers.free.get(&provider)?.get(class).copied();
+        self.offers.as_ref().map_or_else(mirrored, asked).unwrap_or(0)
+    }
+
+    /// Has the fleet read what the computes and Placement would report.
+    fn land(&mut self, picks: Vec<(HostId, Allocation)>) {
+        let shares = || picks.iter().flat_map(|(_, allocation)| &allocation.shares);
+        let trees = bench::edited_trees(&self.bench.fleet, shares(), |it, share| bench::charge(it, share, 1));
+        self.offers.iter_mut().for_each(|offers| bench::spend(offers, shares()));
+        let mut nodes = Vec::with_capacity(picks.len());
+        for (id, allocation) in picks {
+            self.counts[id as usize] += 1;
+            self.placed += 1;
+            let (before, instance) = (&self.bench.fleet.host(id).node, Uuid::from_u128(self.placed.into()));
+            let mut node = Node::clone(before);
+            let claim = Claim { instance, node: node.uuid, allocation, footprint: self.footprint.clone() };
+            engine::occupy(&mut node, &claim, self.bench.policy.pack_numa_cells);
+            if self.request.group.is_some() {
+                self.bench.members.push(Member { instance, host: node.host.clone(), settled: true });
+            }
+            nodes.push((node.uuid, Some(Node { io_ops: before.io_ops, ..node })));
+        }
+        self.bench.fleet.apply(Reading { nodes, trees, ..Reading::default() }, Instant::now());
+    }
+}
