@@ -10,7 +10,7 @@ use crate::wire::plain::{Order, Policy};
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Request")]
 pub struct OrderFlags {
-    /// A flavor of the cloud file; sizes and extra specs given here override its own
+    /// A flavor of the cloud; sizes and extra specs given here override its own
     #[arg(long, value_name = "NAME")]
     flavor: Option<String>,
     /// Virtual CPUs
@@ -31,10 +31,10 @@ pub struct OrderFlags {
     /// An availability zone
     #[arg(long, value_name = "NAME")]
     zone: Option<String>,
-    /// A server group of the cloud file or, with --policy, any name
+    /// A server group of the cloud or, with --policy, any name
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
-    /// The policy of a group that the cloud file does not define
+    /// The policy of a group that the cloud does not define
     #[arg(long, requires = "group")]
     policy: Option<Policy>,
     /// How many members of an anti-affinity group may share a host

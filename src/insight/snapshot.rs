@@ -73,7 +73,8 @@ async fn catalog_of(cloud: &Cloud) -> Result<Catalog, Fault> {
 fn write_down(fleet: &Fleet, trees: Vec<Tree>, catalog: &Catalog, policy: &Policy, now: Timestamp) -> Snapshot {
     let mut left_out = Vec::new();
     let cell_names = distinct_names(fleet.cells().iter().map(|cell| (cell.uuid, cell.name.as_str())));
-    let mut aggregates: Vec<_> = fleet.aggregates().all().iter().collect();
+    let (nameless, mut aggregates): (Vec<_>, Vec<_>) = fleet.aggregates().all().iter().partition(|it| it.uuid.is_nil());
+    left_out.extend(nameless.iter().map(|aggregate| format!("aggregate {}: it has no UUID", aggregate.name)));
     aggregates.sort_by_key(|aggregate| aggregate.id);
     let aggregate_names = distinct_names(aggregates.iter().map(|it| (it.uuid, it.name.as_str())));
 
@@ -85,7 +86,10 @@ fn write_down(fleet: &Fleet, trees: Vec<Tree>, catalog: &Catalog, policy: &Polic
         };
         let entry = hosts.entry(&node.host).or_insert_with(|| HostEntry {
             cell: Some(cell.clone()),
-            aggregates: fleet.aggregates_of(&node.host).map(|it| aggregate_names[&it.uuid].clone()).collect(),
+            aggregates: fleet
+                .aggregates_of(&node.host)
+                .filter_map(|it| aggregate_names.get(&it.uuid).cloned())
+                .collect(),
             disabled: service.disabled,
             down: !is_up(service, policy, now),
             ..host_entry(host)

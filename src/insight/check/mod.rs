@@ -70,7 +70,7 @@ fn configuration(
     }
     let mut findings: Vec<_> = errors.iter().map(|error| Finding::problem(CONFIGURATION, error)).collect();
     let is_strict = conf.section("novasched").boolean("strict_file_permissions") == Ok(Some(true));
-    let exposures = conf.files().iter().filter_map(|file| file.exposure());
+    let exposures = conf.files().iter().flat_map(|file| file.exposures());
     let exposed = if is_strict { Finding::problem } else { Finding::warning };
     findings.extend(exposures.map(|exposure| exposed(CONFIGURATION, exposure)));
     let cloud = setup.as_ref().ok().and_then(Setup::cloud_options);
