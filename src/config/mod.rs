@@ -2,8 +2,8 @@
 
 pub mod broker;
 mod keystoneauth;
-pub mod openstack;
 pub mod logging;
+pub mod openstack;
 pub mod oslo;
 pub mod policy;
 pub mod worker;

@@ -2,8 +2,8 @@
 
 pub mod candidates;
 pub mod conf;
+pub mod engine;
 pub mod fitting;
 pub mod parsers;
 pub mod rpc;
 pub mod translation;
-pub mod engine;

@@ -32,7 +32,9 @@ pub use self::expand::expand;
 use self::file::{CloudFile, Problem};
 use self::ledger::SharedLedger;
 use self::state::State;
-use crate::model::{Caller, Claim, Demand, Fault, Member, NetworkNeeds, Offers, Reading, Request, ServerGroup, Timestamp};
+use crate::model::{
+    Caller, Claim, Demand, Fault, Member, NetworkNeeds, Offers, Reading, Request, ServerGroup, Timestamp,
+};
 use crate::scheduler::{ClaimError, Depth, Ledger, Receipt, Scope, Source};
 use crate::wire::cast::Cast;
 use crate::wire::plain::Released;

@@ -18,9 +18,9 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::dispatch::Dispatch;
+pub use self::dispatch::caller;
 use self::explainer::PageExplainer;
 use self::notify::Announcer;
-pub use self::dispatch::caller;
 pub use self::setup::{Access, Backend, CloudFile, Setup};
 use crate::config::oslo::Conf;
 use crate::config::worker::WorkerOptions;
