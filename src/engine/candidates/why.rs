@@ -91,6 +91,13 @@ fn no_option<'a>(board: &Board<'a>, part: &Part<'a>) -> Reason {
     }
     let bars: Option<Vec<Bar>> = members.iter().map(|&member| board.bar(member, part)).collect();
     if let Some(nearest) = bars.and_then(|bars| bars.into_iter().min_by_key(|bar| distance(*bar))) {
+        // A host may well be in a zone that its shared storage is not in.
+        let is_outside = |bar| matches!(bar, Some(Bar::Outside(_)));
+        if let (true, [(class, _)]) =
+            (is_outside(Some(nearest)) && !is_outside(board.bar(ROOT, part)), &part.amounts[..])
+        {
+            return Reason::never(format!("its provider of {} {}", classes[*class], barred(nearest).cause));
+        }
         return barred(nearest);
     }
     members.retain(|&member| board.bar(member, part).is_none());

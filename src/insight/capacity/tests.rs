@@ -34,7 +34,9 @@ fn builds_at_one_time_are_no_limit_but_guests_on_a_host_are() {
 
 #[test]
 fn a_shared_pool_is_counted_once() {
-    let mut cloud = with_providers(Cloud::named(&["a", "b", "c"]).aggregate("ceph", &[], &["a", "b", "c"]));
+    let hosts = ["a", "b", "c"];
+    let cloud = Cloud::named(&hosts).aggregate("ceph", &[], &hosts);
+    let mut cloud = with_providers(cloud.aggregate("rack", &[("availability_zone", "east")], &hosts));
     cloud.0.trees.iter_mut().flat_map(|(_, tree)| tree).for_each(|tree| drop(tree.providers[0].inventories.remove(0)));
     let pool = Provider {
         uuid: uuid("pool"),
@@ -44,8 +46,11 @@ fn a_shared_pool_is_counted_once() {
         ..Provider::default()
     };
     cloud.0.trees.push((pool.uuid, Some(Tree { providers: vec![pool] })));
-    let whole = counted(&Bench::new(cloud.fleet(), &Policy::default(), NOW), &request()).whole;
+    let bench = Bench::new(cloud.fleet(), &Policy::default(), NOW);
+    let whole = counted(&bench, &request()).whole;
     assert_eq!((whole.instances, &*whole.runs_out[0].cause), (7, "not enough DISK_GB"));
+    let in_zone = counted(&bench, &Request { availability_zone: Some("east".into()), ..request() }).whole;
+    assert_eq!(in_zone.excluded[0].cause, "its provider of DISK_GB is not in aggregate rack (zone east)");
 }
 
 #[test]

@@ -123,7 +123,7 @@ fn account(fleet: &Fleet, inspection: &Inspection, id: HostId) -> Result<HostAcc
 
 fn is_unsynced(fleet: &Fleet, id: HostId, account: &HostAccount) -> bool {
     let own = &fleet.membership(id).aggregates;
-    let mut outside = account.objections().filter(|reason| !reason.cause.contains("forbidden"));
+    let mut outside = account.objections().filter(|it| it.cause.starts_with("is ") && !it.cause.contains("forbidden"));
     outside.any(|reason| own.iter().any(|aggregate| reason.cause.contains(&aggregate.uuid.to_string())))
 }
 
