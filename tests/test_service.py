@@ -187,6 +187,7 @@ SILENT_CHANGES = [
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.alone
 def test_a_change_shows_in_the_ranking_within_five_seconds(stack, mode):
     seeding.add(stack.database, Cloud([Host("spare", memory_mb=2**20)], cells=[1]))
     stack.database.query("UPDATE nova_cell1.services SET disabled = 1 WHERE host = 'spare'")

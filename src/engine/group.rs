@@ -104,7 +104,9 @@ pub fn clashes(group: &ServerGroup, chosen: &[Member], then: &[Member], now: &[M
         GroupRule::Affinity => after.homes.iter().any(|home| home != host),
         GroupRule::SoftAntiAffinity => has_grown(host),
         GroupRule::SoftAffinity => {
-            after.members_on.iter().any(|(other, &count)| has_grown(other) && count > after.count_on(host))
+            // Claims beside ours are no support, since they may be about to be undone too.
+            let support = if after.homes_are_settled && after.homes.contains(host) { after.count_on(host) } else { 0 };
+            after.members_on.iter().any(|(other, &count)| other != host && has_grown(other) && count > support)
         }
     })
 }
@@ -159,6 +161,8 @@ mod tests {
             (SoftAntiAffinity, "2a", "2a 3b?", false),
             (SoftAntiAffinity, "", "2a?", true),
             (SoftAffinity, "", "2b?", true),
+            (SoftAffinity, "", "2a?", false),
+            (SoftAffinity, "2a? 3a?", "2a? 3a? 4b?", true),
             (SoftAffinity, "2a", "2a 3b?", false),
             (SoftAffinity, "2b", "2b", false),
         ] {

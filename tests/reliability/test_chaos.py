@@ -1,5 +1,7 @@
 """A slice of `scripts/chaos`, and proof that its checker can fail."""
 
+import pytest
+
 from lab.cloud import Cloud, Group
 from reliability import faults
 from reliability.chaos import Run
@@ -10,6 +12,7 @@ from reliability.rig import SMALL, alike
 ROUND = 12
 
 
+@pytest.mark.alone
 def test_every_fault_once(bare_rig):
     run = Run(bare_rig, [bare_rig.stack.rabbit], seed=1, round_size=ROUND)
 

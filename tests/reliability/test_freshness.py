@@ -24,6 +24,7 @@ def test_the_only_good_host_is_found_beyond_max_placement_results(bare_rig, mode
         assert bare_rig.boot(FAST).host == host.name
 
 
+@pytest.mark.alone
 def test_a_change_to_an_aggregate_needs_no_cast(rig):
     hosts = [Host("big", memory_mb=65536), Host("small", memory_mb=16384)]
     rig.seed(Cloud(hosts, [Aggregate("fast", ["big"], {"disk": "fast"})]))
@@ -57,6 +58,7 @@ def locked_table(rig):
 
 
 @pytest.mark.parametrize("hang", [silent_network, locked_table])
+@pytest.mark.alone
 def test_the_other_cell_answers_while_one_hangs(rig, hang):
     rig.seed(Cloud([Host("healthy", cell=1), Host("hung", cell=2, memory_mb=2**20)]))
     assert rig.first_choices() == [["hung"]] * 3

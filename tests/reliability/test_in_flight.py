@@ -86,6 +86,7 @@ def test_a_claim_counts_once_when_its_guest_lands(rig):
     assert rig.first_choices() == [["first"]] * 3
 
 
+@pytest.mark.alone
 def test_a_deleted_allocation_stops_counting_within_five_seconds(rig):
     rig.seed(Cloud([Host("first", memory_mb=8192), Host("second", memory_mb=8000)]))
     call = rig.boot()

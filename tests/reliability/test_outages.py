@@ -66,6 +66,7 @@ def test_a_call_during_an_outage_fails_and_leaves_nothing(rig, cloud, outage):
     assert_recovers(rig)
 
 
+@pytest.mark.alone
 def test_a_placement_that_hangs_is_given_up_and_its_late_work_undone(bare_rig, cloud, mode):
     bare_rig.seed(cloud)
     bare_rig.start([mode], {"placement": {"timeout": 3}})

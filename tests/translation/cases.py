@@ -34,7 +34,7 @@ def ask_nova(nova: Reference, args: Any, selections: Any) -> dict[str, Any]:
         outcome = nova.select_destinations(args, selections)
     except exception.NovaException as error:
         return {"failure": described(error)}
-    return vars(outcome) | {"reply": on_the_wire(outcome.reply)}
+    return {**vars(outcome), "reply": on_the_wire(outcome.reply)}
 
 
 def generated_case(rng: Random, nova: Reference) -> dict[str, Any]:

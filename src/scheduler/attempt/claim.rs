@@ -92,11 +92,12 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Either side of an affinity group that is torn may have been answered already, so neither can be joined.
-    pub(super) fn group_is_torn(&self) -> bool {
-        self.enforced_group().is_some_and(|group| group.policy == GroupRule::Affinity)
-            && GroupView::of(&self.scheduler.fleet(), &self.request, self.located(), self.request.instance_uuid)
-                .is_torn()
+    /// The policy of a group that wants one host while its claims are on several. Either side may have been answered
+    /// already, so joining the other would be wrong.
+    pub(super) fn torn_group(&self) -> Option<GroupRule> {
+        let policy = self.enforced_group()?.policy;
+        let view = || GroupView::of(&self.scheduler.fleet(), &self.request, self.located(), self.request.instance_uuid);
+        (matches!(policy, GroupRule::Affinity | GroupRule::SoftAffinity) && view().is_torn()).then_some(policy)
     }
 
     /// Whether claims that may yet be undone could be all that stands in the request's way.

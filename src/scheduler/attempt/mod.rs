@@ -16,7 +16,7 @@ use super::undo::Held;
 use super::{Outcome, Placed, Scheduler, Timings};
 use crate::engine::Detail;
 use crate::engine::demand::Demands;
-use crate::model::{Caller, Fault, Member, NetworkNeeds, Report, Request, Selection};
+use crate::model::{Caller, Fault, GroupRule, Member, NetworkNeeds, Report, Request, Selection};
 
 /// The most decisions for one request. Every one after the first follows a conflict or a change in the cloud.
 const MOST_DECISIONS: u32 = 200;
@@ -24,6 +24,8 @@ const MOST_DECISIONS: u32 = 200;
 const MOST_WAITS_FOR_MEMBERS: u32 = 2;
 /// How often a request waits for an affinity group's claims to agree on a host: about 15 s in all.
 const MOST_WAITS_WHILE_TORN: u32 = 15;
+/// A soft group may have spread for good reason, so it gets about 2 s.
+const MOST_SOFT_WAITS: u32 = 6;
 
 /// A decision, its claims assumed.
 struct Proposal {
@@ -112,11 +114,12 @@ impl<'a> Attempt<'a> {
         let mut waits_while_torn = 0;
         for _ in 0..MOST_DECISIONS {
             self.locate_members().await?;
-            if self.group_is_torn() {
-                if waits_while_torn == MOST_WAITS_WHILE_TORN {
-                    self.outage = Some("members of the affinity group hold claims on different hosts".into());
-                    return Err(Fault::not_enough_hosts());
-                }
+            let torn = self.torn_group();
+            if torn == Some(GroupRule::Affinity) && waits_while_torn == MOST_WAITS_WHILE_TORN {
+                self.outage = Some("members of the affinity group hold claims on different hosts".into());
+                return Err(Fault::not_enough_hosts());
+            }
+            if torn.is_some_and(|policy| policy == GroupRule::Affinity || waits_while_torn < MOST_SOFT_WAITS) {
                 waits_while_torn += 1;
                 self.give_way().await;
                 continue;
