@@ -73,7 +73,8 @@ impl Case {
         if !call.request.is_rebuild() {
             let fleet = self.fleet();
             let segment_aggregates = self.segment_aggregates.clone();
-            let network = NetworkNeeds { remote_managed_port: self.remote_managed_port, segment_aggregates };
+            let network =
+                NetworkNeeds { remote_managed_port: self.remote_managed_port, segment_aggregates, fault: None };
             let demands = demand::translate(&call.request, &fleet, &self.policy(), &network)?;
             let named = demands.named_node.and_then(|node| fleet.id_of(node)).map(|id| &*fleet.host(id).node);
             scheduling.narrow(&demands.primary, named);

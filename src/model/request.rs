@@ -177,6 +177,8 @@ pub struct NetworkNeeds {
     pub remote_managed_port: bool,
     /// Per routed network, the aggregates of its segments; one of each list is needed.
     pub segment_aggregates: Vec<Vec<Uuid>>,
+    /// Why Neutron could not tell. It fails the request in its turn, after the prefilters that come before it.
+    pub fault: Option<Fault>,
 }
 
 /// Who is asking.

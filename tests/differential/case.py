@@ -78,7 +78,10 @@ class Case:
         if self.destination:
             cell = self.destination.get("cell")
             mapping = {"cell": caller.cell_mapping(cell)} if cell else {}
-            spec.requested_destination = objects.Destination(**self.destination | mapping)
+            # Nova fails on a host with several nodes unless the node is at least null.
+            no_node = {"node": None} if "host" in self.destination else {}
+            named = no_node | self.destination | mapping
+            spec.requested_destination = objects.Destination(**named)
         if self.network_metadata:
             spec.network_metadata = objects.NetworkMetadata(**self.network_metadata)
         return spec

@@ -39,7 +39,7 @@ def generate(seed: int, host_names: list[str]) -> Settings:
     scheduler["placement_aggregate_required_for_tenants"] = rng.random() < 0.4
     # So many attempts that the alternates are the whole ranking of the chosen host's cell.
     scheduler["max_attempts"] = None if digit == 4 else 100
-    return {
+    options: Settings = {
         "DEFAULT": {"default_availability_zone": rng.choice([None, "elsewhere"])},
         "scheduler": scheduler,
         "filter_scheduler": {
@@ -61,6 +61,24 @@ def generate(seed: int, host_names: list[str]) -> Settings:
         "blazar:physical:host": {"allow_preemptibles": rng.random() < 0.6},
         "novasched": {"count_claims_in_flight": digit % 2 == 1},
     }
+    if tries_shy_rules(seed):
+        _bring_out_shy_rules(options["filter_scheduler"])
+    return options
+
+
+def tries_shy_rules(seed: int) -> bool:
+    """Whether this world is one for the rules that others usually hide, or that are seldom on."""
+    return seed % 10 in (3, 9)
+
+
+def _bring_out_shy_rules(options: dict[str, Any]) -> None:
+    shy = ["IoOpsFilter", "AggregateImagePropertiesIsolation"]
+    others = [each for each in options["enabled_filters"] if each not in shy]
+    options["enabled_filters"] = shy + [each for each in others if each != "AggregateIoOpsFilter"]
+    options["max_io_ops_per_host"] = 4
+    options["aggregate_image_properties_isolation_namespace"] = None
+    if "ImagePropertiesWeigher" in rules.WEIGHER_PATHS:
+        options["image_props_weight_multiplier"] = 5.0
 
 
 def _filters(rng: Random, host_names: list[str]) -> dict[str, Any]:

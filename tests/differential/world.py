@@ -37,7 +37,16 @@ def generate(seed: int) -> World:
             if group.name == case.group:
                 case.hints["group"] = group.uuid
                 group.members += [uuid for uuid in case.instances if uuid not in group.members]
+    if settings.tries_shy_rules(seed):
+        world.cases += [_plain_boot(seed, CASES_PER_WORLD + extra) for extra in range(6)]
     return world
+
+
+def _plain_boot(seed: int, number: int) -> Case:
+    """One that nearly every host could take, so that a rule has hosts to tell apart."""
+    case = Case(number, [uuid_of(f"instance {seed} {number} 0")], sends_uuids=number % 2 == 0)
+    case.properties = {"os_distro": clouds.DISTROS[number % len(clouds.DISTROS)]}
+    return case
 
 
 def _case(rng: Random, world: World) -> Case:
@@ -121,6 +130,9 @@ _OPERATIONS: dict[Callable[[Draft], None], int] = {
 
 def _call_form(draft: Draft) -> None:
     case = draft.case
+    # With this weigher on, Nova fails on a group's second instance: it cannot load the first.
+    if case.group and draft.settings["filter_scheduler"].get("image_props_weight_multiplier"):
+        del case.instances[1:]
     several = len(case.instances) > 1
     case.version = draft.rng.choices(["4.5", "4.4", "4.3", "4.0"], [85, 5, 5, 5])[0]
     # Nova's own scheduler fails on this form with this prefilter, for want of `is_bfv`.

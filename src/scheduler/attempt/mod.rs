@@ -100,7 +100,7 @@ impl<'a> Attempt<'a> {
     pub async fn preview(mut self) -> Outcome {
         self.ask_without_limit = true;
         let result = async {
-            self.look_up_networks().await?;
+            self.look_up_networks().await;
             self.refresh().await?;
             self.locate_members().await?;
             self.decide_on_a_copy().await
@@ -110,7 +110,7 @@ impl<'a> Attempt<'a> {
     }
 
     async fn place(&mut self) -> Result<Placed, Fault> {
-        self.look_up_networks().await?;
+        self.look_up_networks().await;
         let mut waits_while_torn = 0;
         for _ in 0..MOST_DECISIONS {
             self.locate_members().await?;
@@ -169,12 +169,12 @@ impl<'a> Attempt<'a> {
         Ok(())
     }
 
-    async fn look_up_networks(&mut self) -> Result<(), Fault> {
+    async fn look_up_networks(&mut self) {
         if !self.request.networks.is_empty() && !self.request.is_rebuild() {
             let needs = self.scheduler.source.network_needs(&self.request, &self.caller);
-            self.network = timed(&mut self.timings.ask, needs).await?;
+            let needs = timed(&mut self.timings.ask, needs).await;
+            self.network = needs.unwrap_or_else(|fault| NetworkNeeds { fault: Some(fault), ..NetworkNeeds::default() });
         }
-        Ok(())
     }
 
     /// Turns the ledger's outage into the refusal that Nova gives for it, and keeps the truth for the operator.
