@@ -25,7 +25,7 @@ impl Engine {
     /// If the file cannot be used.
     pub fn load(cloud_file: &Path) -> Self {
         let cloud = Standalone::open_read_only(cloud_file, None, false).unwrap();
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let mut reading = runtime.block_on(cloud.refresh(Depth::Thorough)).unwrap();
         let mut rng = fastrand::Rng::with_seed(0);
         for node in reading.nodes.iter_mut().filter_map(|(_, node)| node.as_mut()) {
