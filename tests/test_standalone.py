@@ -78,7 +78,9 @@ def test_exit_codes_tell_placed_refused_and_failed_apart(site):
     assert hosts(requested(site, "--flavor whole")) == ["h-1"]
 
 
-@pytest.mark.parametrize("command", ["request --vcpus 1 --memory 1GiB", f"release {uuid.uuid4()}"])
+@pytest.mark.parametrize(
+    "command", ["request --vcpus 1 --memory 1GiB", "release 95b92740-05b4-42c6-8a90-97f23ef94051"]
+)
 def test_a_command_says_whether_the_worker_or_the_broker_is_missing(site, command):
     site.serve(alike(1))[0].stop()
     # Waiting out this time-out would outlast the test's patience.
