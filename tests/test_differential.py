@@ -51,7 +51,8 @@ def test_the_rules_are_all_of_nova_34():
 
 
 def test_a_multiplier_that_is_ten_percent_off_is_caught(stack):
-    generated = world.generate(SEEDS[1])
+    # A world with hosts whose weights are close enough for so small an error to reorder them.
+    generated = world.generate(SEEDS[2])
     multiplier = generated.settings["filter_scheduler"]["ram_weight_multiplier"]
     wrong = {"filter_scheduler": {"ram_weight_multiplier": multiplier * 1.1}}
     rankings = [case.number for case in generated.cases if not case.claims][:15]

@@ -39,6 +39,12 @@ def generate(seed: int) -> World:
                 group.members += [uuid for uuid in case.instances if uuid not in group.members]
     if settings.tries_shy_rules(seed):
         world.cases += [_plain_boot(seed, CASES_PER_WORLD + extra) for extra in range(6)]
+    # One of the two segments must lack the host that would win without the prefilter.
+    for port in ("port-a", "port-b") if seed % 10 == 9 else ():
+        case = _plain_boot(seed, len(world.cases))
+        case.sends_uuids = True
+        case.networks = [{"port_id": uuid_of(port), "network_id": None}]
+        world.cases.append(case)
     return world
 
 

@@ -9,10 +9,6 @@ from reliability.proxies import after_effect, is_claim, page
 from reliability.rig import SMALL, alike, promised
 
 HOSTS = 8
-OUTVOTED = pytest.mark.xfail(
-    reason="claims that are about to be undone can outvote one that has been answered",
-    raises=AssertionError,
-)
 
 
 def seed_members(rig, policy, count, **guest):
@@ -37,7 +33,7 @@ def hosts_of(calls):
         ("anti-affinity", 2, 4, 8, [2] * 4),
         ("affinity", None, 8, 8, [8]),
         ("soft-anti-affinity", None, 8, 8, [1] * 8),
-        pytest.param("soft-affinity", None, 8, 8, [8], marks=OUTVOTED),
+        ("soft-affinity", None, 8, 8, [8]),
     ],
 )
 def test_simultaneous_boots_keep_the_policy(rig, policy, limit, hosts, boots, spread):
