@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::oslo::{Conf, ConfError, Section};
 use crate::engine::filters::{self, FilterKind};
 use crate::engine::weighers::{self, LARGEST_FACTOR, WeigherKind};
-use crate::engine::{Blazar, Isolation, Metrics, Policy, python};
+use crate::engine::{Blazar, Isolation, Metrics, Policy};
+use crate::model::python;
 
 const ALL_FILTERS: &str = "nova.scheduler.filters.all_filters";
 const ALL_WEIGHERS: &str = "nova.scheduler.weights.all_weighers";

@@ -8,12 +8,10 @@ pub mod filters;
 #[cfg(test)]
 pub mod fixtures;
 pub mod group;
-pub mod image_names;
 pub mod numa;
 mod occupy;
 pub mod pci;
 mod policy;
-pub mod python;
 mod scene;
 pub mod weighers;
 

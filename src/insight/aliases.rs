@@ -5,9 +5,8 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::engine::demand::STANDARD_CLASSES;
-use crate::engine::python;
 use crate::model::pci::{PciNumaPolicy, PciRequest};
-use crate::model::{Fault, MAX_REQUEST_GROUPS, Name, Request, RequestGroup, RequestedGroup};
+use crate::model::{Fault, MAX_REQUEST_GROUPS, Name, Request, RequestGroup, RequestedGroup, python};
 use crate::standalone::Alias;
 
 /// How the names of standard traits that a device can have begin.

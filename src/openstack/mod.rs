@@ -10,6 +10,7 @@ mod nova;
 mod options;
 mod placement;
 mod refresh;
+mod shared_reads;
 mod targeted;
 mod unreported;
 
@@ -39,6 +40,7 @@ pub use self::nova::versions::OLDEST_RELEASE;
 pub use self::options::{Auth, CloudOptions, DatabaseOptions, Needs, ServiceOptions};
 use self::placement::Placement;
 use self::placement::mirror::Mirror;
+use self::shared_reads::SharedReads;
 use crate::model::{
     Caller, Claim, Demand, Fault, Member, NetworkNeeds, Offers, Reading, Request, ServerGroup, Tree, Versions,
 };
@@ -79,6 +81,8 @@ pub struct Cloud {
     repeat: Mutex<refresh::Repeat>,
     /// By consumer and node.
     footprints: Memo<(Uuid, Uuid), unreported::Finding>,
+    /// By a server group's member, the providers that it uses.
+    member_reads: SharedReads<Uuid, Result<Vec<Uuid>, Fault>>,
 }
 
 impl Cloud {
@@ -110,6 +114,7 @@ impl Cloud {
             told: Mutex::default(),
             repeat: Mutex::default(),
             footprints: Memo::new(needs.claim_timeout),
+            member_reads: SharedReads::default(),
             options,
             needs,
         };

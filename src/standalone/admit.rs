@@ -8,10 +8,10 @@ use uuid::Uuid;
 use super::book::Stay;
 use super::view::View;
 use crate::engine::numa::{self, PciAsk};
-use crate::engine::{pci, python, skips_filters};
+use crate::engine::{pci, skips_filters};
 use crate::model::numa::NumaLimits;
 use crate::model::pci::PciPool;
-use crate::model::{Claim, GroupRule, Image, Inventory, Name, Request, Share};
+use crate::model::{Claim, GroupRule, Image, Inventory, Name, Request, Share, python};
 
 /// Judges the claims of one request in turn. Each must be in the book before the next is judged.
 pub struct Admission<'a> {

@@ -6,9 +6,8 @@ use super::prefilters::Constraints;
 use super::wishes::Wishes;
 use super::{Inputs, check, hardware};
 use crate::engine::numa::constraints as cpus;
-use crate::engine::python;
 use crate::model::numa::{CpuPolicy, EmulatorPolicy, ThreadPolicy};
-use crate::model::{Fault, GroupPolicy, Request, RequestGroup, RequestedGroup};
+use crate::model::{Fault, GroupPolicy, Request, RequestGroup, RequestedGroup, python};
 
 pub const STANDARD_CLASSES: [&str; 21] = [
     "VCPU",

@@ -3,9 +3,8 @@
 use super::memory_encryption;
 use super::wishes::{Wishes, one_of};
 use crate::engine::numa::constraints;
-use crate::engine::python;
 use crate::model::pci::PciNumaPolicy;
-use crate::model::{Fault, RequestGroup, Resources};
+use crate::model::{Fault, RequestGroup, Resources, python};
 
 /// The order decides which of several mistakes is reported, and is Nova's.
 pub fn add(wishes: Wishes, group: &mut RequestGroup) -> Result<(), Fault> {

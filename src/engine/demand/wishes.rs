@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::engine::python;
+use crate::model::python;
 use crate::model::{Fault, Flavor, Image};
 
 #[derive(Clone, Copy)]

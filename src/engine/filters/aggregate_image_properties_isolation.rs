@@ -2,7 +2,8 @@
 
 use super::Preparation;
 use super::support::by_class::{Objection, by_class, lists};
-use crate::engine::{Policy, Scene, python};
+use crate::engine::{Policy, Scene};
+use crate::model::python;
 
 pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
     let properties: Vec<_> = (scene.request.image.properties.iter())

@@ -4,8 +4,9 @@
 use super::Preparation;
 use super::support::by_class::{Objection, Verdict, by_class};
 use super::support::requirement::Requirement;
-use crate::engine::{Policy, Scene, python};
+use crate::engine::{Policy, Scene};
 use crate::fleet::Membership;
+use crate::model::python;
 
 pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
     let requirements: Vec<_> = (scene.request.flavor.extra_specs.iter())

@@ -3,9 +3,9 @@
 use super::Preparation;
 use super::support::by_class::{Objection, by_class};
 use super::support::hints;
-use crate::engine::{Blazar, Policy, Scene, python};
+use crate::engine::{Blazar, Policy, Scene};
 use crate::fleet::Membership;
-use crate::model::Aggregate;
+use crate::model::{Aggregate, python};
 
 /// Marks the flavor of an instance reservation, which AggregateInstanceExtraSpecsFilter steers.
 const INSTANCE_RESERVATION: &str = "aggregate_instance_extra_specs:reservation";

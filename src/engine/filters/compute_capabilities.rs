@@ -8,9 +8,9 @@ use super::support::attributes::{self, Attribute};
 use super::support::by_platform::ByPlatform;
 use super::support::requirement::Requirement;
 use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, Scene, python};
+use crate::engine::{Policy, Scene};
 use crate::fleet::{Fleet, HostId};
-use crate::model::{Fault, Mappings, Reason};
+use crate::model::{Fault, Mappings, Reason, python};
 
 const ADDRESS_BITS: &str = "hw:maxphysaddr_bits";
 const ADDRESS_BITS_PATH: &str = "cpu_info:maxphysaddr:bits";

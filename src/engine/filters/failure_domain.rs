@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::Preparation;
 use super::support::by_class::{Objection, by_class};
-use crate::engine::{Policy, Scene, python};
+use crate::engine::{Policy, Scene};
+use crate::model::python;
 
 const KEY: &str = "failure_domain";
 

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::support::by_platform::ByPlatform;
 use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, Scene, image_names, python};
+use crate::engine::{Policy, Scene};
 use crate::fleet::{Fleet, HostId};
-use crate::model::{Fault, Mappings, Platform, Reason};
+use crate::model::{Fault, Mappings, Platform, Reason, image_names, python};
 
 struct ImageProperties<'a> {
     fleet: &'a Fleet,

@@ -9,9 +9,9 @@ use super::support::attributes::{self, Attribute};
 use super::support::faulty::Faulty;
 use super::support::hints;
 use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, Scene, python};
+use crate::engine::{Policy, Scene};
 use crate::fleet::{Fleet, HostId};
-use crate::model::{Fault, Mappings, Node, Reason};
+use crate::model::{Fault, Mappings, Node, Reason, python};
 
 // Any user can send a query, and it runs on every host. These leave room for a list of several hundred host names.
 const MAX_BYTES: usize = 32 * 1024;

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use super::support::faulty::Faulty;
 use super::support::hints;
 use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, Scene, python};
+use crate::engine::{Policy, Scene};
 use crate::fleet::{Fleet, HostId};
-use crate::model::{Fault, Mappings, Reason, Request};
+use crate::model::{Fault, Mappings, Reason, Request, python};
 
 struct NearAddress<'a> {
     fleet: &'a Fleet,

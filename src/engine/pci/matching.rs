@@ -3,9 +3,9 @@
 use smallvec::SmallVec;
 use uuid::Uuid;
 
-use crate::engine::python::is_yes;
 use crate::model::Mappings;
 use crate::model::pci::{PciPool, PciRequest, PciSpec};
+use crate::model::python::is_yes;
 
 /// Keys of a spec that speak to Placement and describe no pool.
 const PLACEMENT_KEYS: [&str; 4] = ["resource_class", "traits", "rp_uuids", "rp_uuid"];

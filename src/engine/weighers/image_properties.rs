@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::Weighing;
 use super::scale::{Origin, Scale};
-use crate::engine::{image_names, python};
 use crate::model::{Fault, Guests, Name};
+use crate::model::{image_names, python};
 
 pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
     // Without a configured multiplier Nova does not look at the guests, whatever an aggregate says.

@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 
 use smallvec::SmallVec;
 
-use crate::engine::python;
 use crate::fleet::{Fleet, HostId, Membership};
+use crate::model::python;
 
 /// The largest size of a multiplier or ratio: beyond any use, and small enough that no weight overflows.
 pub const LARGEST_FACTOR: f64 = 1e100;

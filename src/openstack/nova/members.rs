@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::UNFINISHED_MIGRATION;
@@ -141,9 +142,11 @@ impl Cloud {
         if let Some(mirror) = &self.mirror {
             return Ok(mirror.roots_used_by(consumers).await?);
         }
+        // Each of a burst of boots in one group asks after all the others.
+        let asked = Instant::now();
         let read = async |consumer: Uuid| {
-            let held = self.placement.holding(consumer, None).await?;
-            Ok::<_, Fault>((consumer, held.shares.into_keys().collect()))
+            let providers = async { Ok(self.placement.holding(consumer, None).await?.shares.into_keys().collect()) };
+            Ok::<_, Fault>((consumer, self.member_reads.begun_after(asked, consumer, providers).await?))
         };
         let reads: Vec<_> = consumers.iter().map(|consumer| read(*consumer)).collect();
         stream::iter(reads).buffer_unordered(PARALLEL_READS).try_collect().await

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::engine::{image_names, python};
 use crate::model::Fault;
+use crate::model::{image_names, python};
 use crate::wire::read::{self, Text};
 
 const TEXTS: &str = "\

@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::engine::python;
 use crate::fleet::{Fleet, HostId};
-use crate::model::Node;
+use crate::model::{Node, python};
 
 #[derive(Clone, Copy)]
 pub enum Attribute {

@@ -3,9 +3,8 @@
 use std::cell::Cell;
 
 use crate::engine::filters::{Filter, Preparation, ready};
-use crate::engine::python;
 use crate::fleet::{Brief, Fleet, HostId, Membership};
-use crate::model::{Fault, Mappings, Reason};
+use crate::model::{Fault, Mappings, Reason, python};
 
 /// A [`Reason`] that costs nothing until it is shown.
 pub struct Objection<'a> {

@@ -3,9 +3,8 @@
 use std::cell::OnceCell;
 
 use crate::engine::filters::Filter;
-use crate::engine::python;
 use crate::fleet::{Fleet, Gauge, HostId};
-use crate::model::{Fault, Mappings, Reason};
+use crate::model::{Fault, Mappings, Reason, python};
 
 pub struct Ceiling<'a> {
     fleet: &'a Fleet,

@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use crate::engine::python;
 use crate::model::Fault;
+use crate::model::python;
 
 /// The value of one extra spec, parsed.
 pub struct Requirement<'a> {

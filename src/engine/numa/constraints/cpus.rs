@@ -1,11 +1,10 @@
 //! CPU policies and masks, from a flavor and an image.
 
 use super::{property, spec};
-use crate::engine::python;
 use crate::model::cpu_set::MAX_CPUS;
 use crate::model::numa::{CpuPolicy, CpuSet, EmulatorPolicy, ThreadPolicy};
 use crate::model::pci::PciNumaPolicy;
-use crate::model::{Fault, Flavor, Image};
+use crate::model::{Fault, Flavor, Image, python};
 
 /// A policy's names in Nova's order, and how Nova refuses any other.
 struct Choice<T: 'static> {

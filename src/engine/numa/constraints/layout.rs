@@ -4,9 +4,8 @@ use serde::de::DeserializeOwned;
 
 use super::cpus::all_cpus;
 use super::spec;
-use crate::engine::python;
 use crate::model::numa::{CpuSet, MAX_CELLS};
-use crate::model::{Fault, Flavor, Image};
+use crate::model::{Fault, Flavor, Image, python};
 
 /// One cell's vCPUs and megabytes.
 type Share = (CpuSet, u64);

@@ -1,9 +1,8 @@
 //! Page sizes and memory locking, from a flavor and an image.
 
 use super::{property, spec};
-use crate::engine::python;
 use crate::model::numa::PageSize;
-use crate::model::{Fault, Flavor, Image};
+use crate::model::{Fault, Flavor, Image, python};
 
 /// `hw:mem_page_size`, which `hw_mem_page_size` may narrow if it is `large` or `any`.
 pub(super) fn page_size(flavor: &Flavor, image: &Image) -> Result<Option<PageSize>, Fault> {

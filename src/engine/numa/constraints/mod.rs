@@ -9,9 +9,8 @@ mod tests;
 
 pub use cpus::{cpu_policy, dedicated_cpus, emulator_policy, pci_numa_policy, realtime_cpus, thread_policy};
 
-use crate::engine::python;
 use crate::model::numa::{CpuPolicy, CpuSet, EmulatorPolicy, GuestCell, GuestNuma, PageSize, ThreadPolicy};
-use crate::model::{Fault, Flavor, Image};
+use crate::model::{Fault, Flavor, Image, python};
 
 /// The topology that the guest needs, or `None` if any host will do.
 pub fn guest_numa(flavor: &Flavor, image: &Image) -> Result<Option<GuestNuma>, Fault> {
