@@ -42,8 +42,8 @@ impl Told {
                 }
             }
             for host in &hosts {
-                if cell.services.contains_key(*host) {
-                    Arc::make_mut(cell).services.remove(*host);
+                if cell.roster.computes.contains_key(*host) {
+                    Arc::make_mut(&mut Arc::make_mut(cell).roster).forget(host);
                 }
             }
         }

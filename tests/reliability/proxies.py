@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from lab.process import LOOPBACK, PATIENCE
+from lab.process import LOOPBACK, PATIENCE, LabError
 from messaging.relay import Relay
 
 _HOP_HEADERS = {"connection", "content-length", "transfer-encoding"}
@@ -162,9 +162,17 @@ class WebProxy(Line):
         return rule
 
     def gather_claims(self, count: int) -> Rule:
-        """Hold claims until `count` have come, so that none was decided with another in sight."""
-        barrier = threading.Barrier(count)
-        return self.inject(preceded_by(lambda _: barrier.wait(PATIENCE)), is_claim, count)
+        """Hold claims until those of `count` instances have come, so that none saw another."""
+        all_came, came = threading.Event(), []
+
+        def hold(request: Request) -> None:
+            came.extend(request.allocations())
+            if len(came) >= count:
+                all_came.set()
+            if not all_came.wait(PATIENCE):
+                raise LabError(f"only {len(came)} of {count} claims came")
+
+        return self.inject(preceded_by(hold), lambda it: is_claim(it) and not all_came.is_set())
 
     def heal(self) -> None:
         with self._lock:

@@ -128,7 +128,7 @@ class Rig:
 
     def race(self, calls: Sequence[Call]) -> Sequence[Call]:
         """The same, with no claim reaching Placement until every call has made one."""
-        self.placement.gather_claims(len(calls))
+        self.placement.gather_claims(sum(len(call.instances) for call in calls))
         return self.at_once(calls)
 
     def in_turn(self, calls: Iterable[Call]) -> list[Call]:

@@ -1,10 +1,13 @@
 """Whatever befalls a claim, Placement ends up holding just what the caller was told."""
 
+import threading
+
 import pytest
 
 from lab.cloud import Cloud, Guest, Host, uuid_of
-from lab.process import wait_until
+from lab.process import PATIENCE, wait_until
 from reliability.proxies import after_effect, drop, is_claim, page, preceded_by
+from reliability.records import spec
 from reliability.rig import SMALL, alike, promised
 
 GUEST = uuid_of("guest")
@@ -148,6 +151,50 @@ def test_claims_that_placement_lets_overfill_a_host_are_put_right(rig):
 
     assert [call.host for call in calls].count("best") <= 1
     assert rig.stack.allocations() == promised(calls)
+
+
+@pytest.mark.parametrize("trouble", ["none", "full", "deleted", "evacuation", "lost"])
+def test_no_request_fails_for_sharing_a_write_with_another(rig, trouble):
+    odd = Host("odd", memory_mb=2**20)
+    rig.seed(Cloud([odd, Host("source", guests=[Guest(GUEST)]), *alike(4)]))
+    worker, placement = rig.workers[0], rig.placement
+    shared, released = [], threading.Event()
+
+    def spoil(request):
+        shared.append(request.allocations())
+        if trouble == "full":
+            rig.write_allocation(uuid_of("filler"), {odd.uuid: {"MEMORY_MB": 2**20}})
+        if trouble == "deleted":
+            rig.stack.placement.call("DELETE", f"/resource_providers/{odd.uuid}")
+        response = request.forward()
+        shared.append(response.status)
+        return None if trouble == "lost" else response
+
+    # Two slow claims elsewhere keep the worker's lanes busy.
+    slow = placement.inject(preceded_by(lambda _: released.wait(PATIENCE)), is_claim, times=2)
+    placement.inject(spoil, lambda it: it.method == "POST" and odd.uuid.encode() in it.body, 1)
+    early = [rig.conductor.send(boot_on(rig, host), worker.name) for host in ("h0", "h1")]
+    wait_until(lambda: len(slow.struck) == 2, "the slow claims")
+    troubled = boot_on(rig, "odd")
+    if trouble == "evacuation":
+        troubled = rig.records.move(SMALL, GUEST, "source", None)
+    others = [boot_on(rig, host) for host in ("h2", "h3")]
+    rig.conductor.wait([rig.conductor.send(call, worker.name) for call in [troubled, *others]])
+    released.set()
+    rig.conductor.wait(early)
+
+    consumers, status = shared
+    assert len(consumers) > 1
+    assert status == {"full": 409, "deleted": 400, "evacuation": 409}.get(trouble, 204)
+    assert [call.host for call in [*early, *others]] == ["h0", "h1", "h2", "h3"]
+    assert troubled.answer.hosts == ([] if trouble in ("full", "deleted") else ["odd"])
+    held = rig.stack.allocations()
+    assert promised([*early, *others]).items() <= held.items()
+    assert (odd.uuid in held.get(troubled.instances[0], {})) == bool(troubled.answer.hosts)
+
+
+def boot_on(rig, host):
+    return rig.records.boot(spec(force_hosts=[host]))
 
 
 def test_claims_whose_reply_queue_is_gone_are_undone(rig):

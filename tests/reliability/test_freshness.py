@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from lab import caller
-from lab.cloud import Aggregate, Cloud, Host
+from lab.cloud import Aggregate, Cloud, Guest, Host, Inventory, uuid_of
 from lab.process import wait_until
 from reliability.records import spec
 from reliability.rig import alike
@@ -41,6 +41,32 @@ def test_a_change_to_an_aggregate_needs_no_cast(rig):
 
     change("UPDATE nova_api.aggregate_metadata SET value = 'slow'")
     assert rig.first_choices(FAST) == [[]] * 3
+
+
+@pytest.mark.alone
+def test_a_large_quiet_cloud_is_kept_fresh_without_being_read_whole(bare_rig):
+    rig, change = bare_rig, bare_rig.stack.database.query
+    full = Host("full", memory_mb=2**24, guests=[Guest(uuid_of("guest"), vcpus=1)])
+    full.provider.inventories["VCPU"] = Inventory(1)
+    # Beyond 500 nodes in a cell, a quick refresh takes only some of their checksums.
+    small = [Host(f"small{number}") for number in range(520)]
+    rig.seed(Cloud([Host("best", memory_mb=2**20), Host("dead", alive=False), full, *small]))
+    rig.start(["mirror"], {"scheduler": {"max_attempts": 1}})
+    grow = "UPDATE nova_cell1.compute_nodes SET free_ram_mb = %s, updated_at = {} WHERE host = %s"
+
+    def becomes_best(host, timeout=5):
+        wait_until(lambda: rig.first_choices() == [[host]], f"{host} to come first", timeout)
+
+    change(grow.format("UTC_TIMESTAMP()"), 2**21, "small1")
+    becomes_best("small1")
+    change(grow.format("updated_at"), 2**22, "small2")
+    becomes_best("small2", timeout=8)
+    change(grow.format("UTC_TIMESTAMP()"), 2**23, "dead")
+    change("UPDATE nova_cell1.services SET last_seen_up = UTC_TIMESTAMP() WHERE host = 'dead'")
+    becomes_best("dead")
+    # By now Placement's tables have been still for so long that its consumers are not counted.
+    rig.stack.placement.release(uuid_of("guest"))
+    becomes_best("full")
 
 
 @contextlib.contextmanager

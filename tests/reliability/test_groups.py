@@ -147,9 +147,10 @@ def test_affinity_takes_no_side_while_a_failed_claim_waits_for_its_undo(rig):
 def test_a_race_keeps_the_policy_when_answers_to_claims_are_lost(rig):
     group = Group("group", "anti-affinity")
     rig.seed(Cloud(alike(HOSTS), groups=[group]))
-    lost = rig.placement.inject(after_effect(page(502)), is_claim, times=HOSTS)
+    lost = rig.placement.inject(after_effect(page(502)), is_claim)
 
     calls = rig.at_once([rig.records.boot(SMALL, group) for _ in range(HOSTS)])
 
-    assert len(lost.struck) == len(set(hosts_of(calls))) == HOSTS
+    unanswered = {instance for claim in lost.struck for instance in claim.allocations()}
+    assert len(unanswered) == len(set(hosts_of(calls))) == HOSTS
     assert rig.stack.allocations() == promised(calls)

@@ -166,6 +166,10 @@ fn notes(fleet: &Fleet, request: &Request, survey: &Survey) -> Vec<String> {
             survey.unsynced
         ));
     }
+    if !request.pci_requests.is_empty() && survey.hopeful > 0 {
+        let why = "Hosts report only their free PCI devices";
+        notes.push(format!("{why}, so a host with guests counts as full even if it never had the device."));
+    }
     let home = request.instance_uuid.and_then(|it| fleet.hosts().iter().find(|host| host.guests.contains(it)));
     notes.extend(home.map(|home| format!("The instance is on {} already, and counts as used there.", home.node.host)));
     notes

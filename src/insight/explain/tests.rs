@@ -1,8 +1,9 @@
 use super::*;
 use crate::engine::filters;
-use crate::engine::fixtures::{Cloud, request, uuid, with_specs};
+use crate::engine::fixtures::{Cloud, node, request, uuid, with_specs};
 use crate::insight::fixtures::{bench, with_free_memory};
-use crate::model::{Service, Shortfall};
+use crate::model::pci::{PciRequest, PciSpec};
+use crate::model::{Node, Service, Shortfall};
 
 fn explained(bench: &mut Bench, request: &Request, host: Option<&str>) -> Explanation {
     let (mut explanation, changes) = account(bench, request, None, host).unwrap();
@@ -35,6 +36,18 @@ fn a_host_that_is_full_now_and_could_never_pass_a_later_filter_gives_no_hope() {
     assert!(!explanation.report.steps[0].reasons[0].reason.permanent);
     assert_eq!((explanation.outlook, explanation.nearest_misses[0].objections().count()), (Outlook::Never, 2));
     assert_eq!(advice(&explanation), [], "no single change is enough");
+}
+
+#[test]
+fn a_device_that_a_busy_host_may_never_have_had_comes_with_a_caveat() {
+    let wanted = PciRequest { count: 1, specs: vec![PciSpec::new()], ..PciRequest::default() };
+    let request = Request { pci_requests: vec![wanted], ..request() };
+    for (num_instances, outlook, notes) in [(0, Outlook::Never, 0), (1, Outlook::NotNow, 1)] {
+        let mut bench = bench(Cloud::of([Node { num_instances, ..node("a") }]));
+        bench.policy.filters.extend(filters::named("PciPassthroughFilter"));
+        let explanation = explained(&mut bench, &request, None);
+        assert_eq!((explanation.outlook, explanation.notes.len()), (outlook, notes));
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ pub mod cells;
 pub mod hosts;
 mod members;
 pub mod nodes;
+mod roster;
 pub mod service;
 pub mod survey;
 pub mod versions;

@@ -3,6 +3,7 @@
 //! The server works out a checksum of each node and of each host's guests, and only those that differ are read. What
 //! is remembered is the checksum that came with the rows themselves, so a change in between is never overlooked.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
@@ -10,31 +11,39 @@ use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
 use super::UNFINISHED_MIGRATION;
-use super::hosts::{ARRIVAL_MARK, HostReader, INSTANCE_MARK, NODE_MARKS, PROPERTIES, PROPERTY_MARK, service_columns};
-use super::service::is_up;
+use super::hosts::{ARRIVAL_MARK, HostReader, INSTANCE_MARK, NODE_MARKS, PROPERTIES, PROPERTY_MARK};
+use super::roster::{self, Roster};
 use super::versions::Census;
-use crate::model::{Name, NodeRef, Reading, Service};
+use crate::model::{Name, NodeRef, Reading, Timestamp};
 use crate::openstack::database::{DbError, Query, Union, datetime};
 use crate::scheduler::Depth;
 
 const NODE: i64 = 1;
-const SERVICE: i64 = 2;
+const SERVICES: i64 = 2;
 const GUESTS: i64 = 3;
 const STIRRED: i64 = 4;
+
+const LIVE_NODES: &str = "compute_nodes WHERE deleted = 0";
 
 /// A host's guests are watched for this long after one of them was saved. Nova deletes a row without a trace in
 /// `updated_at`, but always moments after saving it.
 const STIRRED_FOR: TimeDelta = TimeDelta::seconds(12);
+/// A quick survey takes the checksums of the nodes that were saved lately, and in turn of about this many others, in
+/// case someone has edited them by hand.
+const NODES_IN_TURN: usize = 500;
 
 /// What the fleet has been told of a cell.
 #[derive(Clone, Default)]
 pub struct Told {
     pub nodes: HashMap<Uuid, ToldNode>,
-    pub services: HashMap<Name, Service>,
+    pub roster: Arc<Roster>,
     /// The checksum of each host's guests, for the hosts that have nodes.
     guests: HashMap<Name, i64>,
     /// Hosts whose nodes changed last time. A compute saves its usage before it lets go of a guest.
     unsettled: Vec<Name>,
+    /// When the last survey began, and how many there have been.
+    surveyed: Option<Timestamp>,
+    surveys: usize,
 }
 
 #[derive(Clone)]
@@ -46,18 +55,18 @@ pub struct ToldNode {
 
 #[derive(Default)]
 struct Survey {
-    nodes: HashMap<Uuid, (i64, Option<i64>)>,
-    services: HashMap<Name, Service>,
+    /// Every node, with those of its checksums that were taken.
+    nodes: HashMap<Uuid, [Option<i64>; 2]>,
+    services: Option<i64>,
     guests: HashMap<String, i64>,
     stirred: Vec<String>,
-    census: Census,
 }
 
 impl Told {
     /// What to tell the fleet when the cell itself is gone.
     pub fn farewell(&self, news: &mut Reading) {
         news.nodes.extend(self.nodes.keys().map(|uuid| (*uuid, None)));
-        news.services.extend(self.services.keys().map(|host| (host.clone(), None)));
+        news.services.extend(self.roster.computes.keys().map(|host| (host.clone(), None)));
         news.guests.extend(self.guests.keys().map(|host| (host.clone(), Default::default())));
     }
 
@@ -69,11 +78,18 @@ impl Told {
         repeat: &[&NodeRef],
         service_down_time: Duration,
     ) -> Result<(Reading, Self), DbError> {
+        let began = Utc::now();
         let survey = self.survey(&reader, depth, service_down_time).await?;
+        let roster = match survey.services {
+            Some(mark) if self.roster.is_current(mark, began, service_down_time) => self.roster.clone(),
+            _ => Arc::new(Roster::list(&reader, service_down_time).await?),
+        };
         let mut changed: HashSet<_> = repeat.iter().map(|node| node.uuid).collect();
         changed.extend(self.nodes.keys().filter(|uuid| !survey.nodes.contains_key(*uuid)));
-        for (uuid, &(small, large)) in &survey.nodes {
-            if self.nodes.get(uuid).is_none_or(|told| told.marks != [small, large.unwrap_or(told.marks[1])]) {
+        for (uuid, found) in &survey.nodes {
+            let agrees =
+                |told: &ToldNode| found.iter().zip(told.marks).all(|(it, told)| it.is_none_or(|it| it == told));
+            if !self.nodes.get(uuid).is_some_and(agrees) {
                 changed.insert(*uuid);
             }
         }
@@ -91,7 +107,8 @@ impl Told {
 
         let mut news = Reading::default();
         let (nodes, guests) = (self.nodes.clone(), self.guests.clone());
-        let mut next = Self { nodes, guests, services: survey.services, unsettled: Vec::new() };
+        let (surveyed, surveys) = (Some(began), self.surveys.wrapping_add(1));
+        let mut next = Self { nodes, guests, roster, unsettled: Vec::new(), surveyed, surveys };
         for uuid in changed {
             let Some(row) = details.nodes.remove(&uuid) else {
                 next.nodes.remove(&uuid);
@@ -108,6 +125,11 @@ impl Told {
             false => next.nodes.values().filter_map(|node| node.host.as_deref()).collect(),
         };
         for (host, rows) in details.hosts {
+            if repeated_hosts.contains(&host) && next.roster.computes.get(&host) != rows.service.as_ref() {
+                let computes = &mut Arc::make_mut(&mut next.roster).computes;
+                computes.remove(&host);
+                computes.extend(rows.service.map(|service| (host.clone(), service)));
+            }
             if !with_nodes.contains(&*host) {
                 next.guests.remove(&host);
                 news.guests.push((host, Default::default()));
@@ -115,68 +137,65 @@ impl Told {
                 news.guests.push((host, rows.guests));
             }
         }
-        let is_news = |host: &&Name| self.services.get(*host) != next.services.get(*host);
-        let gone = self.services.keys().filter(|host| !next.services.contains_key(*host));
-        let hosts = next.services.keys().filter(is_news).chain(gone).chain(&repeated_hosts);
-        news.services = hosts.map(|host| (host.clone(), next.services.get(host).cloned())).collect();
+        let (before, now) = (&self.roster.computes, &next.roster.computes);
+        let mut hosts = repeated_hosts;
+        if !Arc::ptr_eq(&self.roster, &next.roster) {
+            hosts.extend(now.iter().filter(|(host, it)| before.get(*host) != Some(it)).map(|(host, _)| host.clone()));
+            hosts.extend(before.keys().filter(|host| !now.contains_key(*host)).cloned());
+        }
+        news.services = hosts.into_iter().map(|host| (host.clone(), now.get(&host).cloned())).collect();
         let mut census = reader.cell.link.census.lock();
-        *census = Census::default().with_schema_of(*census).join(survey.census);
+        *census = Census::default().with_schema_of(*census).join(next.roster.census);
         Ok((news, next))
     }
 
     async fn survey(&self, reader: &HostReader<'_>, depth: Depth, down_time: Duration) -> Result<Survey, DbError> {
-        let now = Utc::now();
         let mut survey = Survey::default();
         survey.nodes.reserve(self.nodes.len());
-        survey.services.reserve(self.services.len());
+        let query = match depth {
+            Depth::Quick => self.quick_query(down_time),
+            Depth::Thorough => thorough_query(reader.image_properties),
+        };
         let database = &reader.cell.link.database;
         database
-            .each(survey_query(depth, reader.image_properties), |mut row| match row.sum() {
-                NODE => survey.nodes.extend(row.uuid().map(|uuid| (uuid, (row.sum(), row.int())))),
-                SERVICE => {
-                    let (host, service) = (row.text().unwrap_or_default(), reader.service(&mut row));
-                    let (version, is_compute) = (u32::try_from(row.sum()).unwrap_or(0), row.flag());
-                    if !is_compute {
-                        return survey.census.count_conductor(version, is_up(&service, now, down_time));
-                    }
-                    if !service.forced_down {
-                        survey.census.count_compute(version);
-                    }
-                    let known = self.services.get_key_value(host.as_str()).map(|(host, _)| host.clone());
-                    survey.services.insert(known.unwrap_or_else(|| reader.parser.names.get(&host)), service);
-                }
+            .each(query, |mut row| match row.sum() {
+                NODE => survey.nodes.extend(row.uuid().map(|uuid| (uuid, [row.int(), row.int()]))),
+                SERVICES => survey.services = Some(row.sum()),
                 GUESTS => *survey.guests.entry(row.text().unwrap_or_default()).or_default() += row.sum(),
                 _ => survey.stirred.extend(row.text()),
             })
             .await?;
         Ok(survey)
     }
-}
 
-fn survey_query(depth: Depth, image_properties: bool) -> Query {
-    let mut union = Union::default();
-    let service = [&["host"], &service_columns()[..], &["version", "(`binary` = 'nova-compute')"]].concat();
-    union.select(
-        SERVICE,
-        &service,
-        "services WHERE deleted = 0 AND `binary` IN ('nova-compute', 'nova-conductor')",
-        &[],
-    );
-    let nodes = "compute_nodes WHERE deleted = 0";
-    if depth == Depth::Quick {
-        let since = [datetime(Utc::now() - STIRRED_FOR)];
-        return union
-            .select(NODE, &["uuid", &NODE_MARKS[0]], nodes, &[])
+    fn quick_query(&self, down_time: Duration) -> Query {
+        let since = [datetime(self.surveyed.unwrap_or(Timestamp::MAX_UTC).min(Utc::now()) - STIRRED_FOR)];
+        let turns = self.nodes.len().div_ceil(NODES_IN_TURN).max(1);
+        // Galera spaces ids out, so they are hashed.
+        let mark = format!("IF(updated_at >= ? OR MOD(CRC32(id), ?) = ?, {}, NULL)", NODE_MARKS[0]);
+        let mut union = Union::default();
+        roster::select_mark(&mut union, SERVICES, down_time);
+        union
+            .bind(since[0].clone())
+            .bind(turns.into())
+            .bind((self.surveys % turns).into())
+            .select(NODE, &["uuid", &mark], LIVE_NODES, &[])
             .select(STIRRED, &["host"], "instances WHERE updated_at >= ?", &since)
             .select(STIRRED, &["source_compute"], "migrations WHERE updated_at >= ?", &since)
             .select(STIRRED, &["dest_compute"], "migrations WHERE updated_at >= ?", &since)
-            .finish();
+            .finish()
     }
+}
+
+fn thorough_query(image_properties: bool) -> Query {
     let sum = |mark: &str| format!("SUM({mark})");
     let arrivals = format!("migrations m WHERE {UNFINISHED_MIGRATION} GROUP BY m.dest_compute");
+    // Grouping by a number takes half the time. Two hosts that share one are merely read again.
+    let instances = "instances i WHERE i.deleted = 0 GROUP BY CRC32(i.host)";
+    let mut union = Union::default();
     union
-        .select(NODE, &["uuid", &NODE_MARKS[0], &NODE_MARKS[1]], nodes, &[])
-        .select(GUESTS, &["i.host", &sum(INSTANCE_MARK)], "instances i WHERE i.deleted = 0 GROUP BY i.host", &[])
+        .select(NODE, &["uuid", &NODE_MARKS[0], &NODE_MARKS[1]], LIVE_NODES, &[])
+        .select(GUESTS, &["MIN(i.host)", &sum(INSTANCE_MARK)], instances, &[])
         .select(GUESTS, &["m.dest_compute", &sum(ARRIVAL_MARK)], &arrivals, &[]);
     if image_properties {
         union.select(GUESTS, &["i.host", &sum(PROPERTY_MARK)], &format!("{PROPERTIES} GROUP BY i.host"), &[]);

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::Method;
-use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Holding, LONG_TIME, ORDINARY_TIME, Placement, Problem, Shares};
+use super::write::Outcome;
+use super::{Holding, Placement, Shares};
 use crate::model::{Caller, Claim, Fault, Request};
-use crate::openstack::http::{HttpError, HttpErrorKind, Reply};
+use crate::openstack::http::{HttpError, HttpErrorKind};
 use crate::retry::Backoff;
 use crate::scheduler::{ClaimError, Receipt, Written};
 
@@ -21,40 +20,6 @@ const LOOKS: [Duration; 3] = [Duration::ZERO, Duration::from_millis(250), Durati
 const PARALLEL_READS: usize = 8;
 /// The generation of a consumer that a claim on a deleted provider left behind empty. No GET shows it.
 const EMPTY_CONSUMER: i64 = 0;
-
-enum Outcome {
-    Written,
-    /// A consumer's generation is not the one that was sent.
-    ConsumerChanged,
-    /// Others wrote to the same providers at the same time.
-    Contended,
-    Refused {
-        detail: String,
-    },
-    NotSent(HttpError),
-    Unknown(HttpError),
-}
-
-impl Outcome {
-    fn of(sent: Result<Reply, HttpError>) -> Self {
-        let reply = match sent {
-            Ok(reply) => reply,
-            Err(error) if matches!(error.kind, HttpErrorKind::Lost | HttpErrorKind::TimedOut) => {
-                return Self::Unknown(error);
-            }
-            Err(error) => return Self::NotSent(error),
-        };
-        match (reply.status.as_u16(), Problem::of(&reply)) {
-            (204, _) => Self::Written,
-            (409, Some(problem)) if problem.detail.contains("consumer generation conflict") => Self::ConsumerChanged,
-            (409, Some(problem)) if problem.code == "placement.concurrent_update" => Self::Contended,
-            (400 | 409, Some(problem)) => Self::Refused { detail: problem.detail },
-            (300..=499, _) => Self::NotSent(HttpErrorKind::Misconfigured.because(reply.unexpected().message)),
-            (504, _) => Self::Unknown(HttpErrorKind::TimedOut.because(reply.unexpected().message)),
-            _ => Self::Unknown(reply.unexpected()),
-        }
-    }
-}
 
 /// A write that is being attempted.
 struct Attempt<'a> {
@@ -140,11 +105,15 @@ impl Placement {
         let failed = |error: HttpError| ClaimError::Failed(error.into());
         let mut pauses = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
         let (mut unanswered, mut conflicts) = (0, 0);
-        for _ in 0..ATTEMPTS {
+        for number in 0..ATTEMPTS {
             let entries = attempt.receipt.entries.iter().zip(&attempt.generations);
             let writes: Vec<_> =
                 entries.map(|(entry, generation)| (entry.consumer, &entry.after, *generation)).collect();
-            match self.write(&attempt.receipt, &writes, caller).await {
+            let outcome = match number {
+                0 => self.write_with_others(&attempt.receipt, &writes, caller).await,
+                _ => self.write(&attempt.receipt, &writes, caller).await,
+            };
+            match outcome {
                 Outcome::Written => return Ok(()),
                 Outcome::Refused { detail } => {
                     // A conflict names no consumer, so among several the empty ones could not be found again.
@@ -219,30 +188,6 @@ impl Placement {
     async fn holdings(&self, receipt: &Receipt, caller: &Caller) -> Result<Vec<Holding>, HttpError> {
         let reads: Vec<_> = receipt.entries.iter().map(|entry| self.holding(entry.consumer, Some(caller))).collect();
         stream::iter(reads).buffered(PARALLEL_READS).try_collect().await
-    }
-
-    /// Replaces what each consumer holds, all at once or not at all.
-    async fn write(&self, owner: &Receipt, writes: &[(Uuid, &Shares, Option<i64>)], caller: &Caller) -> Outcome {
-        let body = |(_, shares, generation): &(Uuid, &Shares, Option<i64>)| {
-            json!({
-                "allocations": shares,
-                "project_id": owner.project_id,
-                "user_id": owner.user_id,
-                "consumer_generation": generation,
-            })
-        };
-        Outcome::of(match writes {
-            [] => return Outcome::Written,
-            [only] => {
-                let path = ["allocations", &only.0.to_string()];
-                self.send(Method::PUT, &path, &[], Some(&body(only)), ORDINARY_TIME, Some(caller)).await
-            }
-            several => {
-                let bodies: Value = several.iter().map(|write| (write.0.to_string(), body(write))).collect();
-                let time = LONG_TIME.min(ORDINARY_TIME + Duration::from_millis(100) * several.len() as u32);
-                self.send(Method::POST, &["allocations"], &[], Some(&bodies), time, Some(caller)).await
-            }
-        })
     }
 }
 

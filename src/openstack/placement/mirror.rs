@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use uuid::Uuid;
 
 use super::Placement;
+use super::gate::Gate;
 use super::trees::{self, Marks, ReadTree};
 use crate::model::{Timestamp, Tree};
 use crate::openstack::database::{CHUNK, Database, DbError, DbErrorKind, List, Query, Union};
@@ -33,9 +34,7 @@ pub struct Mirror {
 /// What the fleet has been told of the providers.
 #[derive(Clone, Default)]
 pub struct Told {
-    /// The providers' rows and the number of consumers. Removing an allocation raises no generation, but it
-    /// removes the consumer.
-    gate: Option<[i64; 2]>,
+    gate: Option<Gate>,
     /// By the root's id: its UUID, and each provider's id and checksums.
     trees: HashMap<i64, (Uuid, TreeMarks)>,
 }
@@ -148,11 +147,11 @@ impl Mirror {
         repeat: &foldhash::HashSet<Uuid>,
         names: &Names,
     ) -> Result<(TreeNews, Arc<Told>), DbError> {
-        let gate = self.gate().await?;
+        let gate = Gate::read(&self.database, told.gate.filter(|_| depth == Depth::Quick)).await?;
         let mut changed = BTreeSet::new();
-        if depth == Depth::Thorough || told.gate != Some(gate) {
+        if depth == Depth::Thorough || told.gate.is_none_or(|told| told.differs_from(gate)) {
             changed = self.changed_roots(told, depth).await?;
-        } else if repeat.is_empty() {
+        } else if repeat.is_empty() && told.gate == Some(gate) {
             return Ok((Vec::new(), told.clone()));
         }
         changed.extend(told.trees.iter().filter(|(_, (root, _))| repeat.contains(root)).map(|(id, _)| *id));
@@ -170,15 +169,6 @@ impl Mirror {
             present.push((tree.root, Some(tree.tree)));
         }
         Ok((gone.into_iter().map(|root| (root, None)).chain(present).collect(), Arc::new(next)))
-    }
-
-    async fn gate(&self) -> Result<[i64; 2], DbError> {
-        let text = format!(
-            "SELECT (SELECT SUM({}) FROM resource_providers p), (SELECT COUNT(*) FROM consumers)",
-            trees::PROVIDER_MARK
-        );
-        let row = self.database.rows(Query::new(text, [])).await?.pop();
-        Ok(row.map_or([0, 0], |mut row| [row.sum(), row.sum()]))
     }
 
     async fn changed_roots(&self, told: &Told, depth: Depth) -> Result<BTreeSet<i64>, DbError> {

@@ -1,10 +1,13 @@
 //! Placement: its API, and its tables where they are mirrored.
 
 mod claims;
+mod gate;
+mod gather;
 mod listing;
 pub mod mirror;
 mod overfill;
 pub mod trees;
+mod write;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,6 +18,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use uuid::Uuid;
 
+use self::gather::Gatherer;
 use super::http::{self, HttpError, HttpErrorKind, Reply};
 use super::keystone::{Session, with_request_id};
 use super::memo::Memo;
@@ -35,6 +39,7 @@ pub struct Placement {
     doubtful: Memo<Uuid, Written>,
     /// Consumers that a claim of ours on a deleted provider has left behind empty.
     left_empty: Memo<Uuid, ()>,
+    gatherer: Gatherer<write::Outcome>,
 }
 
 /// What one consumer holds.
@@ -107,7 +112,12 @@ struct Capacity {
 impl Placement {
     pub fn new(options: ServiceOptions) -> Result<Self, StartError> {
         let life = Duration::from_secs(3600);
-        Ok(Self { session: Session::new(options)?, doubtful: Memo::new(life), left_empty: Memo::new(life) })
+        Ok(Self {
+            session: Session::new(options)?,
+            doubtful: Memo::new(life),
+            left_empty: Memo::new(life),
+            gatherer: Gatherer::default(),
+        })
     }
 
     pub fn session(&self) -> &Session {

@@ -1,0 +1,1 @@
+"""The benchmarks that need real services. `scripts/bench` runs them."""

@@ -1,0 +1,93 @@
+"""Measures novasched against Nova's scheduler, the cost of staying fresh, and standalone workers.
+
+Exits with 1 if a target is missed.
+"""
+
+import argparse
+import json
+import os
+import platform
+import sys
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benches import freshness, standalone, targets
+from benches.cloud import CONFIG, CORES, mixed_cloud
+from benches.compare import Bench
+from benches.measure import Figures, Verdict
+from lab.process import novasched_binary, run_folder
+from lab.schemas import nova_release
+from lab.stack import MODES, Stack
+
+PARTS = ("compare", "freshness", "standalone")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument(
+        "hosts", type=int, nargs="*", default=[1_000, 10_000], help="cloud sizes (1000 10000)"
+    )
+    parser.add_argument("--only", action="append", choices=PARTS, help="repeatable")
+    parser.add_argument("--python-calls", type=int, default=5, help="calls for each figure (5)")
+    parser.add_argument("--ask-calls", type=int, default=10, help="the same for ask mode (10)")
+    parser.add_argument("--calls", type=int, default=200, help="for mirror and the floor (200)")
+    parser.add_argument("--json", type=Path, help="where to write the figures (beside the logs)")
+    return parser.parse_args()
+
+
+def compare(bench: Bench, arguments: argparse.Namespace) -> dict[str, Figures]:
+    calls = {"mirror": arguments.calls, "ask": arguments.ask_calls}
+    steps = {"python": partial(bench.python, arguments.python_calls)}
+    for mode in MODES:
+        steps[mode] = partial(bench.novasched, bench.stack.novasched(mode, CONFIG), calls[mode])
+    steps["floor"] = partial(bench.floor, bench.stack.novasched("ask", CONFIG), arguments.calls)
+    results = {}
+    for name, step in steps.items():
+        print(f"{len(bench.cloud.hosts):,} hosts: measuring {name}", file=sys.stderr)
+        results[name] = step()
+    return results
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    parts = arguments.only or PARTS
+    folder = run_folder("bench")
+    output = arguments.json or folder / "results.json"
+    record: dict[str, Any] = {
+        "binary": str(novasched_binary()),
+        "nova": nova_release(),
+        "machine": {"cores": CORES, "platform": platform.platform(), "load": os.getloadavg()[0]},
+        "figures": {},
+        "verdicts": {},
+    }
+
+    def show(title: str, verdicts: list[Verdict]) -> None:
+        print(f"\n{title}", *verdicts, "", sep="\n", flush=True)
+        record["verdicts"][title] = [asdict(each) | {"missed": each.missed} for each in verdicts]
+        output.write_text(json.dumps(record, indent=2) + "\n")
+
+    # Commits wait for the disk here, as they do in a real cloud.
+    with Stack(folder, CORES, ["--innodb-flush-log-at-trx-commit=1"]) as stack:
+        if "standalone" in parts:
+            show("Standalone", standalone.measure(stack.rabbit))
+        for hosts in arguments.hosts:
+            is_fresh_measured = "freshness" in parts and hosts == max(arguments.hosts)
+            if not is_fresh_measured and "compare" not in parts:
+                continue
+            cloud = mixed_cloud(hosts)
+            stack.seed(cloud)
+            stack.analyze_tables()
+            if "compare" in parts:
+                results = record["figures"][hosts] = compare(Bench(stack, cloud), arguments)
+                print(f"\n{targets.table(hosts, results)}")
+                show(f"Against Nova at {hosts:,} hosts", targets.verdicts(hosts, results))
+            if is_fresh_measured:
+                show(f"Staying fresh at {hosts:,} hosts", freshness.measure(stack, cloud))
+    print(f"Figures in {output}")
+    return int(any(each["missed"] for part in record["verdicts"].values() for each in part))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,109 @@
+//! Keeps track of a cell's services.
+//!
+//! Heartbeats change every row every few seconds, but seldom matter. So a quick survey takes one checksum of all else
+//! and of who is up, and the rows are listed only if that changes or the heartbeats that we know are getting old.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use chrono::{TimeDelta, Utc};
+use foldhash::HashMap;
+use mysql_async::Value;
+
+use super::hosts::{HostReader, service_columns};
+use super::service::is_up;
+use super::versions::Census;
+use crate::model::{Name, Service, Timestamp};
+use crate::openstack::database::{DbError, Union, checksum, datetime};
+
+const ROWS: &str = "services WHERE deleted = 0 AND `binary` IN ('nova-compute', 'nova-conductor')";
+/// Its `?` is the oldest heartbeat that counts as up.
+static MARK: LazyLock<String> =
+    LazyLock::new(|| checksum(&["host", "disabled", "disabled_reason", "forced_down", "version", "last_seen_up >= ?"]));
+
+const LONGEST_UNLISTED: TimeDelta = TimeDelta::seconds(20);
+/// A host that would seem down within this time is looked up first.
+const FORESIGHT: TimeDelta = TimeDelta::seconds(20);
+
+#[derive(Clone, Default)]
+pub struct Roster {
+    pub computes: HashMap<Name, Service>,
+    pub census: Census,
+    mark: i64,
+    listed: Timestamp,
+}
+
+/// Adds a select of the checksum that [`Roster::is_current`] takes.
+pub fn select_mark(union: &mut Union, tag: i64, down_time: Duration) {
+    union.bind(oldest_heartbeat(Utc::now(), down_time)).select(tag, &[&format!("SUM({})", *MARK)], ROWS, &[]);
+}
+
+fn oldest_heartbeat(now: Timestamp, down_time: Duration) -> Value {
+    datetime(before(now, down_time))
+}
+
+fn before(time: Timestamp, span: Duration) -> Timestamp {
+    let earlier = TimeDelta::from_std(span).ok().and_then(|span| time.checked_sub_signed(span));
+    earlier.unwrap_or_default().max(Timestamp::default())
+}
+
+impl Roster {
+    pub async fn list(reader: &HostReader<'_>, down_time: Duration) -> Result<Self, DbError> {
+        let mut roster = Self { listed: Utc::now(), ..Self::default() };
+        let columns = [&["host"], &service_columns()[..], &["version", "(`binary` = 'nova-compute')", &MARK]].concat();
+        let query =
+            Union::default().bind(oldest_heartbeat(roster.listed, down_time)).select(0, &columns, ROWS, &[]).finish();
+        let database = &reader.cell.link.database;
+        database
+            .each(query, |mut row| {
+                let (_, host, service) = (row.sum(), row.text().unwrap_or_default(), reader.service(&mut row));
+                let (version, is_compute) = (u32::try_from(row.sum()).unwrap_or(0), row.flag());
+                roster.mark += row.sum();
+                if !is_compute {
+                    return roster.census.count_conductor(version, is_up(&service, roster.listed, down_time));
+                }
+                if !service.forced_down {
+                    roster.census.count_compute(version);
+                }
+                roster.computes.insert(reader.parser.names.get(&host), service);
+            })
+            .await?;
+        Ok(roster)
+    }
+
+    /// Whether listing the rows again would change no decision before the next survey.
+    pub fn is_current(&self, mark: i64, now: Timestamp, down_time: Duration) -> bool {
+        let expiring = before(self.listed, down_time)..=before(now + FORESIGHT, down_time);
+        mark == self.mark
+            && (self.listed..self.listed + LONGEST_UNLISTED).contains(&now)
+            && !self.computes.values().filter_map(|service| service.last_seen).any(|seen| expiring.contains(&seen))
+    }
+
+    /// Has the next survey report this host again.
+    pub fn forget(&mut self, host: &str) {
+        self.computes.remove(host);
+        self.listed = Timestamp::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rows_are_listed_on_a_change_and_before_a_live_host_could_seem_down() {
+        let listed = Timestamp::from_timestamp(1_000_000, 0).unwrap();
+        let is_current = |heartbeat_age, mark, seconds_later| {
+            let service = Service { last_seen: Some(listed - TimeDelta::seconds(heartbeat_age)), ..Service::default() };
+            let computes = [("host".into(), service)].into_iter().collect();
+            let roster = Roster { computes, mark: 7, listed, ..Roster::default() };
+            roster.is_current(mark, listed + TimeDelta::seconds(seconds_later), Duration::from_secs(60))
+        };
+        assert!(is_current(10, 7, 19), "ordinary heartbeats");
+        assert!(is_current(61, 7, 3), "a host that was down already");
+        assert!(!is_current(10, 8, 3), "a change");
+        assert!(!is_current(10, 7, 20), "an old list");
+        assert!(!is_current(10, 7, -1), "a clock that was set back");
+        assert!(!is_current(38, 7, 3), "a host that reports seldom, or has just died");
+    }
+}

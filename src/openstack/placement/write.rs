@@ -1,0 +1,99 @@
+//! One write of allocations, and what came of it.
+
+use std::time::Duration;
+
+use reqwest::Method;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::gather::{Bodies, Sent};
+use super::{LONG_TIME, ORDINARY_TIME, Placement, Problem, Shares};
+use crate::model::Caller;
+use crate::openstack::http::{HttpError, HttpErrorKind, Reply};
+use crate::scheduler::Receipt;
+
+/// A consumer, what it is to hold, and the generation that it must have.
+type Write<'a> = (Uuid, &'a Shares, Option<i64>);
+
+#[derive(Clone)]
+pub(super) enum Outcome {
+    Written,
+    /// A consumer's generation is not the one that was sent.
+    ConsumerChanged,
+    /// Others wrote to the same providers at the same time.
+    Contended,
+    Refused {
+        detail: String,
+    },
+    NotSent(HttpError),
+    Unknown(HttpError),
+}
+
+impl Outcome {
+    fn of(sent: Result<Reply, HttpError>) -> Self {
+        let reply = match sent {
+            Ok(reply) => reply,
+            Err(error) if matches!(error.kind, HttpErrorKind::Lost | HttpErrorKind::TimedOut) => {
+                return Self::Unknown(error);
+            }
+            Err(error) => return Self::NotSent(error),
+        };
+        match (reply.status.as_u16(), Problem::of(&reply)) {
+            (204, _) => Self::Written,
+            (409, Some(problem)) if problem.detail.contains("consumer generation conflict") => Self::ConsumerChanged,
+            (409, Some(problem)) if problem.code == "placement.concurrent_update" => Self::Contended,
+            (400 | 409, Some(problem)) => Self::Refused { detail: problem.detail },
+            (300..=499, _) => Self::NotSent(HttpErrorKind::Misconfigured.because(reply.unexpected().message)),
+            (504, _) => Self::Unknown(HttpErrorKind::TimedOut.because(reply.unexpected().message)),
+            _ => Self::Unknown(reply.unexpected()),
+        }
+    }
+}
+
+impl Placement {
+    /// Replaces what each consumer holds, all at once or not at all.
+    pub(super) async fn write(&self, owner: &Receipt, writes: &[Write<'_>], caller: &Caller) -> Outcome {
+        self.send_bodies(bodies(owner, writes), Some(caller)).await
+    }
+
+    /// The same, but under load in one call with other requests' claims. If that is refused, the fault may be
+    /// anyone's, so each tries alone.
+    pub(super) async fn write_with_others(&self, owner: &Receipt, writes: &[Write<'_>], caller: &Caller) -> Outcome {
+        let own = bodies(owner, writes);
+        let send = |bodies, is_shared: bool| self.send_bodies(bodies, (!is_shared).then_some(caller));
+        match self.gatherer.send(&own, send).await {
+            Some(Sent { outcome: outcome @ (Outcome::Written | Outcome::Unknown(_)), .. })
+            | Some(Sent { outcome, was_shared: false }) => outcome,
+            Some(_) => self.send_bodies(own, Some(caller)).await,
+            None => Outcome::Unknown(HttpErrorKind::Lost.because("the request that was to send this claim failed")),
+        }
+    }
+
+    async fn send_bodies(&self, bodies: Bodies, caller: Option<&Caller>) -> Outcome {
+        Outcome::of(match bodies.first_key_value() {
+            None => return Outcome::Written,
+            Some((consumer, body)) if bodies.len() == 1 => {
+                let path = ["allocations", &consumer.to_string()];
+                self.send(Method::PUT, &path, &[], Some(body), ORDINARY_TIME, caller).await
+            }
+            Some(_) => {
+                let time = LONG_TIME.min(ORDINARY_TIME + Duration::from_millis(100) * bodies.len() as u32);
+                let body = bodies.into_iter().map(|(consumer, body)| (consumer.to_string(), body)).collect();
+                self.send(Method::POST, &["allocations"], &[], Some(&body), time, caller).await
+            }
+        })
+    }
+}
+
+fn bodies(owner: &Receipt, writes: &[Write<'_>]) -> Bodies {
+    let body = |(consumer, shares, generation): &Write<'_>| {
+        let body = json!({
+            "allocations": shares,
+            "project_id": owner.project_id,
+            "user_id": owner.user_id,
+            "consumer_generation": generation,
+        });
+        (*consumer, body)
+    };
+    writes.iter().map(body).collect()
+}
