@@ -12,12 +12,12 @@ from benches.cloud import CONFIG
 from benches.measure import Verdict, cpu_seconds
 from lab.cloud import Cloud
 from lab.process import Process, wait_until
-from lab.schemas import CELL_SCHEMAS
+from lab.schemas import CELL_SCHEMAS, WORKER
 from lab.stack import Stack
 
 #: The default `reconcile_interval`, so that one thorough refresh is counted.
 IDLE_SECONDS = 60
-SECONDS = 20
+FLOOD_SECONDS = 25
 #: Nova's default `report_interval`.
 HEARTBEAT_SECONDS = 10
 CHANGES = 5
@@ -25,18 +25,16 @@ FLOOD = 32
 
 
 def measure(stack: Stack, cloud: Cloud) -> list[Verdict]:
-    database, caller = stack.database, stack.caller()
-    with _repeating(_heartbeats(stack, cloud)):
-        (background,) = _load(SECONDS, database)
-        with stack.novasched("mirror", CONFIG) as worker:
-            time.sleep(1)
-            of_worker, of_database = _load(IDLE_SECONDS, worker, database)
-            idle = of_database - background
-            delay = max(_seconds_until_seen(stack, cloud, seed) for seed in range(CHANGES))
-            refusing = {}
-            for callers in (1, FLOOD):
-                with _repeating(caller.refresh, callers):
-                    refusing[callers] = _load(SECONDS, database)[0] - background
+    stack.database.query("SET GLOBAL userstat = 1")
+    with _repeating(_heartbeats(stack, cloud)), stack.novasched("mirror", CONFIG) as worker:
+        time.sleep(1)
+        of_worker, idle = _load(IDLE_SECONDS, stack, worker)
+        delay = max(_seconds_until_seen(stack, cloud, seed) for seed in range(CHANGES))
+        refusing = {}
+        for callers in (1, FLOOD):
+            with _repeating(stack.caller().refresh, callers):
+                refusing[callers] = _load(FLOOD_SECONDS, stack, worker)[1]
+    stack.database.query("SET GLOBAL userstat = 0")
     return [
         Verdict("idle: the worker", of_worker, "% core"),
         Verdict("idle: the database", idle, "% core"),
@@ -48,12 +46,17 @@ def measure(stack: Stack, cloud: Cloud) -> list[Verdict]:
     ]
 
 
-def _load(seconds: float, *processes: Process) -> list[float]:
-    """The per cent of a core that each uses over the next `seconds`."""
-    before = [cpu_seconds(each) for each in processes]
+def _load(seconds: float, stack: Stack, worker: Process) -> list[float]:
+    """The per cent of a core that the worker uses, and the database on the worker's behalf."""
+
+    def used() -> list[float]:
+        statement = "SELECT cpu_time FROM information_schema.user_statistics WHERE user = %s"
+        (row,) = stack.database.query(statement, WORKER.name)
+        return [cpu_seconds(worker), row["cpu_time"]]
+
+    before = used()
     time.sleep(seconds)
-    after = [cpu_seconds(each) for each in processes]
-    return [100 * (end - start) / seconds for start, end in zip(before, after, strict=True)]
+    return [100 * (end - start) / seconds for start, end in zip(before, used(), strict=True)]
 
 
 @contextmanager

@@ -15,6 +15,7 @@ mod targeted;
 mod unreported;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
@@ -35,8 +36,8 @@ use self::nova::hosts::HostReader;
 use self::nova::nodes::NodeParser;
 pub use self::nova::service::CreatedService;
 use self::nova::service::{cell_census, main_census};
-use self::nova::versions::Census;
 pub use self::nova::versions::OLDEST_RELEASE;
+use self::nova::versions::{Census, TRAIT_OF_RELEASE_30};
 pub use self::options::{Auth, CloudOptions, DatabaseOptions, Needs, ServiceOptions};
 use self::placement::Placement;
 use self::placement::mirror::Mirror;
@@ -73,6 +74,7 @@ pub struct Cloud {
     loading_cells: tokio::sync::Mutex<()>,
     main_census: Mutex<Census>,
     placement: Placement,
+    has_older_traits: AtomicBool,
     mirror: Option<Mirror>,
     neutron: Neutron,
     aggregates: Aggregates,
@@ -103,6 +105,7 @@ impl Cloud {
             loading_cells: Default::default(),
             main_census: Mutex::default(),
             placement: Placement::new(options.placement.clone())?,
+            has_older_traits: AtomicBool::default(),
             mirror: None,
             neutron: Neutron {
                 session: Session::new(options.neutron.clone())?,
@@ -131,7 +134,8 @@ impl Cloud {
     /// Which Nova the cloud ran when last read.
     pub fn versions(&self) -> Versions {
         let main = *self.main_census.lock();
-        let census = self.cells().iter().fold(main, |census, cell| census.join(*cell.link.census.lock()));
+        let mut census = self.cells().iter().fold(main, |census, cell| census.join(*cell.link.census.lock()));
+        census.has_older_traits = self.has_older_traits.load(Ordering::Relaxed);
         census.versions(self.options.release)
     }
 
@@ -144,10 +148,16 @@ impl Cloud {
 
     async fn check_placement(&self) -> Result<Option<Mirror>, StartError> {
         self.placement.check().await?;
+        self.look_at_traits().await?;
         match &self.options.placement_database {
             Some(options) => Mirror::connect(options, &self.placement).await,
             None => Ok(None),
         }
+    }
+
+    async fn look_at_traits(&self) -> Result<(), StartError> {
+        self.has_older_traits.store(self.placement.lacks_trait(TRAIT_OF_RELEASE_30).await?, Ordering::Relaxed);
+        Ok(())
     }
 
     async fn load_cells(&self) -> Result<(), StartError> {
@@ -209,6 +219,9 @@ impl Source for Cloud {
     }
 
     async fn reload(&self) -> Result<(), Fault> {
+        if let Err(error) = self.look_at_traits().await {
+            tracing::warn!(%error, "cannot read Placement's traits again");
+        }
         self.load_cells().await.map_err(|error| Fault::Internal(error.to_string()))
     }
 }

@@ -38,7 +38,7 @@ impl Told {
         for cell in self.cells.values_mut() {
             for uuid in &nodes {
                 if cell.nodes.get(*uuid).is_some_and(|node| node.host.is_some()) {
-                    Arc::make_mut(cell).nodes.remove(*uuid);
+                    Arc::make_mut(cell).forget_node(**uuid);
                 }
             }
             for host in &hosts {

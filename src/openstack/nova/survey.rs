@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
 use foldhash::{HashMap, HashSet};
+use mysql_async::Value;
 use uuid::Uuid;
 
 use super::UNFINISHED_MIGRATION;
@@ -22,8 +23,11 @@ const NODE: i64 = 1;
 const SERVICES: i64 = 2;
 const GUESTS: i64 = 3;
 const STIRRED: i64 = 4;
+const ROLL: i64 = 5;
 
 const LIVE_NODES: &str = "compute_nodes WHERE deleted = 0";
+/// Changes when a node comes or goes. An index covers it.
+const ROLL_MARK: &str = "SUM(CRC32(id))";
 
 /// A host's guests are watched for this long after one of them was saved. Nova deletes a row without a trace in
 /// `updated_at`, but always moments after saving it.
@@ -41,6 +45,7 @@ pub struct Told {
     guests: HashMap<Name, i64>,
     /// Hosts whose nodes changed last time. A compute saves its usage before it lets go of a guest.
     unsettled: Vec<Name>,
+    roll: Option<i64>,
     /// When the last survey began, and how many there have been.
     surveyed: Option<Timestamp>,
     surveys: usize,
@@ -55,8 +60,9 @@ pub struct ToldNode {
 
 #[derive(Default)]
 struct Survey {
-    /// Every node, with those of its checksums that were taken.
+    /// The nodes that were looked at, with those of their checksums that were taken.
     nodes: HashMap<Uuid, [Option<i64>; 2]>,
+    roll: Option<i64>,
     services: Option<i64>,
     guests: HashMap<String, i64>,
     stirred: Vec<String>,
@@ -70,22 +76,35 @@ impl Told {
         news.guests.extend(self.guests.keys().map(|host| (host.clone(), Default::default())));
     }
 
+    /// Has the next survey report this node again.
+    pub fn forget_node(&mut self, uuid: Uuid) {
+        self.nodes.remove(&uuid);
+        self.roll = None;
+    }
+
     /// The news, and what will have been told once it is delivered. The nodes in `repeat` are news in any case.
     pub async fn update(
         &self,
         reader: HostReader<'_>,
-        depth: Depth,
+        mut depth: Depth,
         repeat: &[&NodeRef],
         service_down_time: Duration,
     ) -> Result<(Reading, Self), DbError> {
         let began = Utc::now();
-        let survey = self.survey(&reader, depth, service_down_time).await?;
+        let mut survey = self.survey(&reader, depth, service_down_time).await?;
+        let has_same_nodes = survey.roll == self.roll && survey.nodes.keys().all(|uuid| self.nodes.contains_key(uuid));
+        if depth == Depth::Quick && !has_same_nodes {
+            depth = Depth::Thorough;
+            survey = self.survey(&reader, depth, service_down_time).await?;
+        }
         let roster = match survey.services {
             Some(mark) if self.roster.is_current(mark, began, service_down_time) => self.roster.clone(),
             _ => Arc::new(Roster::list(&reader, service_down_time).await?),
         };
         let mut changed: HashSet<_> = repeat.iter().map(|node| node.uuid).collect();
-        changed.extend(self.nodes.keys().filter(|uuid| !survey.nodes.contains_key(*uuid)));
+        if depth == Depth::Thorough {
+            changed.extend(self.nodes.keys().filter(|uuid| !survey.nodes.contains_key(*uuid)));
+        }
         for (uuid, found) in &survey.nodes {
             let agrees =
                 |told: &ToldNode| found.iter().zip(told.marks).all(|(it, told)| it.is_none_or(|it| it == told));
@@ -108,7 +127,7 @@ impl Told {
         let mut news = Reading::default();
         let (nodes, guests) = (self.nodes.clone(), self.guests.clone());
         let (surveyed, surveys) = (Some(began), self.surveys.wrapping_add(1));
-        let mut next = Self { nodes, guests, roster, unsettled: Vec::new(), surveyed, surveys };
+        let mut next = Self { nodes, guests, roster, unsettled: Vec::new(), roll: survey.roll, surveyed, surveys };
         for uuid in changed {
             let Some(row) = details.nodes.remove(&uuid) else {
                 next.nodes.remove(&uuid);
@@ -151,7 +170,6 @@ impl Told {
 
     async fn survey(&self, reader: &HostReader<'_>, depth: Depth, down_time: Duration) -> Result<Survey, DbError> {
         let mut survey = Survey::default();
-        survey.nodes.reserve(self.nodes.len());
         let query = match depth {
             Depth::Quick => self.quick_query(down_time),
             Depth::Thorough => thorough_query(reader.image_properties),
@@ -160,6 +178,7 @@ impl Told {
         database
             .each(query, |mut row| match row.sum() {
                 NODE => survey.nodes.extend(row.uuid().map(|uuid| (uuid, [row.int(), row.int()]))),
+                ROLL => survey.roll = Some(row.sum()),
                 SERVICES => survey.services = Some(row.sum()),
                 GUESTS => *survey.guests.entry(row.text().unwrap_or_default()).or_default() += row.sum(),
                 _ => survey.stirred.extend(row.text()),
@@ -171,20 +190,28 @@ impl Told {
     fn quick_query(&self, down_time: Duration) -> Query {
         let since = [datetime(self.surveyed.unwrap_or(Timestamp::MAX_UTC).min(Utc::now()) - STIRRED_FOR)];
         let turns = self.nodes.len().div_ceil(NODES_IN_TURN).max(1);
-        // Galera spaces ids out, so they are hashed.
-        let mark = format!("IF(updated_at >= ? OR MOD(CRC32(id), ?) = ?, {}, NULL)", NODE_MARKS[0]);
+        let node = ["uuid", &NODE_MARKS[0]];
         let mut union = Union::default();
         roster::select_mark(&mut union, SERVICES, down_time);
         union
-            .bind(since[0].clone())
-            .bind(turns.into())
-            .bind((self.surveys % turns).into())
-            .select(NODE, &["uuid", &mark], LIVE_NODES, &[])
+            .select(ROLL, &[ROLL_MARK], LIVE_NODES, &[])
+            .select(NODE, &node, &format!("{LIVE_NODES} AND updated_at >= ?"), &since)
+            .select(NODE, &node, &format!("{LIVE_NODES} AND uuid >= ? AND uuid < ?"), &uuid_range(self.surveys, turns))
             .select(STIRRED, &["host"], "instances WHERE updated_at >= ?", &since)
             .select(STIRRED, &["source_compute"], "migrations WHERE updated_at >= ?", &since)
             .select(STIRRED, &["dest_compute"], "migrations WHERE updated_at >= ?", &since)
             .finish()
     }
+}
+
+/// The bounds of one of `turns` like shares of all UUIDs.
+fn uuid_range(turn: usize, turns: usize) -> [Value; 2] {
+    let bound = |share: usize| match (share << 16) / turns {
+        0 => String::new(),
+        0x10000.. => "g".to_owned(),
+        prefix => format!("{prefix:04x}"),
+    };
+    [bound(turn % turns).into(), bound(turn % turns + 1).into()]
 }
 
 fn thorough_query(image_properties: bool) -> Query {
@@ -194,6 +221,7 @@ fn thorough_query(image_properties: bool) -> Query {
     let instances = "instances i WHERE i.deleted = 0 GROUP BY CRC32(i.host)";
     let mut union = Union::default();
     union
+        .select(ROLL, &[ROLL_MARK], LIVE_NODES, &[])
         .select(NODE, &["uuid", &NODE_MARKS[0], &NODE_MARKS[1]], LIVE_NODES, &[])
         .select(GUESTS, &["MIN(i.host)", &sum(INSTANCE_MARK)], instances, &[])
         .select(GUESTS, &["m.dest_compute", &sum(ARRIVAL_MARK)], &arrivals, &[]);

@@ -7,6 +7,9 @@ pub const OLDEST_RELEASE: u32 = 26;
 /// The service version of each release from the oldest on.
 const SERVICE_VERSIONS: [u32; 9] = [64, 66, 66, 67, 67, 68, 70, 72, 74];
 
+/// Releases 29 and 30 have one service version and one schema, but only the Placement of 30 and later has this.
+pub const TRAIT_OF_RELEASE_30: &str = "COMPUTE_SECURITY_TPM_TIS";
+
 /// What one database's `services` table says of versions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Census {
@@ -16,6 +19,8 @@ pub struct Census {
     oldest_compute: Option<u32>,
     /// Whether the schema is that of release 28 or later.
     pub has_compute_ids: bool,
+    /// Whether Placement is known to lack [`TRAIT_OF_RELEASE_30`].
+    pub has_older_traits: bool,
 }
 
 fn lower(one: Option<u32>, other: Option<u32>) -> Option<u32> {
@@ -42,6 +47,7 @@ impl Census {
             newest_conductor: self.newest_conductor.max(other.newest_conductor),
             oldest_compute: lower(self.oldest_compute, other.oldest_compute),
             has_compute_ids: self.has_compute_ids || other.has_compute_ids,
+            has_older_traits: self.has_older_traits || other.has_older_traits,
         }
     }
 
@@ -51,6 +57,7 @@ impl Census {
             let reached = SERVICE_VERSIONS.iter().filter(|&&known| known <= version).count() as u32;
             match OLDEST_RELEASE + reached.saturating_sub(1) {
                 28 if !self.has_compute_ids => 27,
+                30 if self.has_older_traits => 29,
                 release => release,
             }
         });
@@ -81,6 +88,16 @@ mod tests {
         assert_eq!(release(&[], &[74, 70], true), 32);
         assert_eq!(release(&[], &[], true), 34);
         assert_eq!((release(&[], &[66], false), release(&[], &[66], true)), (27, 28));
+    }
+
+    #[test]
+    fn placements_traits_tell_29_from_30_and_nothing_else() {
+        let release = |version, has_older_traits| {
+            let mut census = Census { has_older_traits, has_compute_ids: true, ..Census::default() };
+            census.count_conductor(version, true);
+            Census::default().join(census).versions(None).release
+        };
+        assert_eq!([release(67, true), release(67, false), release(66, true), release(68, true)], [29, 30, 28, 31]);
     }
 
     #[test]

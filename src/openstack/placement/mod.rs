@@ -142,6 +142,16 @@ impl Placement {
         }))
     }
 
+    pub async fn lacks_trait(&self, name: &str) -> Result<bool, HttpError> {
+        let reply = self.get(&["traits", name], &[], None).await?;
+        match reply.status.as_u16() {
+            404 => Ok(true),
+            // A policy that hides traits is no reason not to start.
+            204 | 403 => Ok(false),
+            _ => Err(reply.unexpected()),
+        }
+    }
+
     /// The provider with this UUID, or all of them.
     pub async fn providers(&self, uuid: Option<Uuid>) -> Result<Vec<ListedProvider>, HttpError> {
         #[derive(Deserialize)]
