@@ -17,6 +17,7 @@ const PAUSE: Duration = Duration::from_micros(200);
 /// A worker that falls further behind than this reads the whole ledger again.
 const JOURNAL_LENGTH: i64 = 100_000;
 const TRIM_EVERY: i64 = 1_000;
+const CACHED_PAGES: i64 = 64;
 
 const SCHEMA: &str = "
     CREATE TABLE instances (uuid TEXT PRIMARY KEY, record TEXT NOT NULL);
@@ -65,6 +66,8 @@ impl Database {
         }
         // A commit then outlives its process. A power cut may lose the last ones, but leaves the file sound.
         database.connection.pragma_update(None, "synchronous", "NORMAL")?;
+        // Every record is in the book already, so the usual 2 MiB would only fill slowly with old journal pages.
+        database.connection.pragma_update(None, "cache_size", CACHED_PAGES)?;
         database.write(Self::furnish)?;
         Ok(database)
     }

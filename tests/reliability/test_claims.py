@@ -154,6 +154,7 @@ def test_claims_that_placement_lets_overfill_a_host_are_put_right(rig):
 
 
 @pytest.mark.parametrize("trouble", ["none", "full", "deleted", "evacuation", "lost"])
+@pytest.mark.alone
 def test_no_request_fails_for_sharing_a_write_with_another(rig, trouble):
     odd = Host("odd", memory_mb=2**20)
     rig.seed(Cloud([odd, Host("source", guests=[Guest(GUEST)]), *alike(4)]))
