@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benches import freshness, standalone, targets
+from benches import chart, freshness, standalone, targets
 from benches.cloud import CONFIG, CORES, mixed_cloud
 from benches.compare import Bench
 from benches.measure import Figures, Verdict
@@ -82,10 +82,11 @@ def main() -> int:
             if "compare" in parts:
                 results = record["figures"][hosts] = compare(Bench(stack, cloud), arguments)
                 print(f"\n{targets.table(hosts, results)}")
+                output.with_suffix(".svg").write_text(chart.draw(record["figures"]))
                 show(f"Against Nova at {hosts:,} hosts", targets.verdicts(hosts, results))
             if is_fresh_measured:
                 show(f"Staying fresh at {hosts:,} hosts", freshness.measure(stack, cloud))
-    print(f"Figures in {output}")
+    print(f"Figures in {output}, and any chart beside them")
     return int(any(each["missed"] for part in record["verdicts"].values() for each in part))
 
 

@@ -163,7 +163,8 @@ class WebProxy(Line):
 
     def gather_claims(self, count: int) -> Rule:
         """Hold claims until those of `count` instances have come, so that none saw another."""
-        all_came, came = threading.Event(), []
+        all_came = threading.Event()
+        came: list[str] = []
 
         def hold(request: Request) -> None:
             came.extend(request.allocations())

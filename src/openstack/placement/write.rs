@@ -97,3 +97,26 @@ fn bodies(owner: &Receipt, writes: &[Write<'_>]) -> Bodies {
     };
     writes.iter().map(body).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_placements_own_refusal_proves_that_nothing_was_written() {
+        let outcome = |status: u16, body: &str| {
+            let status = status.try_into().unwrap();
+            Outcome::of(Ok(Reply { service: "Placement", status, headers: Default::default(), body: body.into() }))
+        };
+        let problem = |code: &str, detail: &str| json!({"errors": [{"code": code, "detail": detail}]}).to_string();
+        let race = "placement.concurrent_update";
+        assert!(matches!(outcome(204, ""), Outcome::Written));
+        assert!(matches!(outcome(409, &problem(race, "consumer generation conflict - ...")), Outcome::ConsumerChanged));
+        assert!(matches!(outcome(409, &problem(race, "Inventory changed")), Outcome::Contended));
+        assert!(matches!(outcome(409, &problem("placement.undefined_code", "full")), Outcome::Refused { .. }));
+        assert!(matches!(outcome(403, "<html>"), Outcome::NotSent(_)));
+        for status in [200, 500, 502, 503, 504] {
+            assert!(matches!(outcome(status, "<html>"), Outcome::Unknown(_)), "{status}");
+        }
+    }
+}
