@@ -60,7 +60,7 @@ class Bench:
         batch = statistics.median(self._times(self._claim, _batches(calls), BATCH))
         return {
             "plain_median_ms": statistics.median(single),
-            "plainp99_ms": p99(single),
+            "plain_p99_ms": p99(single),
             "batch_median_ms": ping + batch,
             "calls_per_second": self._throughput(self._claim, calls),
             "ping_ms": ping,
@@ -77,9 +77,9 @@ class Bench:
         pinned_times = self._times(pinned, calls)
         return {
             "plain_median_ms": statistics.median(plain_times),
-            "plainp99_ms": p99(plain_times),
+            "plain_p99_ms": p99(plain_times),
             "pinned_median_ms": statistics.median(pinned_times),
-            "pinnedp99_ms": p99(pinned_times),
+            "pinned_p99_ms": p99(pinned_times),
             "batch_median_ms": statistics.median(self._times(plain, _batches(calls), BATCH)),
             "calls_per_second": self._throughput(plain, calls),
             # The kernel counts in hundredths of a second, so less than one counts as one.

@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from random import Random
 from threading import Event
+from typing import NamedTuple
 
 from benches.cloud import CONFIG
 from benches.measure import Verdict, cpu_seconds
@@ -15,66 +17,87 @@ from lab.process import Process, wait_until
 from lab.schemas import CELL_SCHEMAS, WORKER
 from lab.stack import Stack
 
-#: The default `reconcile_interval`, so that one thorough refresh is counted.
 IDLE_SECONDS = 60
-FLOOD_SECONDS = 25
+#: The default `reconcile_interval`.
+RECONCILE_SECONDS = 300
 #: Nova's default `report_interval`.
 HEARTBEAT_SECONDS = 10
 CHANGES = 5
 FLOOD = 32
+REFUSALS_EACH = 2
 
 
 def measure(stack: Stack, cloud: Cloud) -> list[Verdict]:
     stack.database.query("SET GLOBAL userstat = 1")
+    refuse = stack.caller().refresh
     with _repeating(_heartbeats(stack, cloud)), stack.novasched("mirror", CONFIG) as worker:
-        time.sleep(1)
-        of_worker, idle = _load(IDLE_SECONDS, stack, worker)
+        quick = _usage(stack, worker, partial(time.sleep, IDLE_SECONDS))
         delay = max(_seconds_until_seen(stack, cloud, seed) for seed in range(CHANGES))
-        refusing = {}
-        for callers in (1, FLOOD):
-            with _repeating(stack.caller().refresh, callers):
-                refusing[callers] = _load(FLOOD_SECONDS, stack, worker)[1]
+        thorough = _usage(stack, worker, refuse)
+        # A worker knows how long to rest only after its second refresh.
+        refuse()
+        alone, flood = (_usage(stack, worker, partial(_flood, refuse, n)) for n in (1, FLOOD))
     stack.database.query("SET GLOBAL userstat = 0")
+    idle_worker = quick.worker / quick.seconds + thorough.worker / RECONCILE_SECONDS
+    idle_database = quick.database_load + thorough.database / RECONCILE_SECONDS
+    growth = flood.database_load / alone.database_load
     return [
-        Verdict("idle: the worker", of_worker, "% core"),
-        Verdict("idle: the database", idle, "% core"),
-        Verdict("idle: both", of_worker + idle, "% core", at_most=5),
+        Verdict("idle: the worker", 100 * idle_worker, "% core"),
+        Verdict("idle: the database", 100 * idle_database, "% core"),
+        Verdict("idle: both", 100 * (idle_worker + idle_database), "% core", at_most=5),
         Verdict(f"a change reaches the ranking, slowest of {CHANGES}", delay, "s", at_most=5),
-        Verdict("the database, while one caller asks the impossible", refusing[1], "% core"),
-        Verdict(f"the database, while {FLOOD} do", refusing[FLOOD], "% core"),
-        Verdict(f"{FLOOD} callers against one", refusing[FLOOD] / refusing[1], "x", at_most=1.5),
+        Verdict("one refusal", thorough.seconds, "s"),
+        Verdict("its thorough refresh, in the database", thorough.database, "CPU s"),
+        Verdict("one refusal after another: each", alone.seconds / REFUSALS_EACH, "s"),
+        Verdict("one refusal after another: the database", 100 * alone.database_load, "% core"),
+        Verdict(f"{FLOOD} callers doing so: the database", 100 * flood.database_load, "% core"),
+        Verdict(f"{FLOOD} callers against one", growth, "x", at_most=1.5),
     ]
 
 
-def _load(seconds: float, stack: Stack, worker: Process) -> list[float]:
-    """The per cent of a core that the worker uses, and the database on the worker's behalf."""
+class Usage(NamedTuple):
+    """Time that passed, and CPU seconds of the worker and of the database on its behalf."""
 
-    def used() -> list[float]:
+    seconds: float
+    worker: float
+    database: float
+
+    @property
+    def database_load(self) -> float:
+        return self.database / self.seconds
+
+
+def _usage(stack: Stack, worker: Process, during: Callable[[], None]) -> Usage:
+    def so_far() -> Usage:
         statement = "SELECT cpu_time FROM information_schema.user_statistics WHERE user = %s"
         (row,) = stack.database.query(statement, WORKER.name)
-        return [cpu_seconds(worker), row["cpu_time"]]
+        return Usage(time.monotonic(), cpu_seconds(worker), row["cpu_time"])
 
-    before = used()
-    time.sleep(seconds)
-    return [100 * (end - start) / seconds for start, end in zip(before, used(), strict=True)]
+    before = so_far()
+    during()
+    return Usage(*(end - start for start, end in zip(before, so_far(), strict=True)))
+
+
+def _flood(refuse: Callable[[], None], callers: int) -> None:
+    with ThreadPoolExecutor(callers) as pool:
+        list(pool.map(lambda _: refuse(), range(callers * REFUSALS_EACH)))
 
 
 @contextmanager
-def _repeating(work: Callable[[], None], threads: int = 1) -> Iterator[None]:
+def _repeating(work: Callable[[], None]) -> Iterator[None]:
     ending = Event()
 
     def repeat() -> None:
         while not ending.is_set():
             work()
 
-    with ThreadPoolExecutor(threads) as pool:
-        running = [pool.submit(repeat) for _ in range(threads)]
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(repeat)
         try:
             yield
         finally:
             ending.set()
-        for each in running:
-            each.result()
+        running.result()
 
 
 def _heartbeats(stack: Stack, cloud: Cloud) -> Callable[[], None]:

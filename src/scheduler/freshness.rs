@@ -14,7 +14,7 @@ use crate::model::{Fault, NodeRef};
 
 /// Between the refreshes that refusals ask for, the databases rest this many times as long as one takes.
 const REST_FACTOR: u32 = 9;
-const LONGEST_REST: Duration = Duration::from_secs(4);
+const LONGEST_REST: Duration = Duration::from_secs(15);
 /// Lets a burst of hints share one reading.
 const HINT_DELAY: Duration = Duration::from_millis(100);
 /// The most nodes whose claims are looked up after a refresh. Without the mirror each is a call to Placement.

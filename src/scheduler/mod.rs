@@ -40,7 +40,7 @@ impl Default for Settings {
             count_claims_in_flight: true,
             claim_timeout: Duration::from_secs(300),
             refresh_interval: Duration::from_secs(3),
-            reconcile_interval: Duration::from_secs(60),
+            reconcile_interval: Duration::from_secs(300),
             outage_is_refusal: true,
         }
     }
