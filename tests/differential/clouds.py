@@ -3,6 +3,8 @@
 import json
 from random import Random
 
+import os_traits
+
 from differential import devices
 from differential.settings import METRICS, Settings
 from lab import hardware
@@ -37,6 +39,10 @@ _OPTIONAL_TRAITS = """
     COMPUTE_STORAGE_BUS_SCSI CUSTOM_GOLD CUSTOM_LICENSED HW_ARCH_X86_64 HW_CPU_X86_AVX2
 """
 _CUSTOM_TRAITS = "GOLD LICENSED FPGA_INTEL NVIDIA_11 NVIDIA_12 PHYSNET_A PHYSNET_B VNIC_TYPE_NORMAL"
+
+
+def _exists_in_this_release(trait: str) -> bool:
+    return bool(os_traits.is_custom(trait) or hasattr(os_traits, trait))
 
 
 def generate(seed: int, settings: Settings) -> Cloud:
@@ -128,7 +134,8 @@ def _host(rng: Random, name: str, cell: int) -> Host:
         "metrics": _metrics(rng.randint(1, 99) / 100, rng.randrange(1200, 3600, 100)),
     }
     provider = host.provider
-    provider.traits |= {trait for trait in _OPTIONAL_TRAITS.split() if rng.random() < 0.75}
+    drawn = {trait for trait in _OPTIONAL_TRAITS.split() if rng.random() < 0.75}
+    provider.traits |= set(filter(_exists_in_this_release, drawn))
     provider.traits.add("COMPUTE_IMAGE_TYPE_QCOW2")
     provider.inventories["MEMORY_MB"].reserved = rng.choice([0, 512, 4096])
     provider.inventories["VCPU"].max_unit = rng.choice([None, None, 8])

@@ -14,6 +14,7 @@ it, and not with the cell ids and page size that the instance before it was give
 """
 
 import functools
+import gc
 import json
 import sys
 from collections.abc import Callable, Iterable
@@ -92,7 +93,7 @@ def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 
 
 def _instrument(folder: Path) -> None:
-    from nova import filters, weights
+    from nova import context, filters, weights
     from nova.scheduler import host_manager, manager, request_filter
 
     call = Call()
@@ -106,6 +107,14 @@ def _instrument(folder: Path) -> None:
         finally:
             notes = {"active": sorted(call.active), "weights": call.weights}
             (folder / "notes.json").write_text(json.dumps(notes))
+
+    # A conductor fills in a cell's URL templates before it sends them. The test's caller does not.
+    @_wrap(context, "set_target_cell")
+    def _target(original: Callable[..., Any], ctxt: Any, cell: Any) -> None:
+        if cell is not None:
+            cell.database_connection = cell.format_db_url(cell.database_connection)
+            cell.transport_url = cell.format_mq_url(cell.transport_url)
+        original(ctxt, cell)
 
     @_wrap(host_manager.HostManager, "get_weighed_hosts")
     def _rank(original: Callable[..., Any], *args: Any) -> list[Any]:
@@ -133,10 +142,10 @@ def _instrument(folder: Path) -> None:
             call.active.add(name)
         return values
 
-    def prefilter(original: Any, context: Any, spec: Any) -> None:
+    def prefilter(original: Any, ctxt: Any, spec: Any) -> None:
         if original.__name__ != call.omit:
             before = _constraints(spec)
-            original(context, spec)
+            original(ctxt, spec)
             if _constraints(spec) != before:
                 call.active.add(original.__name__)
 
@@ -156,6 +165,8 @@ def main() -> None:
     from nova import config
 
     folder = Path(sys.argv.pop(1))
+    # It lives for a minute, and would spend a good part of that collecting garbage.
+    gc.set_threshold(200_000)
 
     # The manager reads options as it is imported, so that has to wait until they are parsed.
     @_wrap(config, "parse_args")
