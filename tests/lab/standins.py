@@ -1,61 +1,31 @@
 """Just enough of Glance and Neutron for Nova. Standard library only."""
 
 import json
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Self
+from http.server import BaseHTTPRequestHandler
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from lab.process import LOOPBACK, free_port
+from lab.webserver import Page, WebServer
 
 Record = dict[str, Any]
 Answer = tuple[int, object]
 
 
-class _StandIn:
-    """An HTTP server on a thread of this process. `with` starts and stops it."""
-
-    def __init__(self) -> None:
-        self.port = free_port()
-        self.url = f"http://{LOOPBACK}:{self.port}"
+class _StandIn(WebServer):
+    """Speaks JSON."""
 
     def answer(self, method: str, path: list[str], query: dict[str, str], body: Any) -> Answer:
         raise NotImplementedError
 
-    def __enter__(self) -> Self:
-        answer = self.answer
-
-        class Handler(BaseHTTPRequestHandler):
-            def respond(self) -> None:
-                url = urlsplit(self.path)
-                sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                body = (
-                    json.loads(sent)
-                    if "json" in self.headers.get("Content-Type", "") and sent
-                    else None
-                )
-                path = [part.removesuffix(".json") for part in url.path.split("/") if part]
-                status, result = answer(self.command, path, dict(parse_qsl(url.query)), body)
-                payload = b"" if result is None else json.dumps(result).encode()
-                self.send_response(status)
-                self.send_header("Content-Type", "application/json")
-                self.send_header("Content-Length", str(len(payload)))
-                self.end_headers()
-                self.wfile.write(payload)
-
-            do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
-
-            def log_message(self, format: str, *args: object) -> None:
-                """Keep quiet: the services that call log their own failures."""
-
-        self._server = ThreadingHTTPServer((LOOPBACK, self.port), Handler)
-        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+    def serve(self, request: BaseHTTPRequestHandler, sent: bytes) -> Page:
+        url = urlsplit(request.path)
+        is_json = "json" in request.headers.get("Content-Type", "")
+        body = json.loads(sent) if is_json and sent else None
+        path = [part.removesuffix(".json") for part in url.path.split("/") if part]
+        status, result = self.answer(request.command, path, dict(parse_qsl(url.query)), body)
+        payload = b"" if result is None else json.dumps(result).encode()
+        return status, {"Content-Type": "application/json"}, payload
 
     def _versions(self, number: str, path: str) -> Answer:
         link = {"rel": "self", "href": f"{self.url}/{path}/"}

@@ -1,10 +1,9 @@
 """Messages that Nova's client would not send, and servers that note what reaches them."""
 
 import json
-import threading
 import uuid
 from collections.abc import Mapping
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import Any, Self
 
 import pika
@@ -12,8 +11,9 @@ from nova import objects
 
 from lab import caller, conf
 from lab.cloud import PROJECT, USER, Cloud, Host
-from lab.process import LOOPBACK, Process, free_port, wait_until
+from lab.process import Process, wait_until
 from lab.rabbit import RabbitMQ
+from lab.webserver import Page, WebServer
 
 DATA = "nova_object.data"
 JSON_LOG: conf.Config = {"DEFAULT": {"use_json": True}}
@@ -108,47 +108,17 @@ class Sender:
         return self.reply()
 
 
-class Recorder:
-    """An HTTP server that gives one answer to everything, and keeps what it was sent."""
+class Recorder(WebServer):
+    """Gives one answer to everything, and keeps what it was sent."""
 
     def __init__(self, status: int, headers: Mapping[str, str] | None = None) -> None:
-        self.port = free_port()
-        self.url = f"http://{LOOPBACK}:{self.port}"
-        self.connections = 0
+        super().__init__()
         #: Each request's path and headers.
         self.requests: list[tuple[str, dict[str, str]]] = []
         self._status, self._headers = status, dict(headers or {})
 
-    def __enter__(self) -> Self:
-        recorder = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def setup(self) -> None:
-                recorder.connections += 1
-                super().setup()
-
-            def respond(self) -> None:
-                sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                headers = {name.lower(): value for name, value in self.headers.items()}
-                recorder.requests.append((self.path, headers))
-                # Like some proxies' error pages, it repeats the request.
-                page = str(self.headers).encode() + sent
-                self.send_response(recorder._status)
-                for name, value in recorder._headers.items():
-                    self.send_header(name, value)
-                self.send_header("Content-Length", str(len(page)))
-                self.end_headers()
-                self.wfile.write(page)
-
-            do_GET = do_POST = do_PUT = respond
-
-            def log_message(self, format: str, *args: object) -> None:
-                """Keep quiet."""
-
-        self._server = ThreadingHTTPServer((LOOPBACK, self.port), Handler)
-        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+    def serve(self, request: BaseHTTPRequestHandler, sent: bytes) -> Page:
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        self.requests.append((request.path, headers))
+        # Like some proxies' error pages, it repeats the request.
+        return self._status, self._headers, str(request.headers).encode() + sent
