@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use uuid::Uuid;
 
 use super::Policy;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, HostId};
 use crate::model::{Claim, GroupRule, Member, Name, Request, ServerGroup};
 
 /// A server group as the instance being placed sees it. Empty for a request without one.
@@ -18,6 +18,8 @@ pub struct GroupView {
     pub homes: BTreeSet<Name>,
     /// Whether `homes` rests on more than claims that may yet be undone.
     pub homes_are_settled: bool,
+    /// The node that the instance has just been given, while the request's alternates are ranked.
+    pub just_chosen: Option<HostId>,
 }
 
 impl GroupView {

@@ -6,6 +6,8 @@ mod inspection;
 mod ranking;
 mod round;
 mod supply;
+#[cfg(test)]
+mod tests;
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -160,7 +162,8 @@ impl Decision<'_> {
     /// Ranks once more, with every instance placed.
     fn add_alternates(&mut self) -> Result<(), Fault> {
         let Some(&last) = self.chosen.last() else { return Ok(()) };
-        let (instance, group) = (self.instance(self.chosen.len() - 1), self.group_view(None));
+        let instance = self.instance(self.chosen.len() - 1);
+        let group = GroupView { just_chosen: Some(last), ..self.group_view(None) };
         let round = Round::new(self.question, scene(self.fleet, self.question, instance, &group), &self.taken)?;
         round.narrow_again(&mut self.funnel, last)?;
         let (mut ranking, _) = round.rank(&self.funnel.survivors, &mut self.rng)?;

@@ -22,5 +22,9 @@ pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
     }
     let full = scene.group.members_on.iter().filter(|(host, count)| **count >= max_per_host && !is_its_own(host));
     let mut full = full.map(|(host, _)| &**host).peekable();
-    if full.peek().is_none() { Ok(None) } else { ready(HostSet::except(fleet, full, reason())) }
+    if full.peek().is_none() {
+        return Ok(None);
+    }
+    // It is no alternate, but Nova keeps it in their weighing, where it can stretch a weigher's scale.
+    ready(HostSet::except(fleet, full, reason()).sparing(scene.group.just_chosen))
 }
