@@ -12,6 +12,15 @@ def normalised(allocation_request: Any) -> Any:
     return {**allocation_request, "mappings": mappings}
 
 
+def shares(candidate: Any) -> set[str]:
+    """Each "provider class amount" that it claims."""
+    return {
+        f"{provider} {resource_class} {amount}"
+        for provider, entry in candidate["allocations"].items()
+        for resource_class, amount in entry["resources"].items()
+    }
+
+
 def totals(candidate: Any) -> Counter[str]:
     """The amounts by resource class, whichever providers give them."""
     amounts = (Counter(entry["resources"]) for entry in candidate["allocations"].values())

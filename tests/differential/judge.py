@@ -1,6 +1,7 @@
 """Runs worlds, and keeps the score."""
 
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -148,9 +149,10 @@ class Trial:
                 score.proven.add(key)
 
     def _ask_nova(self, case: Case, like: Outcome, omit: str | None = None) -> tuple[Outcome, Any]:
-        brief = {"rounds": _rounds(like), "omit": omit}
+        brief = {"rounds": _rounds(case, like), "omit": omit}
         (self._folder / "brief.json").write_text(json.dumps(brief))
         outcome = observe(case, self.stack.caller("python"), self.world.cloud, self._ledger)
+        outcome.failure = outcome.failure and _without_host(outcome.failure)
         return outcome, json.loads((self._folder / "notes.json").read_text())
 
     def _report(self, case: Case, name: str, answer: Outcome, expected: Outcome, notes: Any) -> str:
@@ -169,9 +171,20 @@ class Trial:
         )
 
 
-def _rounds(outcome: Outcome) -> list[dict[str, Any]]:
+def _without_host(failure: str) -> str:
+    """A listed departure: the one message in which Nova tells a tenant a host's name."""
+    if not failure.startswith("ComputeHostMetricNotFound: "):
+        return failure
+    return re.sub(r" on the compute host node \S+\.$", " on a compute host node.", failure)
+
+
+def _rounds(case: Case, outcome: Outcome) -> list[dict[str, Any]]:
     """Nova ranks once for each instance, and after several once more for their alternates."""
-    rows = outcome.selections
+    # An old call form's reply has no allocation, so that is known only from what was written.
+    rows = [
+        [(each["nodename"], each.get("allocation_request", outcome.shares(uuid))) for each in row]
+        for uuid, row in zip(case.instances, outcome.selections, strict=False)
+    ]
     if len(rows) > 1:
         rows = [*(row[:1] for row in rows), [each for row in rows for each in row[1:]]]
-    return [{each["nodename"]: each.get("allocation_request") for each in row} for row in rows]
+    return [dict(row) for row in rows]

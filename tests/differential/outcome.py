@@ -11,7 +11,7 @@ from nova import exception
 from differential.allocation import normalised
 from differential.case import Case
 from lab.caller import Caller
-from lab.cloud import Cloud
+from lab.cloud import Cloud, uuid_of
 from lab.mariadb import MariaDB, Row, insert
 
 Selection = dict[str, Any]
@@ -29,6 +29,11 @@ class Outcome:
     def choice(self) -> tuple[object, ...]:
         """Only which hosts were named, or why none was."""
         return self.failure, [[each["nodename"] for each in row] for row in self.selections]
+
+    def shares(self, instance: str) -> list[str]:
+        """Each "provider class amount" that was written for the instance."""
+        rows = (line.split() for line in self.written if line.startswith(f"+ {instance} "))
+        return [f"{uuid_of(name)} {kind} {amount}" for *_, name, kind, amount in rows]
 
     def difference(self, other: "Outcome", own_name: str, other_name: str) -> str:
         lines = [f"{own_name}: {self.choice()}", f"{other_name}: {other.choice()}"]

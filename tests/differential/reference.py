@@ -4,13 +4,14 @@ Run as `python -m differential.reference <folder> <nova-scheduler's arguments>`.
 it reads `<folder>/brief.json`:
 
 - `rounds`: for each time that Nova ranks the hosts, the nodes to favour in a tie, in order, each
-  with the allocation to favour among its like candidates;
+  with the allocation to favour among its like candidates, or else a list of what that claims;
 - `omit`: a rule to leave out, or null.
 
 Afterwards it writes to `<folder>/notes.json` the rules that did something, and the weights. Unless
-a rule is omitted, every answer is one that the unchanged scheduler could have given, but for one
-listed departure: each instance of a request is fitted as it was asked for, as its compute will fit
-it, and not with the cell ids and page size that the instance before it was given.
+a rule is omitted, every answer is one that the unchanged scheduler could have given, but for two
+listed departures. Each instance of a request is fitted as it was asked for, as its compute will fit
+it, and not with the cell ids and page size that the instance before it was given. And a guest's
+NUMA cell is never put where there is no room for it.
 """
 
 import functools
@@ -24,7 +25,7 @@ from typing import Any
 # First, since it chooses between threads and eventlet before anything else is loaded.
 from nova.cmd import scheduler as command
 
-from differential.allocation import normalised, totals
+from differential.allocation import normalised, shares, totals
 
 #: Weights closer than this are equal: adding the same terms in another order can differ by 1e-10.
 TIE = 1e-8
@@ -60,9 +61,17 @@ class Call:
     def _order_candidates(self, host: Any) -> None:
         wanted = self.favoured.get(host.nodename)
         candidates = host.allocation_candidates
+        if not wanted or not candidates:
+            return
+        amounts = totals(candidates[0])
+
+        def is_wanted(candidate: Any) -> bool:
+            if isinstance(wanted, list):
+                return shares(candidate) <= set(wanted)
+            return bool(normalised(candidate) == wanted)
+
         # Pinned CPUs come before their fallback by design, not by chance.
-        if wanted and candidates and totals(wanted) == totals(candidates[0]):
-            candidates.sort(key=lambda candidate: normalised(candidate) != wanted)
+        candidates.sort(key=lambda each: not (is_wanted(each) and totals(each) == amounts))
 
     # These two stand in for the `random` module in Nova's manager.
 
@@ -95,6 +104,9 @@ def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 def _instrument(folder: Path) -> None:
     from nova import context, filters, weights
     from nova.scheduler import host_manager, manager, request_filter
+    from nova.virt import hardware
+
+    from fitting import mending
 
     call = Call()
     manager.random = call
@@ -125,6 +137,20 @@ def _instrument(folder: Path) -> None:
         asked = spec.numa_topology and spec.numa_topology.obj_clone()
         original(host, spec)
         spec.numa_topology = asked
+
+    @_wrap(hardware, "numa_fit_instance_to_host")
+    def _fit(original: Callable[..., Any], host: Any, guest: Any, **rest: Any) -> Any:
+        if not guest or len(guest.cells) == 1:
+            return original(host, guest, **rest)
+
+        def search() -> Any:
+            return original(host, guest.obj_clone(), **rest)
+
+        fitted = search()
+        return fitted and (
+            mending.rechecked(fitted, guest.obj_clone(), host, rest["limits"])
+            or mending.first_with_room(search)
+        )
 
     @_wrap(filters.BaseFilter, "filter_all")
     def _filter(original: Callable[..., Any], rule: Any, hosts: Any, spec: Any) -> Iterable[Any]:

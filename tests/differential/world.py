@@ -1,7 +1,7 @@
 """Everything that follows from one seed: settings, a cloud, and the calls to make on it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from nova import exception
@@ -32,13 +32,11 @@ def generate(seed: int) -> World:
             case.request_spec(world.cloud)
         except exception.NovaException:
             continue  # The features contradict each other, and nova-api would have said so.
-        world.cases.append(case)
-        for group in world.cloud.groups:
-            if group.name == case.group:
-                case.hints["group"] = group.uuid
-                group.members += [uuid for uuid in case.instances if uuid not in group.members]
+        _add(world, case)
     if settings.tries_shy_rules(seed):
         world.cases += [_plain_boot(seed, CASES_PER_WORLD + extra) for extra in range(6)]
+        for _ in range(2):
+            _add(world, replace(_plain_boot(seed, len(world.cases)), group="near"))
     # One of the two segments must lack the host that would win without the prefilter.
     for port in ("port-a", "port-b") if seed % 10 == 9 else ():
         case = _plain_boot(seed, len(world.cases))
@@ -46,6 +44,14 @@ def generate(seed: int) -> World:
         case.networks = [{"port_id": uuid_of(port), "network_id": None}]
         world.cases.append(case)
     return world
+
+
+def _add(world: World, case: Case) -> None:
+    world.cases.append(case)
+    for group in world.cloud.groups:
+        if group.name == case.group:
+            case.hints["group"] = group.uuid
+            group.members += [uuid for uuid in case.instances if uuid not in group.members]
 
 
 def _plain_boot(seed: int, number: int) -> Case:

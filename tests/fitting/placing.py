@@ -1,12 +1,10 @@
 """What Nova decides for a guest and a host, and whether novasched's answer is the same."""
 
 import functools
-import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import nova.conf
 from nova import exception, objects
@@ -14,6 +12,7 @@ from nova.objects import pci_device_pool
 from nova.pci import stats
 from nova.virt import hardware
 
+from fitting import mending
 from fitting.cases import Guest, Host
 
 PAGE_WORDS = {-1: "small", -2: "large", -3: "any"}
@@ -101,16 +100,10 @@ class Trial:
         fitted = self._call_nova(self._asked())
         if fitted is None:
             return None
-        # Nova's memory of the pairs that it has tried can hand it another pair's result. Its own
-        # check of single cells tells whether that happened.
-        by_id = {cell.id: cell for cell in self.host.cells}
-        asked = self._asked()
-        for cell, placed in zip(asked.cells, fitted.cells, strict=True):
-            cell.pagesize = placed.pagesize
-        checked = self._fit_cells([by_id[cell.id] for cell in fitted.cells], asked)
+        checked = mending.rechecked(fitted, self._asked(), self.host, self.limits)
         if checked is None:
             self.reached.add("departure: Nova overfills a cell")
-            return self._first_with_room()
+            return mending.first_with_room(lambda: self._call_nova(self._asked()))
         if guest_view(checked) != guest_view(fitted):
             self.reached.add("departure: Nova keeps stale pins or pages")
         return checked
@@ -119,33 +112,6 @@ class Trial:
         return hardware.numa_fit_instance_to_host(
             self.host, asked, self.guest.mappings, self.limits, self.requests, self.stats
         )
-
-    def _fit_cells(self, host_cells: list[Any], asked: Any) -> Any:
-        for index, (host_cell, cell) in enumerate(zip(host_cells, asked.cells, strict=True)):
-            reserved = int(index == 0 and asked.emulator_threads_isolated)
-            try:
-                if hardware._numa_fit_instance_cell(host_cell, cell, self.limits, reserved) is None:
-                    return None
-            except exception.MemoryPageSizeNotSupported:
-                return None
-        return asked
-
-    def _first_with_room(self) -> Any:
-        """Nova's search, made to try one permutation per call, so that it remembers nothing."""
-        permutations = itertools.permutations
-        orders: list[tuple[Any, ...]] = []
-
-        def record(cells: list[Any], count: int) -> list[Any]:
-            orders.extend(permutations(cells, count))
-            return []
-
-        with mock.patch.object(itertools, "permutations", record):
-            self._call_nova(self._asked())
-        for order in orders:
-            with mock.patch.object(itertools, "permutations", return_value=[order]):
-                if fitted := self._call_nova(self._asked()):
-                    return fitted
-        return None
 
     def _consume(self, before: Host) -> Host:
         try:
