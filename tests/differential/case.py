@@ -58,7 +58,7 @@ class Case:
     def request_spec(self, cloud: Cloud) -> Any:
         spec = caller.request_spec(
             caller.flavor(extra_specs=self.extra_specs, **self.flavor),
-            caller.image(self.properties, **self.image),
+            caller.image(self.properties, name="image", **self.image),
             instance=self.instances[0],
             project=self.project,
             hints=self.hints,

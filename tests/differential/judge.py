@@ -32,6 +32,16 @@ class Score:
     proven: set[tuple[str, bool]] = field(default_factory=set)
     attempts: Counter[tuple[str, bool]] = field(default_factory=Counter)
 
+    def __add__(self, other: "Score") -> "Score":
+        return Score(
+            self.cases + other.cases,
+            self.placed + other.placed,
+            self.features + other.features,
+            self.disagreements + other.disagreements,
+            self.proven | other.proven,
+            self.attempts + other.attempts,
+        )
+
     def unproven(self) -> list[str]:
         return [
             f"{rule} {'with' if claims else 'without'} claims"

@@ -8,10 +8,8 @@ it reads `<folder>/brief.json`:
 - `omit`: a rule to leave out, or null.
 
 Afterwards it writes to `<folder>/notes.json` the rules that did something, and the weights. Unless
-a rule is omitted, every answer is one that the unchanged scheduler could have given, but for two
-listed departures. Each instance of a request is fitted as it was asked for, as its compute will fit
-it, and not with the cell ids and page size that the instance before it was given. And a guest's
-NUMA cell is never put where there is no room for it.
+a rule is omitted, every answer is one that the unchanged scheduler could have given, but for the
+listed departures in `_depart`.
 """
 
 import functools
@@ -104,9 +102,6 @@ def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 def _instrument(folder: Path) -> None:
     from nova import context, filters, weights
     from nova.scheduler import host_manager, manager, request_filter
-    from nova.virt import hardware
-
-    from fitting import mending
 
     call = Call()
     manager.random = call
@@ -131,26 +126,6 @@ def _instrument(folder: Path) -> None:
     @_wrap(host_manager.HostManager, "get_weighed_hosts")
     def _rank(original: Callable[..., Any], *args: Any) -> list[Any]:
         return call.order(original(*args))
-
-    @_wrap(host_manager.HostState, "consume_from_request")
-    def _consume(original: Callable[..., Any], host: Any, spec: Any) -> None:
-        asked = spec.numa_topology and spec.numa_topology.obj_clone()
-        original(host, spec)
-        spec.numa_topology = asked
-
-    @_wrap(hardware, "numa_fit_instance_to_host")
-    def _fit(original: Callable[..., Any], host: Any, guest: Any, **rest: Any) -> Any:
-        if not guest or len(guest.cells) == 1:
-            return original(host, guest, **rest)
-
-        def search() -> Any:
-            return original(host, guest.obj_clone(), **rest)
-
-        fitted = search()
-        return fitted and (
-            mending.rechecked(fitted, guest.obj_clone(), host, rest["limits"])
-            or mending.first_with_room(search)
-        )
 
     @_wrap(filters.BaseFilter, "filter_all")
     def _filter(original: Callable[..., Any], rule: Any, hosts: Any, spec: Any) -> Iterable[Any]:
@@ -179,6 +154,43 @@ def _instrument(folder: Path) -> None:
     prefilters[:] = [functools.partial(prefilter, original) for original in prefilters]
 
 
+def _depart() -> None:
+    """Mends those of Nova's faults that the generator cannot steer round."""
+    from nova.scheduler import host_manager
+    from nova.scheduler.client import report
+    from nova.virt import hardware
+
+    from fitting import mending
+
+    # Each instance is fitted as it was asked for, not with the cells and pages of the one before.
+    @_wrap(host_manager.HostState, "consume_from_request")
+    def _consume(original: Callable[..., Any], host: Any, spec: Any) -> None:
+        asked = spec.numa_topology and spec.numa_topology.obj_clone()
+        original(host, spec)
+        spec.numa_topology = asked
+
+    # A guest's cell is never put where there is no room for it.
+    @_wrap(hardware, "numa_fit_instance_to_host")
+    def _fit(original: Callable[..., Any], host: Any, guest: Any, **rest: Any) -> Any:
+        if not guest or len(guest.cells) == 1:
+            return original(host, guest, **rest)
+
+        def search() -> Any:
+            return original(host, guest.obj_clone(), **rest)
+
+        fitted = search()
+        return fitted and (
+            mending.rechecked(fitted, guest.obj_clone(), host, rest["limits"])
+            or mending.first_with_room(search)
+        )
+
+    # A rejected query has no candidates. Nova takes it so, but crashes if it is the VCPU fallback.
+    @_wrap(report.SchedulerReportClient, "get_allocation_candidates")
+    def _candidates(original: Callable[..., Any], *args: Any) -> Any:
+        answer = original(*args)
+        return ([], {}, None) if answer == (None, None, None) else answer
+
+
 def _constraints(spec: Any) -> str:
     """What prefilters can add to a request."""
     destination = spec.requested_destination
@@ -201,6 +213,7 @@ def main() -> None:
         from nova import objects
 
         objects.register_all()
+        _depart()
         _instrument(folder)
 
     command.main()
