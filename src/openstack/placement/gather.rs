@@ -34,6 +34,22 @@ struct Waiting<T> {
     sent: watch::Sender<Option<Sent<T>>>,
 }
 
+impl<T> Waiting<T> {
+    fn join(&self, own: &Bodies) -> Option<watch::Receiver<Option<Sent<T>>>> {
+        let mut bodies = self.bodies.lock();
+        let has_room = |bodies: &&mut Bodies| {
+            bodies.len() + own.len() <= MOST_CONSUMERS && !own.keys().any(|consumer| bodies.contains_key(consumer))
+        };
+        bodies.as_mut().filter(has_room)?.extend(own.clone());
+        Some(self.sent.subscribe())
+    }
+}
+
+enum Place<T> {
+    Joined(watch::Receiver<Option<Sent<T>>>),
+    Leading(Arc<Waiting<T>>),
+}
+
 pub struct Gatherer<T> {
     lanes: Semaphore,
     newest: Mutex<Weak<Waiting<T>>>,
@@ -52,11 +68,10 @@ impl<T: Clone> Gatherer<T> {
     where
         F: Future<Output = T>,
     {
-        if let Some(mut sent) = self.join(own) {
-            return sent.wait_for(Option::is_some).await.ok()?.clone();
-        }
-        let waiting = Arc::new(Waiting { bodies: Mutex::new(Some(own.clone())), sent: watch::Sender::new(None) });
-        *self.newest.lock() = Arc::downgrade(&waiting);
+        let waiting = match self.enter(own) {
+            Place::Joined(mut sent) => return sent.wait_for(Option::is_some).await.ok()?.clone(),
+            Place::Leading(waiting) => waiting,
+        };
         let _lane = timeout(LONGEST_WAIT, self.lanes.acquire()).await;
         let bodies = waiting.bodies.lock().take()?;
         let was_shared = bodies.len() > own.len();
@@ -65,19 +80,23 @@ impl<T: Clone> Gatherer<T> {
         Some(sent)
     }
 
-    fn join(&self, own: &Bodies) -> Option<watch::Receiver<Option<Sent<T>>>> {
-        let waiting = self.newest.lock().upgrade()?;
-        let mut bodies = waiting.bodies.lock();
-        let has_room = |bodies: &&mut Bodies| {
-            bodies.len() + own.len() <= MOST_CONSUMERS && !own.keys().any(|consumer| bodies.contains_key(consumer))
-        };
-        bodies.as_mut().filter(has_room)?.extend(own.clone());
-        Some(waiting.sent.subscribe())
+    /// Under one lock, or two claims that come at the same moment would each start a write.
+    fn enter(&self, own: &Bodies) -> Place<T> {
+        let mut newest = self.newest.lock();
+        if let Some(sent) = newest.upgrade().and_then(|waiting| waiting.join(own)) {
+            return Place::Joined(sent);
+        }
+        let waiting = Arc::new(Waiting { bodies: Mutex::new(Some(own.clone())), sent: watch::Sender::new(None) });
+        *newest = Arc::downgrade(&waiting);
+        Place::Leading(waiting)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Barrier;
+    use std::thread;
+
     use futures_util::future::join_all;
     use tokio::time::{Instant, sleep};
 
@@ -104,6 +123,21 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn only_claims_that_find_every_lane_taken_wait_and_they_go_together() {
         assert_eq!(writes(0..5, 50).await, [(0, 1), (0, 1), (50, 3), (50, 3), (50, 3)]);
+    }
+
+    #[test]
+    fn claims_from_several_threads_at_once_have_one_leader() {
+        for _ in 0..200 {
+            let (gatherer, start) = (Gatherer::<()>::default(), Barrier::new(4));
+            let enter = |consumer| {
+                start.wait();
+                gatherer.enter(&Bodies::from([(Uuid::from_u128(consumer), Value::Null)]))
+            };
+            let places = thread::scope(|scope| {
+                [0, 1, 2, 3].map(|consumer| scope.spawn(move || enter(consumer))).map(|entry| entry.join().unwrap())
+            });
+            assert_eq!(places.iter().filter(|place| matches!(place, Place::Leading(_))).count(), 1);
+        }
     }
 
     #[tokio::test(start_paused = true)]
