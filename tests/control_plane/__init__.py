@@ -1,0 +1,1 @@
+"""novasched in the place of nova-scheduler, among real Nova, Placement and Keystone."""

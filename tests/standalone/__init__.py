@@ -1,0 +1,1 @@
+"""Workers on a cloud file, with nothing around them but RabbitMQ."""
