@@ -1,0 +1,1 @@
+"""Compares novasched with the real Nova and Placement. See `docs/parity.md`."""

@@ -1,0 +1,223 @@
+"""Nova's own scheduler, with what it leaves to chance decided from outside.
+
+Run as `python -m parity.differential.reference <folder> <nova-scheduler's arguments>`.
+Before each call it reads `<folder>/brief.json`:
+
+- `rounds`: for each time that Nova ranks the hosts, the nodes to favour in a tie, in order, each
+  with the allocation to favour among its like candidates, or else a list of what that claims;
+- `omit`: a rule to leave out, or null.
+
+Afterwards it writes to `<folder>/notes.json` the rules that did something, and the weights. Unless
+a rule is omitted, every answer is one that the unchanged scheduler could have given, but for the
+listed departures in `_depart`.
+"""
+
+import functools
+import gc
+import json
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+# First, since it chooses between threads and eventlet before anything else is loaded.
+from nova.cmd import scheduler as command
+
+from parity.differential.allocation import normalised, shares, totals
+
+#: Weights closer than this are equal: adding the same terms in another order can differ by 1e-10.
+TIE = 1e-8
+
+
+class Call:
+    """The call being served. The test sends one at a time."""
+
+    def __init__(self) -> None:
+        self.begin({"rounds": [], "omit": None})
+
+    def begin(self, brief: dict[str, Any]) -> None:
+        self.rounds: list[dict[str, Any]] = brief["rounds"]
+        self.omit: str | None = brief["omit"]
+        self.favoured: dict[str, Any] = {}
+        self.active: set[str] = set()
+        self.weights: list[dict[str, float]] = []
+
+    def order(self, weighed: list[Any]) -> list[Any]:
+        self.favoured = self.rounds.pop(0) if self.rounds else {}
+        self.weights.append({each.obj.nodename: each.weight for each in weighed})
+        places = {node: place for place, node in enumerate(self.favoured)}
+        ties: list[list[Any]] = []
+        for each in weighed:
+            if not ties or ties[-1][0].weight - each.weight > TIE:
+                ties.append([])
+            ties[-1].append(each)
+            self._order_candidates(each.obj)
+        for tie in ties:
+            tie.sort(key=lambda each: (places.get(each.obj.nodename, 1e9), each.obj.nodename))
+        return [each for tie in ties for each in tie]
+
+    def _order_candidates(self, host: Any) -> None:
+        wanted = self.favoured.get(host.nodename)
+        candidates = host.allocation_candidates
+        if not wanted or not candidates:
+            return
+        amounts = totals(candidates[0])
+
+        def is_wanted(candidate: Any) -> bool:
+            if isinstance(wanted, list):
+                return shares(candidate) <= set(wanted)
+            return bool(normalised(candidate) == wanted)
+
+        # Pinned CPUs come before their fallback by design, not by chance.
+        candidates.sort(key=lambda each: not (is_wanted(each) and totals(each) == amounts))
+
+    # These two stand in for the `random` module in Nova's manager.
+
+    def shuffle(self, _: list[Any]) -> None:
+        """The best hosts are in the wanted order already."""
+
+    def choice(self, hosts: list[Any]) -> Any:
+        wanted = next(iter(self.favoured), None)
+        chosen = next((host for host in hosts if host.nodename == wanted), hosts[0])
+        if chosen is not hosts[0]:
+            self.active.add("host_subset_size")
+        return hosts[0] if self.omit == "host_subset_size" else chosen
+
+
+def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Replace a method with a function that gets the original as its first argument."""
+
+    def install(wrapper: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        setattr(owner, name, method)
+
+    return install
+
+
+def _instrument(folder: Path) -> None:
+    from nova import context, filters, weights
+    from nova.scheduler import host_manager, manager, request_filter
+
+    call = Call()
+    manager.random = call
+
+    @_wrap(manager.SchedulerManager, "select_destinations")
+    def _select(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        call.begin(json.loads((folder / "brief.json").read_text()))
+        try:
+            return original(*args, **kwargs)
+        finally:
+            notes = {"active": sorted(call.active), "weights": call.weights}
+            (folder / "notes.json").write_text(json.dumps(notes))
+
+    # A conductor fills in a cell's URL templates before it sends them. The test's caller does not.
+    @_wrap(context, "set_target_cell")
+    def _target(original: Callable[..., Any], ctxt: Any, cell: Any) -> None:
+        if cell is not None:
+            cell.database_connection = cell.format_db_url(cell.database_connection)
+            cell.transport_url = cell.format_mq_url(cell.transport_url)
+        original(ctxt, cell)
+
+    @_wrap(host_manager.HostManager, "get_weighed_hosts")
+    def _rank(original: Callable[..., Any], *args: Any) -> list[Any]:
+        return call.order(original(*args))
+
+    @_wrap(filters.BaseFilter, "filter_all")
+    def _filter(original: Callable[..., Any], rule: Any, hosts: Any, spec: Any) -> Iterable[Any]:
+        name = type(rule).__name__
+        passed = list(hosts if name == call.omit else original(rule, hosts, spec))
+        if len(passed) < len(hosts):
+            call.active.add(name)
+        return passed
+
+    @_wrap(weights.BaseWeigher, "weigh_objects")
+    def _weigh(original: Callable[..., Any], rule: Any, hosts: Any, spec: Any) -> list[float]:
+        name = type(rule).__name__
+        values = [0.0] * len(hosts) if name == call.omit else list(original(rule, hosts, spec))
+        if len(set(values)) > 1 and any(rule.weight_multiplier(each.obj) for each in hosts):
+            call.active.add(name)
+        return values
+
+    def prefilter(original: Any, ctxt: Any, spec: Any) -> None:
+        if original.__name__ != call.omit:
+            before = _constraints(spec)
+            original(ctxt, spec)
+            if _constraints(spec) != before:
+                call.active.add(original.__name__)
+
+    prefilters = request_filter.ALL_REQUEST_FILTERS
+    prefilters[:] = [functools.partial(prefilter, original) for original in prefilters]
+
+
+def _depart() -> None:
+    """Mends those of Nova's faults that the generator cannot steer round."""
+    from nova.scheduler import host_manager
+    from nova.scheduler.client import report
+    from nova.virt import hardware
+
+    from parity.fitting import mending
+
+    # Each instance is fitted as it was asked for, not with the cells and pages of the one before.
+    @_wrap(host_manager.HostState, "consume_from_request")
+    def _consume(original: Callable[..., Any], host: Any, spec: Any) -> None:
+        asked = spec.numa_topology and spec.numa_topology.obj_clone()
+        original(host, spec)
+        spec.numa_topology = asked
+
+    # A guest's cell is never put where there is no room for it.
+    @_wrap(hardware, "numa_fit_instance_to_host")
+    def _fit(original: Callable[..., Any], host: Any, guest: Any, **rest: Any) -> Any:
+        if not guest or len(guest.cells) == 1:
+            return original(host, guest, **rest)
+
+        def search() -> Any:
+            return original(host, guest.obj_clone(), **rest)
+
+        fitted = search()
+        return fitted and (
+            mending.rechecked(fitted, guest.obj_clone(), host, rest["limits"])
+            or mending.first_with_room(search)
+        )
+
+    # A rejected query has no candidates. Nova takes it so, but crashes if it is the VCPU fallback.
+    @_wrap(report.SchedulerReportClient, "get_allocation_candidates")
+    def _candidates(original: Callable[..., Any], *args: Any) -> Any:
+        answer = original(*args)
+        return ([], {}, None) if answer == (None, None, None) else answer
+
+
+def _constraints(spec: Any) -> str:
+    """What prefilters can add to a request."""
+    destination = spec.requested_destination
+    required = destination and destination.aggregates
+    forbidden = destination and destination.forbidden_aggregates
+    return repr((spec.root_required, spec.root_forbidden, required, forbidden))
+
+
+def main() -> None:
+    from nova import config
+
+    folder = Path(sys.argv.pop(1))
+    # It lives for a minute, and would spend a good part of that collecting garbage.
+    gc.set_threshold(200_000)
+
+    # The manager reads options as it is imported, so that has to wait until they are parsed.
+    @_wrap(config, "parse_args")
+    def _parse(original: Callable[..., Any], *args: Any) -> None:
+        original(*args)
+        from nova import objects
+
+        objects.register_all()
+        _depart()
+        _instrument(folder)
+
+    command.main()
+
+
+if __name__ == "__main__":
+    main()
