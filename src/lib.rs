@@ -1,10 +1,10 @@
 //! A drop-in replacement for nova-scheduler.
 
+mod backend;
 mod cli;
 mod config;
 mod engine;
 mod fleet;
-mod insight;
 mod model;
 mod observe;
 mod openstack;
@@ -13,6 +13,7 @@ mod rpc;
 mod scheduler;
 mod standalone;
 mod tls;
+mod tools;
 mod wire;
 mod worker;
 

@@ -6,10 +6,10 @@ use clap::Args;
 
 use super::Ending;
 use super::client::print;
-use super::looking::{self, InquiryFlags};
+use super::offline::{self, InquiryFlags};
 use super::setup_flags::CloudFlags;
 use super::text::{self, clean, paragraphs, section, table};
-use crate::insight::{self, Capacity, Inquiry, Limit, Portion};
+use crate::tools::{self, Capacity, Inquiry, Limit, Portion};
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 at least --count fit, 3 fewer do, 2 wrong usage, 1 any other error.")]
@@ -24,13 +24,13 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    let (backend, scheduler) = looking::open(&looking::setup(&flags.cloud)?).await?;
+    let (backend, scheduler) = offline::open(&offline::setup(&flags.cloud)?).await?;
     let request = Inquiry::from(flags.inquiry).request(&backend, &scheduler).await?;
-    let (wanted, progress) = (request.count() as u64, looking::progress("counting"));
+    let (wanted, progress) = (request.count() as u64, offline::progress("counting"));
     let report = move |count| progress.set_message(format!("counting: {count} so far"));
-    let capacity = insight::capacity(&scheduler, request, report).await?;
+    let capacity = tools::capacity(&scheduler, request, report).await?;
     print(if flags.json { text::json(&capacity)? } else { render(&capacity) })?;
-    Ok(looking::exit_code(capacity.whole.instances >= wanted))
+    Ok(offline::exit_code(capacity.whole.instances >= wanted))
 }
 
 fn render(capacity: &Capacity) -> String {

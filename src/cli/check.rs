@@ -5,9 +5,9 @@ use clap::Args;
 use super::client::print;
 use super::setup_flags::{BrokerFlags, CloudFlags};
 use super::text::{self, clean};
-use super::{Ending, looking};
-use crate::insight::check::{Checkup, check};
+use super::{Ending, offline};
 use crate::model::{Finding, Severity};
+use crate::tools::check::{Checkup, check};
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 no problem (warnings aside), 3 some problem, 2 wrong usage, 1 any other error.")]
@@ -22,15 +22,15 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    looking::log_warnings()?;
-    let progress = looking::progress("checking");
+    offline::log_warnings()?;
+    let progress = offline::progress("checking");
     let checkup = match flags.cloud.conf() {
         Ok(conf) => check(&conf, flags.cloud.cloud_file(), flags.broker.options(&conf)).await,
         Err(error) => error.into(),
     };
     drop(progress);
     print(if flags.json { text::json(&checkup)? } else { render(&checkup) })?;
-    Ok(looking::exit_code(!checkup.findings.iter().any(Finding::is_problem)))
+    Ok(offline::exit_code(!checkup.findings.iter().any(Finding::is_problem)))
 }
 
 fn render(checkup: &Checkup) -> String {

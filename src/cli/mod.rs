@@ -7,7 +7,7 @@ mod completions;
 mod explain;
 mod health;
 mod init;
-mod looking;
+mod offline;
 mod order_flags;
 mod release;
 mod request;

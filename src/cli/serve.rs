@@ -8,8 +8,9 @@ use tracing::Level;
 
 use super::Ending;
 use super::setup_flags::{BrokerFlags, CloudFlags};
+use crate::backend::Setup;
 use crate::observe::logging::{self, LogOptions};
-use crate::worker::{self, Setup};
+use crate::worker;
 
 #[derive(Args)]
 pub struct Flags {

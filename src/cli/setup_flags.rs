@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
 use secrecy::SecretString;
 
+use crate::backend::CloudFile;
 use crate::config::oslo::{Conf, ConfError, ConfSource};
 use crate::rpc::BrokerOptions;
-use crate::worker::CloudFile;
 
 const FILE: &str = "config-file";
 const DIR: &str = "config-dir";

@@ -12,12 +12,13 @@ use tokio::time::{sleep, timeout};
 use super::client::print;
 use super::setup_flags::{BrokerFlags, ConfFlags};
 use super::text::{self, clean};
-use super::{Ending, looking};
-use crate::insight::shadow::{Agreement, Comparison, Shadow, Spread, Tally};
+use super::{Ending, offline};
+use crate::backend::{Backend, Setup};
 use crate::model::{Caller, Request};
 use crate::rpc::{Broker, Incoming, Tap};
+use crate::tools::shadow::{Agreement, Comparison, Shadow, Spread, Tally};
 use crate::wire::select::Call;
-use crate::worker::{self, Backend, Setup, StopSignals, TOPIC};
+use crate::worker::{self, StopSignals, TOPIC};
 
 /// Each holds copies of the fleet. A request beyond them is skipped, since a late look would be a false one.
 const MOST_AT_ONCE: usize = 32;
@@ -45,10 +46,10 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    looking::log_warnings()?;
+    offline::log_warnings()?;
     let conf = flags.conf.load(true)?;
     let broker_options = flags.broker.options(&conf)?;
-    let (Backend::OpenStack(cloud), scheduler) = looking::open(&Setup::read(&conf, None)?).await? else {
+    let (Backend::OpenStack(cloud), scheduler) = offline::open(&Setup::read(&conf, None)?).await? else {
         return Err("only an OpenStack cloud has a scheduler to shadow".into());
     };
     let shadow = Arc::new(Shadow::new(scheduler.clone(), cloud, Duration::from_secs(flags.wait.into())));
@@ -85,7 +86,7 @@ async fn listen(mut tap: Tap, calls: mpsc::Sender<Option<(Request, Caller)>>) {
 async fn follow(flags: &Flags, shadow: &Arc<Shadow>, mut calls: mpsc::Receiver<Option<(Request, Caller)>>) -> Ending {
     let (mut stop, mut tally, mut comparisons) = (StopSignals::new()?, Tally::default(), JoinSet::new());
     eprintln!("Listening to the scheduler's requests. Nothing is claimed, answered or written.");
-    let progress = looking::progress("waiting for a request");
+    let progress = offline::progress("waiting for a request");
     let mut time_is_up = std::pin::pin!(sleep(Duration::from_secs(flags.duration.unwrap_or(u32::MAX).into())));
     let mut to_take = flags.requests.unwrap_or(u64::MAX);
     while to_take > 0 || !comparisons.is_empty() {
@@ -111,7 +112,7 @@ async fn follow(flags: &Flags, shadow: &Arc<Shadow>, mut calls: mpsc::Receiver<O
     }
     drop(progress);
     print(if flags.json { text::json_line(&json!({"summary": tally}))? } else { summary(&tally) })?;
-    Ok(looking::exit_code(tally.different == 0))
+    Ok(offline::exit_code(tally.different == 0))
 }
 
 /// Agreement is only counted.

@@ -11,8 +11,8 @@ use clap::Args;
 use super::client::print;
 use super::setup_flags::CloudFlags;
 use super::text::{self, clean};
-use super::{Ending, looking};
-use crate::insight;
+use super::{Ending, offline};
+use crate::tools;
 
 #[derive(Args)]
 pub struct Flags {
@@ -30,10 +30,10 @@ pub async fn run(flags: Flags) -> Ending {
     if let Some(path) = flags.output.as_ref().filter(|path| path.exists()) {
         return Err(format!("{} exists already; remove it or name another file", path.display()).into());
     }
-    let (backend, scheduler) = looking::open(&looking::setup(&flags.cloud)?.reading_everything()).await?;
-    let progress = looking::progress("taking the snapshot");
+    let (backend, scheduler) = offline::open(&offline::setup(&flags.cloud)?.reading_everything()).await?;
+    let progress = offline::progress("taking the snapshot");
     let report = |done, all| progress.set_message(format!("reading Placement: {done} of {all} providers"));
-    let snapshot = insight::snapshot(&backend, &scheduler, report).await?;
+    let snapshot = tools::snapshot(&backend, &scheduler, report).await?;
     let written = if flags.json { text::json(&snapshot.file)? } else { serde_saphyr::to_string(&snapshot.file)? };
     drop(progress);
     for what in &snapshot.left_out {

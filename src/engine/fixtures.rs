@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use uuid::Uuid;
 
-use super::{GroupView, Scene};
-use crate::fleet::{Fleet, HostId};
+use super::{GroupView, RuleContext};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{
-    Aggregate, Cell, Flavor, GroupRule, Guests, Node, Platform, Reading, Request, ServerGroup, Service, Timestamp,
-    Versions,
+    Aggregate, Cell, Flavor, FleetUpdate, GroupRule, HostInstances, Node, Platform, Request, ServerGroup, Service,
+    Timestamp, Versions,
 };
 
 pub const NOW: Timestamp = Timestamp::from_timestamp_nanos(1_800_000_000_000_000_000);
@@ -87,29 +87,29 @@ pub fn in_group(policy: GroupRule, members: &[&str]) -> Request {
     Request { group: Some(ServerGroup { uuid: Some(uuid("group")), policy, members, hosts: Vec::new() }), ..request() }
 }
 
-pub fn scene<'a>(fleet: &'a Fleet, request: &'a Request, group: &'a GroupView) -> Scene<'a> {
-    Scene { fleet, request, instance: request.instance_uuid, group, now: NOW }
+pub fn context<'a>(fleet: &'a Fleet, request: &'a Request, group: &'a GroupView) -> RuleContext<'a> {
+    RuleContext { fleet, request, instance: request.instance_uuid, group, now: NOW }
 }
 
-pub fn all_ids(fleet: &Fleet) -> Vec<HostId> {
-    (0..fleet.hosts().len() as HostId).collect()
+pub fn all_ids(fleet: &Fleet) -> Vec<NodeIndex> {
+    (0..fleet.hosts().len() as NodeIndex).collect()
 }
 
-/// A reading under construction. Nodes get their ids in the order given, and services that are up.
+/// An update under construction. Nodes get their ids in the order given, and services that are up.
 #[derive(Clone)]
-pub struct Cloud(pub Reading);
+pub struct Cloud(pub FleetUpdate);
 
 impl Cloud {
     pub fn of(nodes: impl IntoIterator<Item = Node>) -> Self {
-        let (mut reading, mut cells) = (Reading::default(), Vec::<Cell>::new());
+        let (mut update, mut cells) = (FleetUpdate::default(), Vec::<Cell>::new());
         for node in nodes {
             if !cells.iter().any(|cell| cell.uuid == node.cell) {
                 cells.push(Cell { uuid: node.cell, reachable: true, ..Cell::default() });
             }
-            reading.services.push((node.host.clone(), Some(Service { last_seen: Some(NOW), ..Service::default() })));
-            reading.nodes.push((node.uuid, Some(node)));
+            update.services.push((node.host.clone(), Some(Service { last_seen: Some(NOW), ..Service::default() })));
+            update.nodes.push((node.uuid, Some(node)));
         }
-        Self(Reading { cells: Some(cells), ..reading })
+        Self(FleetUpdate { cells: Some(cells), ..update })
     }
 
     pub fn named(hosts: &[&str]) -> Self {
@@ -126,10 +126,10 @@ impl Cloud {
         self
     }
 
-    pub fn guests(mut self, host: &str, instances: &[&str]) -> Self {
+    pub fn instances(mut self, host: &str, instances: &[&str]) -> Self {
         let mut instances: Vec<_> = instances.iter().map(|name| uuid(name)).collect();
         instances.sort_unstable();
-        self.0.guests.push((host.into(), Guests { instances, ..Guests::default() }));
+        self.0.instances.push((host.into(), HostInstances { uuids: instances, ..HostInstances::default() }));
         self
     }
 

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use uuid::Uuid;
 
 use super::Policy;
-use crate::fleet::{Fleet, HostId};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Claim, GroupRule, Member, Name, Request, ServerGroup};
 
 /// A server group as the instance being placed sees it. Empty for a request without one.
@@ -19,7 +19,7 @@ pub struct GroupView {
     /// Whether `homes` rests on more than claims that may yet be undone.
     pub homes_are_settled: bool,
     /// The node that the instance has just been given, while the request's alternates are ranked.
-    pub just_chosen: Option<HostId>,
+    pub just_chosen: Option<NodeIndex>,
 }
 
 impl GroupView {
@@ -67,7 +67,7 @@ pub fn members(fleet: &Fleet, request: &Request, located: &[Member]) -> Vec<Memb
     let belongs = |claim: &Claim| {
         known.contains(&claim.instance) || (group.uuid.is_some() && claim.footprint.server_group == group.uuid)
     };
-    // Where this worker is placing an instance, it knows better than a reading of some earlier attempt.
+    // Where this worker is placing an instance, it knows better than an update of some earlier attempt.
     let own: HashSet<Uuid> = fleet.own_claimants().collect();
     let located = located.iter().filter(|member| member.settled || !own.contains(&member.instance));
     located.cloned().chain(fleet.members_in_flight(belongs)).collect()

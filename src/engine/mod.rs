@@ -3,7 +3,6 @@
 
 pub mod candidates;
 mod decide;
-pub mod demand;
 pub mod filters;
 #[cfg(test)]
 pub mod fixtures;
@@ -12,11 +11,14 @@ pub mod numa;
 mod occupy;
 pub mod pci;
 mod policy;
-mod scene;
+pub mod query;
+mod rule_context;
 pub mod weighers;
 
-pub use self::decide::{Candidates, Detail, Inspection, Offered, Plan, Question, decide, inspect, skips_filters};
+pub use self::decide::{
+    CandidateIndex, Candidates, Decision, DecisionInput, Detail, Inspection, decide, inspect, skips_filters,
+};
 pub use self::group::GroupView;
 pub use self::occupy::occupy;
 pub use self::policy::{Blazar, Isolation, Metrics, Policy};
-pub use self::scene::Scene;
+pub use self::rule_context::RuleContext;

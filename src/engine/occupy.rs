@@ -7,7 +7,7 @@ use super::{numa, pci};
 use crate::model::numa::NumaLimits;
 use crate::model::{Claim, Node};
 
-/// Adds a guest to a node's usage, in the cells and pools where its compute will put it. A topology or device that
+/// Adds an instance to a node's usage, in the cells and pools where its compute will put it. A topology or device that
 /// no longer fits takes nothing, since the compute will refuse it too.
 pub fn occupy(node: &mut Node, claim: &Claim, pack_numa_cells: bool) {
     let footprint = &claim.footprint;

@@ -79,7 +79,7 @@ impl Policy {
         self.multipliers.get(weigher.key).copied().unwrap_or(weigher.default_multiplier)
     }
 
-    /// Whether anything reads `Guests::image_properties`.
+    /// Whether anything reads `HostInstances::image_properties`.
     pub fn needs_image_properties(&self) -> bool {
         self.weighers.iter().any(|kind| kind.name == "ImagePropertiesWeigher" && self.multiplier(kind) != 0.0)
     }

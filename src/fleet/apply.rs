@@ -7,25 +7,25 @@ use foldhash::HashSet;
 use uuid::Uuid;
 
 use super::in_flight::Origin;
-use super::{Brief, Fleet, Host, HostFacts, HostId};
-use crate::model::{Name, Node, Reading, Tree};
+use super::{Fleet, HostFacts, HostState, NodeIndex, NodeSummary};
+use crate::model::{FleetUpdate, Name, Node, Tree};
 
-/// Longer than any reading takes, so that no older one can still arrive.
-const READING_LIFETIME: Duration = Duration::from_secs(600);
+/// Longer than any update takes, so that no older one can still arrive.
+const UPDATE_LIFETIME: Duration = Duration::from_secs(600);
 
-/// A thing that readings replace as a whole.
+/// A thing that updates replace as a whole.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Subject {
     Cells,
     Aggregates,
     Membership(Name),
     Service(Name),
-    Guests(Name),
+    HostInstances(Name),
     Node(Uuid),
     Tree(Uuid),
 }
 
-/// What one reading has touched so far.
+/// What one update has touched so far.
 #[derive(Default)]
 struct Touched {
     nodes: HashSet<Uuid>,
@@ -35,48 +35,50 @@ struct Touched {
 }
 
 impl Fleet {
-    /// Applies a reading that was begun at `began`, except where a later one has already spoken. Returns whether
+    /// Applies an update that was begun at `began`, except where a later one has already spoken. Returns whether
     /// it brought news.
-    pub fn apply(&mut self, reading: Reading, began: Instant) -> bool {
+    pub fn apply(&mut self, update: FleetUpdate, began: Instant) -> bool {
         let mut touched = Touched::default();
         self.revision += 1;
-        if let Some(versions) = reading.versions {
+        if let Some(versions) = update.versions {
             touched.everything |= std::mem::replace(&mut self.versions, versions) != versions;
         }
-        if let Some(cells) = reading.cells.filter(|_| self.is_newest(Subject::Cells, began)) {
+        if let Some(cells) = update.cells.filter(|_| self.is_newest(Subject::Cells, began)) {
             touched.everything |= cells != self.cells;
             self.cells = cells;
         }
-        if let Some(aggregates) = reading.aggregates.filter(|_| self.is_newest(Subject::Aggregates, began)) {
+        if let Some(aggregates) = update.aggregates.filter(|_| self.is_newest(Subject::Aggregates, began)) {
             touched.everything |= self.aggregates.replace(aggregates);
         }
-        for (host, mut ids) in reading.memberships {
+        for (host, mut ids) in update.memberships {
             ids.sort_unstable();
             ids.dedup();
             self.revise_facts(Subject::Membership, host, began, &mut touched, |facts| facts.aggregate_ids = ids);
         }
-        for (host, service) in reading.services {
+        for (host, service) in update.services {
             self.revise_facts(Subject::Service, host, began, &mut touched, |facts| facts.service = service);
         }
-        for (host, guests) in reading.guests {
-            self.revise_facts(Subject::Guests, host, began, &mut touched, |facts| facts.guests = Arc::new(guests));
+        for (host, instances) in update.instances {
+            self.revise_facts(Subject::HostInstances, host, began, &mut touched, |facts| {
+                facts.instances = Arc::new(instances)
+            });
         }
-        for (uuid, node) in reading.nodes {
+        for (uuid, node) in update.nodes {
             if self.is_newest(Subject::Node(uuid), began) {
                 self.put_node(uuid, node);
                 touched.nodes.insert(uuid);
             }
         }
-        for claim in reading.unreported {
+        for claim in update.unreported {
             touched.nodes.insert(claim.node);
-            self.adopt_quietly(claim, began, Origin::Reading);
+            self.adopt_quietly(claim, began, Origin::FleetUpdate);
         }
-        for (root, tree) in reading.trees {
+        for (root, tree) in update.trees {
             if self.is_newest(Subject::Tree(root), began) {
                 self.put_tree(root, tree, began, &mut touched);
             }
         }
-        for (node, consumers) in reading.consumers {
+        for (node, consumers) in update.consumers {
             self.check_allocations(node, began, |consumer| consumers.contains(&consumer));
             touched.nodes.insert(node);
         }
@@ -85,7 +87,7 @@ impl Fleet {
 
     /// Drops bookkeeping that can no longer matter, and claims that have been in flight for too long.
     pub fn tidy(&mut self, now: Instant, claim_timeout: Duration) {
-        self.read_at.retain(|_, began| now.saturating_duration_since(*began) < READING_LIFETIME);
+        self.read_at.retain(|_, began| now.saturating_duration_since(*began) < UPDATE_LIFETIME);
         self.expire_claims(now, claim_timeout);
     }
 
@@ -138,24 +140,24 @@ impl Fleet {
     }
 
     fn add_node(&mut self, node: Arc<Node>) {
-        self.id_of_node.insert(node.uuid, self.hosts.len() as HostId);
-        self.hosts.push(Host {
+        self.id_of_node.insert(node.uuid, self.hosts.len() as NodeIndex);
+        self.hosts.push(HostState {
             node: node.clone(),
             service: None,
-            guests: Arc::default(),
+            instances: Arc::default(),
             expected: Vec::new(),
             reported: node,
             revised: self.revision,
         });
-        self.briefs.push(Brief::default());
-        self.gauges.iter_mut().for_each(|column| column.push(0.0));
+        self.summaries.push(NodeSummary::default());
+        self.weigher_inputs.iter_mut().for_each(|column| column.push(0.0));
     }
 
-    fn remove_node(&mut self, id: HostId) {
+    fn remove_node(&mut self, id: NodeIndex) {
         let index = id as usize;
         self.id_of_node.remove(&self.hosts.swap_remove(index).reported.uuid);
-        self.briefs.swap_remove(index);
-        for column in &mut self.gauges {
+        self.summaries.swap_remove(index);
+        for column in &mut self.weigher_inputs {
             column.swap_remove(index);
         }
         if let Some(moved) = self.hosts.get(index) {
@@ -193,7 +195,7 @@ impl Fleet {
         if touched.everything || self.aggregates.classes().len() > 2 * self.hosts.len() + 64 {
             self.all_revised = self.revision;
             self.aggregates.forget_classes();
-            for id in 0..self.hosts.len() as HostId {
+            for id in 0..self.hosts.len() as NodeIndex {
                 self.derive(id);
             }
         }

@@ -28,7 +28,7 @@ pub(super) enum Origin {
     /// Another worker said that it has answered with it.
     Peer,
     /// Found in the ledger, so possibly an attempt that has since been undone.
-    Reading,
+    FleetUpdate,
 }
 
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ struct Entry {
     weighs: bool,
     origin: Origin,
     written_at: Option<Instant>,
-    /// When a reading begun after the write last showed the allocation.
+    /// When an update begun after the write last showed the allocation.
     confirmed_at: Option<Instant>,
     /// When the instance was first seen on the host.
     landed_at: Option<Instant>,
@@ -112,7 +112,7 @@ impl Fleet {
         own.map(|entry| entry.claim.instance)
     }
 
-    /// The claims in flight that `belongs` picks out, as members of a server group. Those that only a reading told
+    /// The claims in flight that `belongs` picks out, as members of a server group. Those that only an update told
     /// of are left to the source, which locates members afresh.
     pub fn members_in_flight(&self, belongs: impl Fn(&Claim) -> bool) -> impl Iterator<Item = Member> {
         let claims = self
@@ -120,7 +120,7 @@ impl Fleet {
             .by_node
             .values()
             .flatten()
-            .filter(|entry| entry.origin != Origin::Reading)
+            .filter(|entry| entry.origin != Origin::FleetUpdate)
             .map(|entry| &entry.claim);
         claims.filter(move |claim| belongs(claim)).filter_map(|claim| {
             let host = self.host(self.id_of(claim.node)?).node.host.clone();
@@ -144,14 +144,14 @@ impl Fleet {
     pub(super) fn adopt_quietly(&mut self, claim: Claim, now: Instant, origin: Origin) {
         let Some(id) = self.id_of(claim.node) else { return };
         let landed = self.facts.get(&self.host(id).reported.host).is_some_and(|facts| {
-            facts.guests.contains(claim.instance) || facts.guests.arriving.contains(&claim.instance)
+            facts.instances.contains(claim.instance) || facts.instances.arriving.contains(&claim.instance)
         });
         if !landed && !self.in_flight.on(claim.node).iter().any(|entry| entry.claim.instance == claim.instance) {
             self.begin(claim, Some(now), origin);
         }
     }
 
-    /// Ends the claims on a node whose allocations a reading should have shown, but did not.
+    /// Ends the claims on a node whose allocations an update should have shown, but did not.
     pub(super) fn check_allocations(&mut self, node: Uuid, began: Instant, consumes: impl Fn(Uuid) -> bool) {
         self.retire(node, |entry| {
             if entry.written_at.is_none_or(|written_at| written_at > began) {
@@ -169,11 +169,11 @@ impl Fleet {
         }
         let Some(reported) = self.id_of(node).map(|id| self.host(id).reported.clone()) else { return };
         let Some(facts) = self.facts.get(&reported.host) else { return };
-        let guests = facts.guests.clone();
-        let has_landed = |entry: &Entry| !entry.was_here && guests.contains(entry.claim.instance);
-        // A build sets the instance's host just before the compute saves its usage, so its count of guests lags.
+        let instances = facts.instances.clone();
+        let has_landed = |entry: &Entry| !entry.was_here && instances.contains(entry.claim.instance);
+        // A build sets the instance's host just before the compute saves its usage, so its count of instances lags.
         let lag = match facts.nodes.len() {
-            1 => (guests.instances.len() as i64).saturating_sub(reported.num_instances).max(0) as usize,
+            1 => (instances.uuids.len() as i64).saturating_sub(reported.num_instances).max(0) as usize,
             _ => 0,
         };
         let mut included = self.in_flight.on(node).iter().filter(|entry| has_landed(entry)).count().saturating_sub(lag);
@@ -184,7 +184,7 @@ impl Fleet {
             }
             // A move saves its usage long before the instance's host changes.
             let (vcpus_used, free_ram_mb) = entry.usage_then;
-            guests.arriving.contains(&entry.claim.instance)
+            instances.arriving.contains(&entry.claim.instance)
                 && (reported.vcpus_used > vcpus_used || reported.free_ram_mb < free_ram_mb)
         });
     }
@@ -209,7 +209,7 @@ impl Fleet {
             written_at,
             confirmed_at: None,
             landed_at: None,
-            was_here: origin == Origin::Own && host.is_some_and(|host| host.guests.contains(claim.instance)),
+            was_here: origin == Origin::Own && host.is_some_and(|host| host.instances.contains(claim.instance)),
             usage_then: host.map_or((0, 0), |host| (host.reported.vcpus_used, host.reported.free_ram_mb)),
             claim,
         };

@@ -5,7 +5,7 @@
 
 mod aggregates;
 mod apply;
-mod host;
+mod host_state;
 mod in_flight;
 mod providers;
 
@@ -17,10 +17,10 @@ use smallvec::SmallVec;
 use uuid::Uuid;
 
 pub use self::aggregates::{Aggregates, ClassId, Membership};
-pub use self::host::{Brief, Gauge, Host, HostId};
+pub use self::host_state::{HostState, NodeIndex, NodeSummary, WeigherInput};
 pub use self::in_flight::Ticket;
-pub use self::providers::{Bearers, Index, Providers, Room, Stock, TreeId};
-use crate::model::{Aggregate, Cell, Claim, Guests, Name, Node, Service, Versions};
+pub use self::providers::{Headroom, Index, Providers, TreeHeadroom, TreeId, TreeSet};
+use crate::model::{Aggregate, Cell, Claim, HostInstances, Name, Node, Service, Versions};
 
 /// Adds a claim to a node's usage. The engine supplies it, since it takes NUMA and PCI fitting.
 pub type Occupy = Arc<dyn Fn(&mut Node, &Claim) + Send + Sync>;
@@ -29,7 +29,7 @@ pub type Occupy = Arc<dyn Fn(&mut Node, &Claim) + Send + Sync>;
 #[derive(Clone, Debug, Default, PartialEq)]
 struct HostFacts {
     service: Option<Service>,
-    guests: Arc<Guests>,
+    instances: Arc<HostInstances>,
     aggregate_ids: Vec<i64>,
     nodes: SmallVec<[Uuid; 1]>,
 }
@@ -40,10 +40,10 @@ pub struct Fleet {
     cells: Vec<Cell>,
     aggregates: Aggregates,
     providers: Providers,
-    hosts: Vec<Host>,
-    briefs: Vec<Brief>,
-    gauges: [Vec<f64>; Gauge::ALL.len()],
-    id_of_node: HashMap<Uuid, HostId>,
+    hosts: Vec<HostState>,
+    summaries: Vec<NodeSummary>,
+    weigher_inputs: [Vec<f64>; WeigherInput::ALL.len()],
+    id_of_node: HashMap<Uuid, NodeIndex>,
     facts: HashMap<Name, HostFacts>,
     in_flight: in_flight::InFlight,
     occupy: Occupy,
@@ -62,8 +62,8 @@ impl Fleet {
             aggregates: Aggregates::default(),
             providers: Providers::default(),
             hosts: Vec::new(),
-            briefs: Vec::new(),
-            gauges: Default::default(),
+            summaries: Vec::new(),
+            weigher_inputs: Default::default(),
             id_of_node: HashMap::default(),
             facts: HashMap::default(),
             in_flight: in_flight::InFlight::default(),
@@ -90,32 +90,32 @@ impl Fleet {
         &self.providers
     }
 
-    pub fn hosts(&self) -> &[Host] {
+    pub fn hosts(&self) -> &[HostState] {
         &self.hosts
     }
 
-    pub fn briefs(&self) -> &[Brief] {
-        &self.briefs
+    pub fn summaries(&self) -> &[NodeSummary] {
+        &self.summaries
     }
 
-    pub fn gauge(&self, gauge: Gauge) -> &[f64] {
-        &self.gauges[gauge as usize]
+    pub fn weigher_input(&self, weigher_input: WeigherInput) -> &[f64] {
+        &self.weigher_inputs[weigher_input as usize]
     }
 
-    pub fn host(&self, id: HostId) -> &Host {
+    pub fn host(&self, id: NodeIndex) -> &HostState {
         &self.hosts[id as usize]
     }
 
-    pub fn membership(&self, id: HostId) -> &Membership {
-        &self.aggregates.classes()[self.briefs[id as usize].class as usize]
+    pub fn membership(&self, id: NodeIndex) -> &Membership {
+        &self.aggregates.classes()[self.summaries[id as usize].class as usize]
     }
 
-    pub fn id_of(&self, node: Uuid) -> Option<HostId> {
+    pub fn id_of(&self, node: Uuid) -> Option<NodeIndex> {
         self.id_of_node.get(&node).copied()
     }
 
     /// The nodes of the host with exactly this name.
-    pub fn nodes_of(&self, host: &str) -> impl Iterator<Item = HostId> {
+    pub fn nodes_of(&self, host: &str) -> impl Iterator<Item = NodeIndex> {
         self.facts.get(host).into_iter().flat_map(|facts| &facts.nodes).filter_map(|node| self.id_of(*node))
     }
 
@@ -125,7 +125,7 @@ impl Fleet {
         ids.filter_map(|&id| self.aggregates.get(id))
     }
 
-    /// Grows whenever a reading brings news.
+    /// Grows whenever an update brings news.
     pub fn revision(&self) -> u64 {
         self.revision
     }
@@ -136,7 +136,7 @@ impl Fleet {
     }
 
     /// Rebuilds all that is derived for one node. Returns whether a rule could see a difference.
-    fn derive(&mut self, id: HostId) -> bool {
+    fn derive(&mut self, id: NodeIndex) -> bool {
         let index = id as usize;
         let reported = self.hosts[index].reported.clone();
         let no_facts = HostFacts::default();
@@ -152,25 +152,27 @@ impl Fleet {
         }
 
         let service = facts.service.as_ref();
-        let brief = Brief {
-            last_seen_ms: service.and_then(|s| s.last_seen).map_or(Brief::ALWAYS_UP, |seen| seen.timestamp_millis()),
+        let summary = NodeSummary {
+            last_seen_ms: service
+                .and_then(|s| s.last_seen)
+                .map_or(NodeSummary::ALWAYS_UP, |seen| seen.timestamp_millis()),
             class: self.aggregates.class_of(&facts.aggregate_ids),
             tree: self.providers.tree_of(reported.uuid),
             cell: service.and(self.cells.iter().position(|cell| cell.uuid == reported.cell)).map(|cell| cell as u16),
             enabled: service.is_some_and(|service| !service.disabled && !service.forced_down),
         };
-        for gauge in Gauge::ALL {
-            self.gauges[gauge as usize][index] = gauge.read(&node);
+        for weigher_input in WeigherInput::ALL {
+            self.weigher_inputs[weigher_input as usize][index] = weigher_input.read(&node);
         }
 
-        let old_brief = std::mem::replace(&mut self.briefs[index], brief);
+        let old_summary = std::mem::replace(&mut self.summaries[index], summary);
         let host = &mut self.hosts[index];
         let same_node = Arc::ptr_eq(&host.node, &node) || host.node == node;
-        let changed = !same_node || host.guests != facts.guests || !old_brief.continues_as(&brief);
+        let changed = !same_node || host.instances != facts.instances || !old_summary.continues_as(&summary);
         host.node = node;
         host.expected = expected;
         host.service = facts.service.clone();
-        host.guests = facts.guests.clone();
+        host.instances = facts.instances.clone();
         changed
     }
 }

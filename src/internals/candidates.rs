@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::engine::candidates::Search;
-use crate::fleet::{Brief, HostId, Providers};
-use crate::model::{Allocation, Demand, GroupPolicy, Inventory, Name, Provider, Reason, RequestGroup, Resources, Tree};
+use crate::fleet::{NodeIndex, NodeSummary, Providers};
+use crate::model::{
+    Allocation, CandidateQuery, GroupPolicy, Inventory, Name, Provider, Reason, RequestGroup, Resources, Tree,
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -83,25 +85,25 @@ pub fn answer(case: &str) -> serde_json::Result<String> {
     for (root, tree) in roots.iter().zip(trees.into_iter().filter(|tree| !tree.is_empty())) {
         providers.put(*root, Some(Tree { providers: tree.into_iter().map(Provider::from).collect() }));
     }
-    let demand = Demand::from(query);
-    let search = Search::new(&providers, &demand);
-    let briefs: Vec<_> =
-        roots.iter().map(|root| Brief { tree: providers.tree_of(*root), ..Brief::default() }).collect();
-    let mut retained: Vec<HostId> = (0..briefs.len() as HostId).collect();
-    search.retain(&mut retained, &briefs);
+    let query = CandidateQuery::from(query);
+    let search = Search::new(&providers, &query);
+    let summaries: Vec<_> =
+        roots.iter().map(|root| NodeSummary { tree: providers.tree_of(*root), ..NodeSummary::default() }).collect();
+    let mut retained: Vec<NodeIndex> = (0..summaries.len() as NodeIndex).collect();
+    search.retain(&mut retained, &summaries);
 
     let answer_for = |host: usize| {
         let mut candidates = Vec::new();
-        if let Some(tree) = briefs[host].tree {
+        if let Some(tree) = summaries[host].tree {
             search.find(tree, &mut |candidate| {
                 candidates.push(candidate.clone());
                 false
             });
         }
-        let retained = retained.contains(&(host as HostId));
+        let retained = retained.contains(&(host as NodeIndex));
         (
             roots[host],
-            TreeAnswer { retained, candidates, why_not: (!retained).then(|| search.why_not(briefs[host].tree)) },
+            TreeAnswer { retained, candidates, why_not: (!retained).then(|| search.why_not(summaries[host].tree)) },
         )
     };
     serde_json::to_string(&(0..roots.len()).map(answer_for).collect::<BTreeMap<_, _>>())
@@ -124,7 +126,7 @@ impl From<ProviderForm> for Provider {
     }
 }
 
-impl From<QueryForm> for Demand {
+impl From<QueryForm> for CandidateQuery {
     fn from(form: QueryForm) -> Self {
         let group = |(suffix, form)| {
             let GroupForm { resources, required_traits, forbidden_traits, member_of, forbidden_aggregates, in_tree } =

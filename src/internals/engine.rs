@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::engine::{self, Candidates, Detail, Policy, Question, demand, filters};
+use crate::engine::{self, Candidates, DecisionInput, Detail, Policy, filters, query};
 use crate::fleet::Fleet;
 use crate::model::{NetworkNeeds, Request};
-use crate::scheduler::{Depth, Source};
+use crate::scheduler::{Refresh, Source};
 use crate::standalone::{Catalog, Standalone};
 
 pub struct Engine {
@@ -26,16 +26,16 @@ impl Engine {
     pub fn load(cloud_file: &Path) -> Self {
         let cloud = Standalone::open_read_only(cloud_file, None, false).unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        let mut reading = runtime.block_on(cloud.refresh(Depth::Thorough)).unwrap();
+        let mut update = runtime.block_on(cloud.refresh(Refresh::Full)).unwrap();
         let mut rng = fastrand::Rng::with_seed(0);
-        for node in reading.nodes.iter_mut().filter_map(|(_, node)| node.as_mut()) {
+        for node in update.nodes.iter_mut().filter_map(|(_, node)| node.as_mut()) {
             node.vcpus_used = rng.i64(0..node.vcpus);
             node.free_ram_mb = rng.i64(0..node.memory_mb);
             node.free_disk_mb = rng.i64(0..node.free_disk_mb);
             (node.num_instances, node.io_ops) = (rng.i64(5..15), rng.i64(0..2));
         }
         let mut fleet = Fleet::new(Arc::new(|node, claim| engine::occupy(node, claim, false)));
-        fleet.apply(reading, Instant::now());
+        fleet.apply(update, Instant::now());
         let mut policy = Policy::default();
         policy.filters.extend(filters::named("NUMATopologyFilter"));
         Self { fleet, policy, catalog: cloud.catalog() }
@@ -53,11 +53,11 @@ impl Engine {
     /// # Panics
     /// If the request is refused.
     pub fn decide(&mut self, Prepared(request): &Prepared) -> usize {
-        let demands = demand::translate(request, &self.fleet, &self.policy, &NetworkNeeds::default()).unwrap();
-        let question = Question {
+        let queries = query::translate(request, &self.fleet, &self.policy, &NetworkNeeds::default()).unwrap();
+        let input = DecisionInput {
             request,
             policy: &self.policy,
-            candidates: Candidates::Mirror(&demands),
+            candidates: Candidates::Mirror(&queries),
             named_node: None,
             members: &[],
             avoid: &Default::default(),
@@ -67,7 +67,7 @@ impl Engine {
             now: chrono::Utc::now(),
             seed: 0,
         };
-        let plan = engine::decide(&mut self.fleet, &question).0.unwrap();
+        let plan = engine::decide(&mut self.fleet, &input).0.unwrap();
         plan.tickets.into_iter().for_each(|ticket| self.fleet.withdraw(ticket));
         plan.selections.iter().map(Vec::len).sum()
     }

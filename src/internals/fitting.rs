@@ -24,7 +24,7 @@ enum Case {
     Constraints(Sizing),
 }
 
-/// A guest and a host.
+/// An instance and a host.
 #[derive(Deserialize)]
 struct Placing {
     numa_column: String,
@@ -58,7 +58,7 @@ pub fn answer(case: &str) -> Result<Value, Box<dyn Error>> {
     }
 }
 
-/// Fits the guest and, if it fits, counts it against the host.
+/// Fits the instance and, if it fits, counts it against the host.
 fn place(case: Placing) -> Result<Value, Box<dyn Error>> {
     let mut host = host_numa(&case.numa_column)?.ok_or("the host has no NUMA topology")?;
     let mut pools = pci_pools(&case.pci_column)?;

@@ -9,9 +9,9 @@ use serde_json::value::RawValue;
 
 use crate::config::oslo::Conf;
 use crate::config::worker::{WorkerOptions, scheduler_settings};
-use crate::engine::{self, GroupView, Policy, Scene, filters};
+use crate::engine::{self, GroupView, Policy, RuleContext, filters};
 use crate::fleet::Fleet;
-use crate::model::{Caller, Name, Node, Platform, Reading, Request, Timestamp};
+use crate::model::{Caller, FleetUpdate, Name, Node, Platform, Request, Timestamp};
 use crate::openstack::{Address, fill_template};
 use crate::rpc::{self, Body, BrokerOptions, TransportUrl};
 use crate::wire::cast::Cast;
@@ -78,13 +78,14 @@ pub fn json_filter(input: &[u8]) -> bool {
     let stats = vec![(Name::from("num_instances"), Name::from("3"))];
     let node = Node { host: "a".into(), free_ram_mb: 1024, platform: Arc::new(platform), stats, ..Node::default() };
     let mut fleet = Fleet::new(Arc::new(|node, claim| engine::occupy(node, claim, false)));
-    fleet.apply(Reading { nodes: vec![(node.uuid, Some(node))], ..Reading::default() }, Instant::now());
+    fleet.apply(FleetUpdate { nodes: vec![(node.uuid, Some(node))], ..FleetUpdate::default() }, Instant::now());
 
     let hints = [("query".to_owned(), vec![String::from_utf8_lossy(input).into_owned()])].into();
     let (request, group) = (Request { hints, ..Request::default() }, GroupView::default());
     let policy = Policy { filters: filters::named("JsonFilter").into_iter().collect(), ..Policy::default() };
-    let scene = Scene { fleet: &fleet, request: &request, instance: None, group: &group, now: Timestamp::default() };
-    filters::prepare(scene, &policy).is_ok_and(|all| all.iter().all(|one| one.filter.retain(&mut vec![0]).is_ok()))
+    let context =
+        RuleContext { fleet: &fleet, request: &request, instance: None, group: &group, now: Timestamp::default() };
+    filters::prepare(context, &policy).is_ok_and(|all| all.iter().all(|one| one.filter.retain(&mut vec![0]).is_ok()))
 }
 
 pub fn cloud_file(input: &[u8]) -> bool {

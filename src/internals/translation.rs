@@ -9,11 +9,11 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::engine::{Policy, demand};
+use crate::engine::{Policy, query};
 use crate::fleet::Fleet;
 use crate::model::numa::NumaLimits;
 use crate::model::{
-    Aggregate, Allocation, Caller, Cell, Fault, Name, NetworkNeeds, Node, Reading, Selection, Versions,
+    Aggregate, Allocation, Caller, Cell, Fault, FleetUpdate, Name, NetworkNeeds, Node, Selection, Versions,
 };
 use crate::wire::failure;
 use crate::wire::notification::{self, Phase, Scheduling};
@@ -75,10 +75,10 @@ impl Case {
             let segment_aggregates = self.segment_aggregates.clone();
             let network =
                 NetworkNeeds { remote_managed_port: self.remote_managed_port, segment_aggregates, fault: None };
-            let demands = demand::translate(&call.request, &fleet, &self.policy(), &network)?;
-            let named = demands.named_node.and_then(|node| fleet.id_of(node)).map(|id| &*fleet.host(id).node);
-            scheduling.narrow(&demands.primary, named);
-            queries.extend([&demands.primary].into_iter().chain(&demands.fallback).map(|demand| demand.query_pairs()));
+            let translated = query::translate(&call.request, &fleet, &self.policy(), &network)?;
+            let named = translated.named_node.and_then(|node| fleet.id_of(node)).map(|id| &*fleet.host(id).node);
+            scheduling.narrow(&translated.primary, named);
+            queries.extend(translated.iter().map(|query| query.query_pairs()));
         }
         let host = &self.service.0;
         let announce = |phase| [scheduling.legacy(phase, host), scheduling.versioned(phase, host, self.release)];
@@ -99,15 +99,15 @@ impl Case {
         let nodes = self.nodes.iter().map(|NodeName { uuid, cell, host, name }| {
             (*uuid, Some(Node { uuid: *uuid, cell: *cell, host: host.clone(), name: name.clone(), ..Node::default() }))
         });
-        let reading = Reading {
+        let update = FleetUpdate {
             versions: Some(Versions { release: self.release, oldest_compute: self.oldest_compute }),
             aggregates: Some(Arc::new(aggregates.collect())),
             cells: Some(cells.collect()),
             nodes: nodes.collect(),
-            ..Reading::default()
+            ..FleetUpdate::default()
         };
         let mut fleet = Fleet::new(Arc::new(|_, _| {}));
-        fleet.apply(reading, Instant::now());
+        fleet.apply(update, Instant::now());
         fleet
     }
 

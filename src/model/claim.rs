@@ -17,7 +17,7 @@ pub struct Claim {
     pub footprint: Arc<Footprint>,
 }
 
-/// The part of a guest's size that filters and weighers see, as its compute will come to report it.
+/// The part of an instance's size that filters and weighers see, as its compute will come to report it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Footprint {
     pub vcpus: i64,

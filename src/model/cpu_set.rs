@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use smallvec::SmallVec;
 
-/// CPU numbers are below this, on hosts and in guests. Linux itself stops at 8,192 CPUs.
+/// CPU numbers are below this, on hosts and in instances. Linux itself stops at 8,192 CPUs.
 pub const MAX_CPUS: u16 = 16_384;
 
 /// CPU numbers as a bit set, held inline for hosts of up to 256 CPUs. Stored as a list of numbers.

@@ -1,5 +1,5 @@
 //! What Nova knows about its compute hosts. A *host* runs one `nova-compute` service and has one *node* or, with
-//! bare metal, many. Guests are placed on nodes; aggregates and server groups speak of hosts.
+//! bare metal, many. Instances are placed on nodes; aggregates and server groups speak of hosts.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -62,7 +62,7 @@ pub struct Platform {
     pub hypervisor_version: i64,
     /// The `cpu_info` column: parsed if it is JSON, else a JSON string; null if there is none.
     pub cpu_info: serde_json::Value,
-    /// Architecture, hypervisor type and VM mode of the guests that can run here.
+    /// Architecture, hypervisor type and VM mode of the instances that can run here.
     pub supported_instances: Vec<[String; 3]>,
 }
 
@@ -76,20 +76,20 @@ pub struct Service {
     pub last_seen: Option<Timestamp>,
 }
 
-/// The guests of a host.
+/// The instances of a host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Guests {
+pub struct HostInstances {
     /// Live instances whose host this is, sorted.
-    pub instances: Vec<Uuid>,
+    pub uuids: Vec<Uuid>,
     /// Instances that an unfinished migration is bringing here.
     pub arriving: Vec<Uuid>,
-    /// How many guests have each image property and value. Read only when a weigher needs it.
+    /// How many instances have each image property and value. Read only when a weigher needs it.
     pub image_properties: BTreeMap<(Name, Name), u32>,
 }
 
-impl Guests {
+impl HostInstances {
     pub fn contains(&self, instance: Uuid) -> bool {
-        self.instances.binary_search(&instance).is_ok()
+        self.uuids.binary_search(&instance).is_ok()
     }
 }
 

@@ -58,20 +58,20 @@ pub struct Inventory {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allocation {
     #[serde(rename = "allocations")]
-    pub shares: BTreeMap<Uuid, Share>,
+    pub by_provider: BTreeMap<Uuid, ProviderAllocation>,
     #[serde(default)]
     pub mappings: Mappings,
 }
 
 /// What an allocation takes from one provider.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Share {
+pub struct ProviderAllocation {
     pub resources: Resources,
 }
 
 /// A query for allocation candidates, as `GET /allocation_candidates` 1.36 takes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Demand {
+pub struct CandidateQuery {
     /// By suffix. The empty suffix is the one group that several providers may serve together.
     pub groups: IndexMap<String, RequestGroup>,
     pub group_policy: Option<GroupPolicy>,
@@ -100,13 +100,13 @@ pub enum GroupPolicy {
     Isolate,
 }
 
-/// Placement's answer to a [`Demand`].
+/// Placement's answer to a [`CandidateQuery`].
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Offers {
+pub struct AllocationCandidates {
     /// In Placement's order.
     pub allocations: Vec<Allocation>,
     /// Capacity less usage of every provider that the answer mentions.
     pub free: foldhash::HashMap<Uuid, Resources>,
-    /// Whether the demand's limit may have cut the answer short.
+    /// Whether the query's limit may have cut the answer short.
     pub truncated: bool,
 }

@@ -43,9 +43,10 @@ use self::placement::Placement;
 use self::placement::mirror::Mirror;
 use self::shared_reads::SharedReads;
 use crate::model::{
-    Caller, Claim, Demand, Fault, Member, NetworkNeeds, Offers, Reading, Request, ServerGroup, Tree, Versions,
+    AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Request,
+    ServerGroup, Tree, Versions,
 };
-use crate::scheduler::{ClaimError, Depth, Ledger, Receipt, Scope, Source};
+use crate::scheduler::{ClaimError, Ledger, NodeQuery, Receipt, Refresh, Source};
 
 const API_OPTION: &str = "[api_database] connection";
 const MAIN_OPTION: &str = "[database] connection";
@@ -190,12 +191,12 @@ impl Cloud {
 
 #[async_trait]
 impl Source for Cloud {
-    async fn refresh(&self, depth: Depth) -> Result<Reading, Fault> {
-        self.news(depth).await
+    async fn refresh(&self, kind: Refresh) -> Result<FleetUpdate, Fault> {
+        self.news(kind).await
     }
 
-    async fn read_nodes(&self, scope: &Scope) -> Result<Reading, Fault> {
-        self.read_scope(scope).await
+    async fn read_nodes(&self, query: &NodeQuery) -> Result<FleetUpdate, Fault> {
+        self.read_scope(query).await
     }
 
     async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
@@ -210,12 +211,12 @@ impl Source for Cloud {
         self.mirror.is_some()
     }
 
-    async fn ask(&self, demand: &Demand, caller: &Caller) -> Result<Offers, Fault> {
-        self.placement.candidates(demand, caller).await
+    async fn ask(&self, query: &CandidateQuery, caller: &Caller) -> Result<AllocationCandidates, Fault> {
+        self.placement.candidates(query, caller).await
     }
 
-    async fn probe(&self, demand: &Demand) -> Result<(Offers, Vec<Tree>), Fault> {
-        self.placement.probe(demand).await
+    async fn probe(&self, query: &CandidateQuery) -> Result<(AllocationCandidates, Vec<Tree>), Fault> {
+        self.placement.probe(query).await
     }
 
     async fn reload(&self) -> Result<(), Fault> {

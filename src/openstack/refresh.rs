@@ -11,8 +11,8 @@ use super::nova::aggregates::{self, Memberships};
 use super::nova::cells::CellMapping;
 use super::nova::survey;
 use super::placement::mirror;
-use crate::model::{Fault, Name, NodeRef, Reading};
-use crate::scheduler::Depth;
+use crate::model::{Fault, FleetUpdate, Name, NodeRef};
+use crate::scheduler::Refresh;
 
 /// All memberships, and their checksum.
 type MarkedMemberships = (i64, Arc<Memberships>);
@@ -32,7 +32,7 @@ impl Told {
 
     /// A host that has moved to another cell is gone from one and present in the other. Whichever the fleet hears of
     /// last wins, so have the cell that still has it tell of it again.
-    fn forget_removed(&mut self, news: &Reading) {
+    fn forget_removed(&mut self, news: &FleetUpdate) {
         let nodes: Vec<_> = news.nodes.iter().filter(|(_, node)| node.is_none()).map(|(uuid, _)| uuid).collect();
         let hosts: Vec<_> = news.services.iter().filter(|(_, it)| it.is_none()).map(|(host, _)| host).collect();
         for cell in self.cells.values_mut() {
@@ -59,9 +59,9 @@ pub struct Repeat {
 }
 
 impl Cloud {
-    pub(super) async fn news(&self, depth: Depth) -> Result<Reading, Fault> {
+    pub(super) async fn news(&self, kind: Refresh) -> Result<FleetUpdate, Fault> {
         let mut repeat = std::mem::take(&mut *self.repeat.lock());
-        let outcome = self.gather(depth, &repeat).await;
+        let outcome = self.gather(kind, &repeat).await;
         if let Ok((_, silent_cells)) = &outcome {
             repeat.nodes.retain(|node| silent_cells.contains(&node.cell));
             repeat.trees.clear();
@@ -73,7 +73,7 @@ impl Cloud {
     }
 
     /// Also returns the cells that did not answer.
-    async fn gather(&self, depth: Depth, repeat: &Repeat) -> Result<(Reading, Vec<Uuid>), Fault> {
+    async fn gather(&self, kind: Refresh, repeat: &Repeat) -> Result<(FleetUpdate, Vec<Uuid>), Fault> {
         let mut told = Told::clone(&self.told.lock());
         let marks = aggregates::survey(&self.api).await?;
         if told.cell_list != Some(marks.cells) {
@@ -86,14 +86,14 @@ impl Cloud {
         }
         let cells = self.cells();
         let providers =
-            self.mirror.as_ref().map(|it| it.update(&told.providers, depth, &repeat.trees, &self.parser.names));
+            self.mirror.as_ref().map(|it| it.update(&told.providers, kind, &repeat.trees, &self.parser.names));
         let (aggregates, memberships, of_cells, providers) = tokio::join!(
             self.aggregates.at(&self.api, marks.aggregates),
             self.membership_news(&told, marks.members, repeat),
-            join_all(cells.iter().map(|cell| self.cell_news(cell, &told, depth, repeat))),
+            join_all(cells.iter().map(|cell| self.cell_news(cell, &told, kind, repeat))),
             OptionFuture::from(providers),
         );
-        let mut news = Reading { aggregates: Some(aggregates?), ..Reading::default() };
+        let mut news = FleetUpdate { aggregates: Some(aggregates?), ..FleetUpdate::default() };
         (news.memberships, told.memberships) = memberships?;
         if let Some(providers) = providers {
             (news.trees, told.providers) = providers?;
@@ -109,7 +109,7 @@ impl Cloud {
             };
             news.nodes.extend(of_cell.nodes);
             news.services.extend(of_cell.services);
-            news.guests.extend(of_cell.guests);
+            news.instances.extend(of_cell.instances);
             told.cells.insert(cell.uuid, Arc::new(next));
         }
         told.forget_removed(&news);
@@ -118,7 +118,7 @@ impl Cloud {
         news.cells = Some(cells.iter().map(describe).collect());
         news.versions = Some(self.versions());
         *self.told.lock() = Arc::new(told);
-        if depth == Depth::Thorough {
+        if kind == Refresh::Full {
             self.footprints.sweep();
         }
         Ok((news, silent))
@@ -128,12 +128,12 @@ impl Cloud {
         &self,
         cell: &CellMapping,
         told: &Told,
-        depth: Depth,
+        kind: Refresh,
         repeat: &Repeat,
-    ) -> Option<(Reading, survey::Told)> {
+    ) -> Option<(FleetUpdate, survey::Told)> {
         let told = told.cells.get(&cell.uuid).cloned().unwrap_or_default();
         let repeat: Vec<_> = repeat.nodes.iter().filter(|node| node.cell == cell.uuid).collect();
-        cell.reach(false, told.update(self.host_reader(cell), depth, &repeat, self.options.service_down_time)).await
+        cell.reach(false, told.update(self.host_reader(cell), kind, &repeat, self.options.service_down_time)).await
     }
 
     async fn membership_news(

@@ -11,86 +11,86 @@ use super::nova::cells::CellMapping;
 use super::nova::hosts::Details;
 use super::placement::Usage;
 use super::unreported::Suspect;
-use crate::model::{Fault, NodeRef, Reading, Share};
-use crate::scheduler::Scope;
+use crate::model::{Fault, FleetUpdate, NodeRef, ProviderAllocation};
+use crate::scheduler::NodeQuery;
 
 const PARALLEL_READS: usize = 8;
 
 impl Cloud {
-    pub(super) async fn read_scope(&self, scope: &Scope) -> Result<Reading, Fault> {
+    pub(super) async fn read_scope(&self, query: &NodeQuery) -> Result<FleetUpdate, Fault> {
         let recent = self.oldest_claim_time();
         let cells = self.cells();
-        let mut hosts: Vec<_> = scope.nodes.iter().map(|node| node.host.clone()).collect();
+        let mut hosts: Vec<_> = query.nodes.iter().map(|node| node.host.clone()).collect();
         hosts.sort_unstable();
         hosts.dedup();
-        let providers: Vec<_> = scope.nodes.iter().map(|node| node.uuid).chain(scope.also_providers.clone()).collect();
+        let providers: Vec<_> = query.nodes.iter().map(|node| node.uuid).chain(query.also_providers.clone()).collect();
         let (aggregates, details, trees, usages) = tokio::join!(
             self.aggregates.of_hosts(&self.api, &hosts),
-            join_all(cells.iter().map(|cell| self.read_cell(cell, scope))),
+            join_all(cells.iter().map(|cell| self.read_cell(cell, query))),
             OptionFuture::from(self.mirror.as_ref().map(|it| it.trees_of(&providers, recent, &self.parser.names))),
-            self.usages(scope),
+            self.usages(query),
         );
         let (aggregates, memberships) = aggregates?;
-        let mut reading = Reading { aggregates: Some(aggregates), ..Reading::default() };
-        reading.memberships.extend(memberships);
+        let mut update = FleetUpdate { aggregates: Some(aggregates), ..FleetUpdate::default() };
+        update.memberships.extend(memberships);
 
         let mut suspects = Vec::new();
         if let Some(trees) = trees.transpose()? {
             let roots: foldhash::HashSet<_> = trees.iter().map(|tree| tree.root).collect();
-            reading.trees.extend(providers.iter().filter(|uuid| !roots.contains(*uuid)).map(|uuid| (*uuid, None)));
+            update.trees.extend(providers.iter().filter(|uuid| !roots.contains(*uuid)).map(|uuid| (*uuid, None)));
             for tree in trees {
                 suspects.extend(tree.recent.into_iter().map(|(consumer, it)| Suspect::recent(consumer, tree.root, it)));
-                reading.trees.push((tree.root, Some(tree.tree)));
+                update.trees.push((tree.root, Some(tree.tree)));
             }
         }
         for (node, usage) in usages? {
-            reading.consumers.push((node, usage.consumers.keys().copied().collect()));
+            update.consumers.push((node, usage.consumers.keys().copied().collect()));
             if usage.last_written.is_none_or(|written| written >= recent) {
                 suspects.extend(usage.consumers.into_iter().map(|(consumer, used)| {
-                    let shares = BTreeMap::from([(node, Share { resources: used.resources })]);
-                    Suspect::of_unknown_age(consumer, node, shares, used.consumer_generation.unwrap_or(0))
+                    let by_provider = BTreeMap::from([(node, ProviderAllocation { resources: used.resources })]);
+                    Suspect::of_unknown_age(consumer, node, by_provider, used.consumer_generation.unwrap_or(0))
                 }));
             }
         }
         let details: Vec<_> = details.into_iter().flatten().collect();
         suspects.retain(|suspect| details.iter().any(|(_, details)| suspect.is_unknown_to(details)));
-        reading.unreported = self.unreported(suspects).await?;
+        update.unreported = self.unreported(suspects).await?;
 
         let mut repeat = self.repeat.lock();
-        repeat.trees.extend(reading.trees.iter().map(|(root, _)| *root));
-        repeat.nodes.extend(scope.nodes.iter().cloned());
+        repeat.trees.extend(update.trees.iter().map(|(root, _)| *root));
+        repeat.nodes.extend(query.nodes.iter().cloned());
         for (nodes, mut details) in details {
             for uuid in nodes {
                 let node = details.nodes.remove(&uuid).and_then(|row| row.node);
                 repeat.nodes.extend(node.as_ref().map(NodeRef::from));
-                reading.nodes.push((uuid, node));
+                update.nodes.push((uuid, node));
             }
             for (host, rows) in details.hosts {
-                reading.services.push((host.clone(), rows.service));
-                reading.guests.push((host, rows.guests));
+                update.services.push((host.clone(), rows.service));
+                update.instances.push((host, rows.instances));
             }
         }
-        Ok(reading)
+        Ok(update)
     }
 
     /// The nodes that were asked for in this cell, and what it says of them.
-    async fn read_cell(&self, cell: &CellMapping, scope: &Scope) -> Option<(Vec<Uuid>, Details)> {
-        let here = scope.nodes.iter().filter(|node| node.cell == cell.uuid);
+    async fn read_cell(&self, cell: &CellMapping, query: &NodeQuery) -> Option<(Vec<Uuid>, Details)> {
+        let here = query.nodes.iter().filter(|node| node.cell == cell.uuid);
         let (mut nodes, hosts): (Vec<_>, Vec<_>) = here.map(|node| (node.uuid, node.host.clone())).unzip();
         nodes.sort_unstable();
         nodes.dedup();
         if nodes.is_empty() {
             return None;
         }
-        let details = cell.reach(scope.insist, self.host_reader(cell).read(&nodes, hosts)).await?;
+        let details = cell.reach(query.insist, self.host_reader(cell).read(&nodes, hosts)).await?;
         Some((nodes, details))
     }
 
     /// Without the mirror, only Placement's API can tell who uses a node.
-    async fn usages(&self, scope: &Scope) -> Result<Vec<(Uuid, Usage)>, Fault> {
-        let wanted = if self.mirror.is_some() { 0 } else { scope.with_claims };
+    async fn usages(&self, query: &NodeQuery) -> Result<Vec<(Uuid, Usage)>, Fault> {
+        let wanted = if self.mirror.is_some() { 0 } else { query.with_claims };
         let read = async |node: Uuid| Ok::<_, Fault>((node, self.placement.usage(node).await?));
-        let reads: Vec<_> = scope.nodes.iter().take(wanted).map(|node| read(node.uuid)).collect();
+        let reads: Vec<_> = query.nodes.iter().take(wanted).map(|node| read(node.uuid)).collect();
         stream::iter(reads).buffer_unordered(PARALLEL_READS).try_collect().await
     }
 }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::Cloud;
 use super::database::{CHUNK, DbError, List, Union, seconds};
 use super::nova::hosts::Details;
-use super::placement::Shares;
+use super::placement::ProviderAllocations;
 use super::placement::trees::Recent;
 use crate::model::{Allocation, Claim, Fault, Footprint, Timestamp};
 use crate::wire::select::stored_request;
@@ -23,7 +23,7 @@ const MOST_AGE_READS: usize = 32;
 pub struct Suspect {
     consumer: Uuid,
     node: Uuid,
-    shares: Shares,
+    by_provider: ProviderAllocations,
     /// Differs between two writes of one consumer.
     stamp: i64,
     known_to_be_recent: bool,
@@ -34,7 +34,7 @@ pub struct Suspect {
 pub struct Finding {
     /// `None` for a claim of our own, whose stamp is not known.
     stamp: Option<i64>,
-    /// `None` if it is not a guest in flight.
+    /// `None` if it is not an instance in flight.
     footprint: Option<Arc<Footprint>>,
     written: Timestamp,
 }
@@ -46,27 +46,28 @@ struct Spec {
 
 impl Suspect {
     pub fn recent(consumer: Uuid, node: Uuid, recent: Recent) -> Self {
-        Self { consumer, node, shares: recent.shares, stamp: recent.stamp, known_to_be_recent: true }
+        Self { consumer, node, by_provider: recent.by_provider, stamp: recent.stamp, known_to_be_recent: true }
     }
 
-    pub fn of_unknown_age(consumer: Uuid, node: Uuid, shares: Shares, stamp: i64) -> Self {
-        Self { consumer, node, shares, stamp, known_to_be_recent: false }
+    pub fn of_unknown_age(consumer: Uuid, node: Uuid, by_provider: ProviderAllocations, stamp: i64) -> Self {
+        Self { consumer, node, by_provider, stamp, known_to_be_recent: false }
     }
 
-    /// Whether its node is in this cell, and the node's host knows it neither as a guest nor as a migration.
+    /// Whether its node is in this cell, and the node's host knows it neither as an instance nor as a migration.
     pub fn is_unknown_to(&self, details: &Details) -> bool {
         let node = details.nodes.get(&self.node).and_then(|row| row.node.as_ref());
         node.and_then(|node| details.hosts.get(&node.host)).is_some_and(|host| {
             let consumer = &self.consumer;
-            !(host.guests.contains(*consumer)
-                || host.guests.arriving.contains(consumer)
+            !(host.instances.contains(*consumer)
+                || host.instances.arriving.contains(consumer)
                 || host.departures.contains(consumer))
         })
     }
 
     /// The stored request's footprint, unless that still has the flavor from before a resize.
     fn footprint(&self, stored: Option<Footprint>) -> Option<Footprint> {
-        let amount = |class: &str| -> i64 { self.shares.values().filter_map(|share| share.resources.get(class)).sum() };
+        let amount =
+            |class: &str| -> i64 { self.by_provider.values().filter_map(|share| share.resources.get(class)).sum() };
         let (vcpus, memory_mb) = (amount("VCPU") + amount("PCPU"), amount("MEMORY_MB"));
         let allocated = Footprint { vcpus, memory_mb, disk_gb: amount("DISK_GB"), ..Footprint::default() };
         match stored {
@@ -106,7 +107,7 @@ impl Cloud {
         }
         let claim = |suspect: Suspect| {
             let footprint = finding(&suspect).filter(|finding| finding.written >= oldest)?.footprint?;
-            let allocation = Allocation { shares: suspect.shares, ..Allocation::default() };
+            let allocation = Allocation { by_provider: suspect.by_provider, ..Allocation::default() };
             Some(Claim { instance: suspect.consumer, node: suspect.node, allocation, footprint })
         };
         Ok(suspects.into_iter().filter_map(claim).collect())
@@ -133,7 +134,7 @@ impl Cloud {
         let reads: Vec<_> = undated.iter().map(|suspect| self.placement.holding(suspect.consumer, None)).collect();
         let holdings: Vec<_> = stream::iter(reads).buffered(PARALLEL_READS).try_collect().await?;
         for (suspect, held) in undated.into_iter().zip(holdings) {
-            record(suspect, held.written.filter(|_| !held.shares.is_empty()).unwrap_or_default());
+            record(suspect, held.written.filter(|_| !held.by_provider.is_empty()).unwrap_or_default());
         }
         Ok(())
     }

@@ -1,12 +1,13 @@
 //! One request's life: decide, verify, claim, and undo.
 
 mod attempt;
-mod freshness;
+mod backend;
+mod claims;
 mod outcome;
-mod ports;
+mod refresh;
+pub mod sandbox;
 #[cfg(test)]
 mod tests;
-mod undo;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,11 +16,11 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio_util::task::TaskTracker;
 
 use self::attempt::Attempt;
+pub use self::backend::{ClaimError, Ledger, NodeQuery, Receipt, Refresh, Source, Written};
 pub use self::outcome::{Outcome, Placed, Timings};
-pub use self::ports::{ClaimError, Depth, Ledger, Receipt, Scope, Source, Written};
 use crate::engine::{self, Policy};
 use crate::fleet::Fleet;
-use crate::model::{Caller, Claim, Fault, Reading, Request};
+use crate::model::{Caller, Claim, Fault, FleetUpdate, Request};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -28,7 +29,7 @@ pub struct Settings {
     /// How long a claim counts if its compute never reports it.
     pub claim_timeout: Duration,
     pub refresh_interval: Duration,
-    /// How often a refresh is thorough even though no refusal asks for it.
+    /// How often a refresh is full even though no refusal asks for it.
     pub reconcile_interval: Duration,
     /// Whether a ledger out of service is answered with `NoValidHost`, as Nova's conductor expects.
     pub outage_is_refusal: bool,
@@ -55,8 +56,8 @@ pub struct Scheduler {
     fleet: Mutex<Fleet>,
     /// Decisions take turns, so that each sees the claims of the one before; waiting here blocks no thread.
     turn_to_decide: tokio::sync::Mutex<()>,
-    freshness: freshness::Freshness,
-    undos: undo::Backlog,
+    freshness: refresh::Freshness,
+    undos: claims::Backlog,
     /// Writes and undos, which must outlive a request that is dropped.
     writes: TaskTracker,
 }
@@ -72,8 +73,8 @@ impl Scheduler {
             source,
             ledger,
             turn_to_decide: tokio::sync::Mutex::new(()),
-            freshness: freshness::Freshness::default(),
-            undos: undo::Backlog::default(),
+            freshness: refresh::Freshness::default(),
+            undos: claims::Backlog::default(),
             writes: TaskTracker::new(),
         })
     }
@@ -125,12 +126,12 @@ impl Scheduler {
         self.writes.wait().await;
     }
 
-    /// Returns whether the reading brought news.
-    fn apply(&self, mut reading: Reading, began: Instant) -> bool {
+    /// Returns whether the update brought news.
+    fn apply(&self, mut update: FleetUpdate, began: Instant) -> bool {
         if !self.settings.count_claims_in_flight {
-            reading.unreported.clear();
+            update.unreported.clear();
         }
-        self.fleet().apply(reading, began)
+        self.fleet().apply(update, began)
     }
 }
 

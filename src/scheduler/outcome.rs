@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::undo::Held;
-use crate::engine::demand::Demands;
+use super::claims::ClaimGuard;
+use crate::engine::query::Queries;
 use crate::model::{Claim, Fault, Report, Selection};
 
 pub struct Outcome {
     pub result: Result<Placed, Fault>,
     pub report: Report,
     /// What the request came to in Placement's terms, if it got so far.
-    pub demands: Option<Demands>,
+    pub queries: Option<Queries>,
     /// The outage behind a refusal that only looks like one, for the operator.
     pub outage: Option<String>,
     pub timings: Timings,
@@ -22,7 +22,7 @@ impl From<Fault> for Outcome {
     /// For a request that was never decided.
     fn from(fault: Fault) -> Self {
         let (report, timings) = Default::default();
-        Self { result: Err(fault), report, demands: None, outage: None, timings, conflicts: 0 }
+        Self { result: Err(fault), report, queries: None, outage: None, timings, conflicts: 0 }
     }
 }
 
@@ -43,15 +43,15 @@ pub struct Timings {
 pub struct Placed {
     /// For each instance its host, then its alternates.
     pub selections: Vec<Vec<Selection>>,
-    pub(super) held: Option<Held>,
+    pub(super) held: Option<ClaimGuard>,
 }
 
 impl Placed {
     pub fn claims(&self) -> &[Claim] {
-        self.held.as_ref().map_or(&[], Held::claims)
+        self.held.as_ref().map_or(&[], ClaimGuard::claims)
     }
 
-    /// To be called before the answer is sent: from then on a guest may be running on these claims.
+    /// To be called before the answer is sent: from then on an instance may be running on these claims.
     pub fn keep(&mut self) {
         if let Some(held) = &mut self.held {
             held.keep();

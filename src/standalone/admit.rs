@@ -11,7 +11,7 @@ use crate::engine::numa::{self, PciAsk};
 use crate::engine::{pci, skips_filters};
 use crate::model::numa::NumaLimits;
 use crate::model::pci::PciPool;
-use crate::model::{Claim, GroupRule, Image, Inventory, Name, Request, Share, python};
+use crate::model::{Claim, GroupRule, Image, Inventory, Name, ProviderAllocation, Request, python};
 
 /// Judges the claims of one request in turn. Each must be in the book before the next is judged.
 pub struct Admission<'a> {
@@ -69,7 +69,7 @@ impl<'a> Admission<'a> {
             host: node.host,
             node: claim.node,
             claimed: true,
-            allocations: claim.allocation.shares.clone(),
+            allocations: claim.allocation.by_provider.clone(),
             vcpus: footprint.vcpus,
             memory_mb: footprint.memory_mb,
             disk_gb: footprint.disk_gb,
@@ -116,10 +116,10 @@ fn stored_properties(image: &Image) -> Vec<(Name, Name)> {
 fn check_capacity(view: View<'_>, claim: &Claim) -> Result<(), Uuid> {
     let own_tree = view.cloud.tree(claim.node).unwrap_or_default();
     // A second claim on one node takes the place of the first.
-    let none = BTreeMap::<Uuid, Share>::new();
+    let none = BTreeMap::<Uuid, ProviderAllocation>::new();
     let replaced = view.book.stays(claim.instance).iter().find(|stay| stay.node == claim.node);
     let replaced = replaced.map_or(&none, |stay| &stay.allocations);
-    for (&uuid, share) in &claim.allocation.shares {
+    for (&uuid, share) in &claim.allocation.by_provider {
         let shared = view.cloud.exact_roots.get(&uuid).and_then(|root| view.cloud.exact_trees.get(root));
         let provider =
             shared.unwrap_or(&own_tree).providers.iter().find(|provider| provider.uuid == uuid).ok_or(uuid)?;

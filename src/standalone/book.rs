@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::model::numa::GuestNuma;
 use crate::model::pci::PciPool;
-use crate::model::{Name, Provider, Resources, Share};
+use crate::model::{Name, Provider, ProviderAllocation, Resources};
 
 /// All that the ledger knows of one instance. This and [`Stay`] are the ledger's format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct Stay {
     pub node: Uuid,
     /// False if only a cast has announced it.
     pub claimed: bool,
-    pub allocations: BTreeMap<Uuid, Share>,
+    pub allocations: BTreeMap<Uuid, ProviderAllocation>,
     pub vcpus: i64,
     pub memory_mb: i64,
     pub disk_gb: i64,
@@ -44,8 +44,8 @@ pub struct Stay {
 }
 
 /// What these stays take together, by provider.
-pub fn allocations(stays: &[Stay]) -> BTreeMap<Uuid, Share> {
-    let mut total = BTreeMap::<Uuid, Share>::new();
+pub fn allocations(stays: &[Stay]) -> BTreeMap<Uuid, ProviderAllocation> {
+    let mut total = BTreeMap::<Uuid, ProviderAllocation>::new();
     for (provider, share) in stays.iter().flat_map(|stay| &stay.allocations) {
         add(&mut total.entry(*provider).or_default().resources, &share.resources, 1);
     }

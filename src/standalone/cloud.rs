@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use uuid::Uuid;
 
 use super::catalog::Catalog;
-use crate::model::{Aggregate, Cell, Guests, Member, Name, Node, Provider, Service, Tree, Versions};
+use crate::model::{Aggregate, Cell, HostInstances, Member, Name, Node, Provider, Service, Tree, Versions};
 
 /// The namespace of derived UUIDs. Ledgers hold such UUIDs, so neither this nor `derive_uuid` may ever change.
 const NAMESPACE: Uuid = uuid::uuid!("0d9a6c1e-7b52-4f38-9c44-5e21a8b3f670");
@@ -28,7 +28,7 @@ pub struct Cloud {
     pub exact_trees: HashMap<Uuid, Tree>,
     /// The root of every provider in those trees.
     pub exact_roots: HashMap<Uuid, Uuid>,
-    /// Where the guests that the file lists are.
+    /// Where the instances that the file lists are.
     pub residents: HashMap<Uuid, Vec<Member>>,
     pub catalog: Arc<Catalog>,
 }
@@ -45,7 +45,7 @@ pub struct Host {
 pub struct HostFacts {
     pub service: Service,
     pub aggregate_ids: Vec<i64>,
-    pub guests: Guests,
+    pub instances: HostInstances,
 }
 
 #[derive(Debug)]

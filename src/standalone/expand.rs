@@ -10,7 +10,7 @@ use super::cloud::{Cloud, Host, HostFacts, NodeSlot, Pattern, derive_uuid};
 use super::file::{At, CloudFile, HostEntry, Problem, unknown};
 use super::hardware;
 use crate::model::numa::MAX_CELLS;
-use crate::model::{Aggregate, Cell, Guests, MAX_AMOUNT, Member, Name, Node, Provider, Service, Tree, Versions};
+use crate::model::{Aggregate, Cell, HostInstances, MAX_AMOUNT, Member, Name, Node, Provider, Service, Tree, Versions};
 
 const MAX_HOSTS: usize = 1_000_000;
 const MAX_PROVIDERS: usize = 5_000_000;
@@ -158,12 +158,12 @@ fn add_hosts(cloud: &mut Cloud, mut entry: HostEntry) -> Result<(), Problem> {
             last_seen: None,
         },
         aggregate_ids: aggregates.iter().map(|aggregate| aggregate.id).collect(),
-        guests: guests(&entry),
+        instances: instances(&entry),
     });
-    if entry.count.is_some() && (entry.uuid.is_some() || facts.guests != Guests::default()) {
+    if entry.count.is_some() && (entry.uuid.is_some() || facts.instances != HostInstances::default()) {
         return Err(entry.name.problem("`uuid` and `guests` are one host's; they do not go with `count`"));
     }
-    for &instance in facts.guests.instances.iter().chain(&facts.guests.arriving) {
+    for &instance in facts.instances.uuids.iter().chain(&facts.instances.arriving) {
         let member = Member { instance, host: Name::clone(&entry.name), settled: true };
         cloud.residents.entry(instance).or_default().push(member);
     }
@@ -172,7 +172,7 @@ fn add_hosts(cloud: &mut Cloud, mut entry: HostEntry) -> Result<(), Problem> {
         let (node, mut providers) = hardware::describe(&entry, &cloud.catalog)?;
         providers[0].aggregates = aggregates.iter().map(|aggregate| aggregate.uuid).collect();
         providers[0].aggregates.sort_unstable();
-        let node = Node { cell, num_instances: facts.guests.instances.len() as i64, ..node };
+        let node = Node { cell, num_instances: facts.instances.uuids.len() as i64, ..node };
         let pattern = Arc::new(Pattern { node, providers });
         for name in host_names(&entry)? {
             let uuid = entry.uuid.unwrap_or_else(|| derive_uuid("node", &name));
@@ -228,14 +228,14 @@ fn host_names(entry: &HostEntry) -> Result<Vec<Name>, Problem> {
     }
 }
 
-fn guests(entry: &HostEntry) -> Guests {
+fn instances(entry: &HostEntry) -> HostInstances {
     let mut instances = entry.guests.clone();
     instances.sort_unstable();
     instances.dedup();
     let properties = entry.image_properties.iter();
     let image_properties = properties
         .flat_map(|(name, values)| values.iter().map(move |(value, count)| ((name.clone(), value.clone()), *count)));
-    Guests { instances, arriving: entry.arriving.clone(), image_properties: image_properties.collect() }
+    HostInstances { uuids: instances, arriving: entry.arriving.clone(), image_properties: image_properties.collect() }
 }
 
 fn check_node(node: &Node) -> Result<(), String> {

@@ -154,7 +154,7 @@ fn pools(devices: &[DeviceEntry], numa_nodes: Option<u32>, catalog: &Catalog) ->
         let alias = catalog.pci_aliases.get(&**device.alias).ok_or_else(|| {
             device.alias.problem(unknown("PCI alias", &device.alias, catalog.pci_aliases.keys().map(String::as_str)))
         })?;
-        let shares: Vec<_> = match (device.numa_node, numa_nodes) {
+        let by_provider: Vec<_> = match (device.numa_node, numa_nodes) {
             (None, None) => vec![(None, device.count)],
             (None, Some(nodes)) => (0..nodes)
                 .map(|node| (Some(node), device.count / nodes + u32::from(node < device.count % nodes)))
@@ -167,7 +167,7 @@ fn pools(devices: &[DeviceEntry], numa_nodes: Option<u32>, catalog: &Catalog) ->
             }
         };
         let tags = alias.tags();
-        for (numa_node, count) in shares.into_iter().filter(|share| share.1 > 0) {
+        for (numa_node, count) in by_provider.into_iter().filter(|share| share.1 > 0) {
             match pools.iter_mut().find(|pool| pool.numa_node == numa_node && pool.tags == tags) {
                 Some(pool) => pool.count = pool.count.saturating_add(count),
                 None => pools.push(PciPool { count, numa_node, tags: tags.clone() }),

@@ -193,7 +193,7 @@ fn announce<'a>(
     let mut room = (MAX_ANNOUNCED * host.nodes.len())
         .saturating_sub(host.nodes.iter().flat_map(|node| draft.book.stays_on(*node)).count());
     for (instance, node_name) in instances {
-        if host.facts.guests.contains(instance) || draft.book.stays(instance).iter().any(|stay| stay.host == *name) {
+        if host.facts.instances.contains(instance) || draft.book.stays(instance).iter().any(|stay| stay.host == *name) {
             continue;
         }
         if room == 0 {

@@ -33,9 +33,10 @@ use self::file::{CloudFile, Problem};
 use self::ledger::SharedLedger;
 use self::state::State;
 use crate::model::{
-    Caller, Claim, Demand, Fault, Member, NetworkNeeds, Offers, Reading, Request, ServerGroup, Timestamp,
+    AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Request,
+    ServerGroup, Timestamp,
 };
-use crate::scheduler::{ClaimError, Depth, Ledger, Receipt, Scope, Source};
+use crate::scheduler::{ClaimError, Ledger, NodeQuery, Receipt, Refresh, Source};
 use crate::wire::cast::Cast;
 use crate::wire::plain::Released;
 
@@ -132,14 +133,14 @@ fn load(path: &Path) -> Result<Arc<Cloud>, OpenError> {
 
 #[async_trait]
 impl Source for Standalone {
-    /// The journal misses nothing, so every refresh is thorough.
-    async fn refresh(&self, _: Depth) -> Result<Reading, Fault> {
+    /// The journal misses nothing, so every refresh is full.
+    async fn refresh(&self, _: Refresh) -> Result<FleetUpdate, Fault> {
         self.with_state(State::refresh).await
     }
 
-    async fn read_nodes(&self, scope: &Scope) -> Result<Reading, Fault> {
-        let scope = scope.clone();
-        self.with_state(move |state| state.read_nodes(&scope)).await
+    async fn read_nodes(&self, query: &NodeQuery) -> Result<FleetUpdate, Fault> {
+        let query = query.clone();
+        self.with_state(move |state| state.read_nodes(&query)).await
     }
 
     async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
@@ -156,7 +157,7 @@ impl Source for Standalone {
         true
     }
 
-    async fn ask(&self, _: &Demand, _: &Caller) -> Result<Offers, Fault> {
+    async fn ask(&self, _: &CandidateQuery, _: &Caller) -> Result<AllocationCandidates, Fault> {
         Err(Fault::Internal("there is no Placement to ask beside a cloud file".into()))
     }
 

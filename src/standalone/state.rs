@@ -9,8 +9,8 @@ use super::cloud::Cloud;
 use super::database::LedgerError;
 use super::ledger::SharedLedger;
 use super::view::View;
-use crate::model::{Guests, Reading};
-use crate::scheduler::Scope;
+use crate::model::{FleetUpdate, HostInstances};
+use crate::scheduler::NodeQuery;
 
 pub struct State {
     /// The cloud as the fleet knows it.
@@ -38,43 +38,43 @@ impl State {
         Ok(self.ledger.take_touched().into_iter().filter_map(|uuid| self.cloud.root_of(uuid)).collect())
     }
 
-    pub fn refresh(&mut self) -> Result<Reading, LedgerError> {
+    pub fn refresh(&mut self) -> Result<FleetUpdate, LedgerError> {
         let mut roots = self.changed()?;
         roots.extend(std::mem::take(&mut self.read[1]));
         roots.extend(&self.read[0]);
         self.read.swap(0, 1);
 
-        let mut reading = Reading::default();
+        let mut update = FleetUpdate::default();
         if let Some(cloud) = self.next_cloud.take() {
             let old = std::mem::replace(&mut self.cloud, cloud);
             for host in old.hosts.keys().filter(|host| !self.cloud.hosts.contains_key(*host)) {
-                reading.services.push((host.clone(), None));
-                reading.memberships.push((host.clone(), Vec::new()));
-                reading.guests.push((host.clone(), Guests::default()));
+                update.services.push((host.clone(), None));
+                update.memberships.push((host.clone(), Vec::new()));
+                update.instances.push((host.clone(), HostInstances::default()));
             }
             roots.extend(old.roots().filter(|root| self.cloud.root_of(*root) != Some(*root)));
             roots.retain(|root| self.cloud.root_of(*root) != Some(*root));
             // In the file's order, which is the order of hosts that tie.
-            self.view().report(roots.into_iter().chain(self.cloud.roots()), &mut reading);
-            reading.versions = Some(self.cloud.versions);
-            reading.cells = Some(self.cloud.cells.clone());
-            reading.aggregates = Some(self.cloud.aggregates.clone());
+            self.view().report(roots.into_iter().chain(self.cloud.roots()), &mut update);
+            update.versions = Some(self.cloud.versions);
+            update.cells = Some(self.cloud.cells.clone());
+            update.aggregates = Some(self.cloud.aggregates.clone());
             self.warn_of_strays();
         } else {
-            self.view().report(roots, &mut reading);
+            self.view().report(roots, &mut update);
         }
-        Ok(reading)
+        Ok(update)
     }
 
     /// Leaves the aggregates out, since only a refresh can change them.
-    pub fn read_nodes(&mut self, scope: &Scope) -> Result<Reading, LedgerError> {
+    pub fn read_nodes(&mut self, query: &NodeQuery) -> Result<FleetUpdate, LedgerError> {
         let mut roots = self.changed()?;
-        roots.extend(scope.nodes.iter().map(|node| node.uuid));
-        roots.extend(scope.also_providers.iter().map(|&uuid| self.cloud.root_of(uuid).unwrap_or(uuid)));
+        roots.extend(query.nodes.iter().map(|node| node.uuid));
+        roots.extend(query.also_providers.iter().map(|&uuid| self.cloud.root_of(uuid).unwrap_or(uuid)));
         self.read[0].extend(&roots);
-        let mut reading = Reading::default();
-        self.view().report(roots, &mut reading);
-        Ok(reading)
+        let mut update = FleetUpdate::default();
+        self.view().report(roots, &mut update);
+        Ok(update)
     }
 
     fn warn_of_strays(&self) {

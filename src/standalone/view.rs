@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::book::{Book, Stay};
 use super::cloud::Cloud;
 use crate::engine::numa;
-use crate::model::{Guests, Member, Node, Reading, ServerGroup, Tree};
+use crate::model::{FleetUpdate, HostInstances, Member, Node, ServerGroup, Tree};
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
@@ -33,29 +33,29 @@ impl View<'_> {
     }
 
     /// Adds all about some trees, their nodes and those nodes' hosts. What the cloud lacks is reported as gone.
-    pub fn report(self, roots: impl IntoIterator<Item = Uuid>, reading: &mut Reading) {
+    pub fn report(self, roots: impl IntoIterator<Item = Uuid>, update: &mut FleetUpdate) {
         let mut hosts_done = HashSet::default();
         for root in roots {
-            reading.trees.push((root, self.tree(root)));
-            reading.nodes.push((root, self.node(root, None)));
+            update.trees.push((root, self.tree(root)));
+            update.nodes.push((root, self.node(root, None)));
             let host = self.cloud.nodes.get(&root).and_then(|slot| self.cloud.hosts.get_key_value(&slot.host));
             let Some((name, host)) = host.filter(|(name, host)| host.nodes.len() == 1 || hosts_done.insert(*name))
             else {
                 continue;
             };
-            let mut guests = Guests::clone(&host.facts.guests);
+            let mut instances = HostInstances::clone(&host.facts.instances);
             for (instance, stay) in host.nodes.iter().flat_map(|node| self.book.stays_on(*node)) {
-                guests.instances.push(instance);
+                instances.uuids.push(instance);
                 for property in &stay.image_properties {
-                    let count = guests.image_properties.entry(property.clone()).or_default();
+                    let count = instances.image_properties.entry(property.clone()).or_default();
                     *count = count.saturating_add(1);
                 }
             }
-            guests.instances.sort();
-            guests.instances.dedup();
-            reading.guests.push((name.clone(), guests));
-            reading.services.push((name.clone(), Some(host.facts.service.clone())));
-            reading.memberships.push((name.clone(), host.facts.aggregate_ids.clone()));
+            instances.uuids.sort();
+            instances.uuids.dedup();
+            update.instances.push((name.clone(), instances));
+            update.services.push((name.clone(), Some(host.facts.service.clone())));
+            update.memberships.push((name.clone(), host.facts.aggregate_ids.clone()));
         }
     }
 

@@ -242,7 +242,7 @@ mod tests {
     }
 
     #[test]
-    fn a_host_may_have_two_thousand_guests() {
+    fn a_host_may_have_two_thousand_instances() {
         let cast = Cast::parse("update_instance_info", &raw(&instances(2000)));
         assert!(matches!(cast, Ok(Some(Cast::UpdateInstances { instances, .. })) if instances.len() == 2000));
     }

@@ -1,10 +1,10 @@
-//! A demand as the query of `GET /allocation_candidates` 1.36.
+//! A query as the query of `GET /allocation_candidates` 1.36.
 
 use std::collections::BTreeSet;
 
-use crate::model::{Demand, GroupPolicy, Name};
+use crate::model::{CandidateQuery, GroupPolicy, Name};
 
-impl Demand {
+impl CandidateQuery {
     /// Keys and values in Nova's order, not yet percent-encoded. The translation has already refused any name that
     /// holds one of the query's separators.
     pub fn query_pairs(&self) -> Vec<(String, String)> {

@@ -9,14 +9,14 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
-use super::notify::Announcer;
+use super::notify::Notifications;
 use super::{Backend, peers};
 use crate::config::worker::WorkerOptions;
-use crate::insight::check_zone;
 use crate::model::{Caller, Fault, Request};
 use crate::observe::Observer;
 use crate::rpc::{Api, Context, Delivery, Failure, Handler, Incoming, Rejection, Responder, Version};
 use crate::scheduler::{Outcome, Placed, Scheduler};
+use crate::tools::check_zone;
 use crate::wire;
 use crate::wire::cast::Cast;
 use crate::wire::select::Call;
@@ -27,7 +27,7 @@ pub struct Dispatch {
     pub scheduler: Arc<Scheduler>,
     pub backend: Backend,
     pub observer: Arc<Observer>,
-    pub announcer: Arc<Announcer>,
+    pub notifications: Arc<Notifications>,
     pub peers: Option<peers::Link>,
     pub options: WorkerOptions,
     /// Cancelled when shutdown can wait no longer.
@@ -90,7 +90,7 @@ impl Dispatch {
     }
 
     /// Sends an answer that rests on claims. They stay unless the caller has certainly not heard of them: a leak can
-    /// be mended, whereas a guest that runs without an allocation is worse.
+    /// be mended, whereas an instance that runs without an allocation is worse.
     pub async fn answer_with(&self, mut placed: Placed, responder: Responder, answer: impl Serialize) {
         if let Some(peers) = &self.peers {
             peers.announce(placed.claims());
@@ -113,7 +113,7 @@ impl Dispatch {
         let fault = match Call::parse(args, &caller) {
             Ok(call) => {
                 let outcome = self.select(Arc::new(call.request.clone()), caller.clone()).await;
-                self.announcer.scheduling(&self.scheduler, &context, args, &call.request, &outcome);
+                self.notifications.scheduling(&self.scheduler, &context, args, &call.request, &outcome);
                 match outcome.result {
                     Ok(placed) => {
                         let answer = call.reply(&placed.selections);
@@ -150,14 +150,14 @@ impl Dispatch {
         if let Backend::Standalone(standalone) = &self.backend {
             standalone.apply_cast(cast).await?;
         }
-        let lacks = |guests: &[uuid::Uuid], instance| guests.binary_search(instance).is_err();
+        let lacks = |known: &[uuid::Uuid], instance| known.binary_search(instance).is_err();
         match cast {
             Cast::UpdateInstances { host, instances } => {
-                self.scheduler.hint_at_host(host, |guests| instances.iter().any(|one| lacks(guests, &one.uuid)));
+                self.scheduler.hint_at_host(host, |known| instances.iter().any(|one| lacks(known, &one.uuid)));
             }
             Cast::DeleteInstance { host, .. } => self.scheduler.hint_at_host(host, |_| true),
-            Cast::SyncInstances { host, instances } => self.scheduler.hint_at_host(host, |guests| {
-                guests.len() != instances.len() || instances.iter().any(|instance| lacks(guests, instance))
+            Cast::SyncInstances { host, instances } => self.scheduler.hint_at_host(host, |known| {
+                known.len() != instances.len() || instances.iter().any(|instance| lacks(known, instance))
             }),
             Cast::UpdateAggregates(_) | Cast::DeleteAggregate(_) => self.scheduler.hint_at_change(),
         }

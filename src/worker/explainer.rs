@@ -5,10 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::Backend;
-use crate::insight::{self, Inquiry};
 use crate::model::Fault;
 use crate::observe::{ExplainForm, Explainer};
 use crate::scheduler::Scheduler;
+use crate::tools::{self, Inquiry};
 
 pub struct PageExplainer {
     pub backend: Backend,
@@ -20,7 +20,7 @@ impl Explainer for PageExplainer {
     async fn explain(&self, form: ExplainForm) -> Result<serde_json::Value, Fault> {
         let inquiry = form.instance.map_or_else(|| Inquiry::Order(Box::new(form.order)), Inquiry::Instance);
         let request = inquiry.request(&self.backend, &self.scheduler).await?;
-        let explanation = insight::explain(&self.scheduler, request, form.host.as_deref()).await?;
+        let explanation = tools::explain(&self.scheduler, request, form.host.as_deref()).await?;
         serde_json::to_value(explanation).map_err(|error| Fault::Internal(error.to_string()))
     }
 }

@@ -1,12 +1,11 @@
 //! The running service: start-up, dispatch, periodic tasks, signals and shutdown.
 
-mod chores;
 mod dispatch;
 mod explainer;
 mod notify;
 mod peers;
+mod periodic;
 mod plain;
-mod setup;
 
 use std::error::Error;
 use std::sync::Arc;
@@ -20,15 +19,15 @@ use tokio_util::sync::CancellationToken;
 use self::dispatch::Dispatch;
 pub use self::dispatch::caller;
 use self::explainer::PageExplainer;
-use self::notify::Announcer;
-pub use self::setup::{Access, Backend, CloudFile, Setup};
+use self::notify::Notifications;
+use crate::backend::{Access, Backend, Setup};
 use crate::config::oslo::Conf;
 use crate::config::worker::WorkerOptions;
 use crate::observe::{Observer, Running, http};
 use crate::openstack::StartError;
 use crate::retry::Backoff;
 use crate::rpc::{Broker, BrokerOptions, NotifierOptions, Server, ServerOptions};
-use crate::scheduler::{Depth, Scheduler};
+use crate::scheduler::{Refresh, Scheduler};
 
 /// The RPC topic of Nova's scheduler.
 pub const TOPIC: &str = "scheduler";
@@ -40,7 +39,7 @@ pub async fn serve(conf: &Conf, setup: Setup, broker_options: BrokerOptions) -> 
     let options = WorkerOptions::from_conf(conf)?;
     let server_options = ServerOptions::from_conf(conf, TOPIC)?;
     let notifier_options = NotifierOptions::from_conf(conf, &broker_options)?;
-    let announcer = Arc::new(Announcer::start(notifier_options, &options, server_options.host.clone())?);
+    let notifications = Arc::new(Notifications::start(notifier_options, &options, server_options.host.clone())?);
     // Registered before start-up, so that none of them kills a worker that is still starting.
     let (mut stop_signals, hangup) = (StopSignals::new()?, signal(SignalKind::hangup())?);
     let mut background = JoinSet::new();
@@ -55,7 +54,7 @@ pub async fn serve(conf: &Conf, setup: Setup, broker_options: BrokerOptions) -> 
     };
     background.spawn(scheduler.clone().keep_fresh());
     if let (Backend::OpenStack(cloud), Some(cloud_options)) = (&backend, setup.cloud_options()) {
-        chores::start(&mut background, cloud, cloud_options, &announcer).await;
+        periodic::start(&mut background, cloud, cloud_options, &notifications).await;
     }
 
     let (stop, abandon) = (CancellationToken::new(), CancellationToken::new());
@@ -76,7 +75,7 @@ pub async fn serve(conf: &Conf, setup: Setup, broker_options: BrokerOptions) -> 
         scheduler: scheduler.clone(),
         backend,
         observer,
-        announcer: announcer.clone(),
+        notifications: notifications.clone(),
         peers,
         options: options.clone(),
         abandon: abandon.clone(),
@@ -104,7 +103,7 @@ pub async fn serve(conf: &Conf, setup: Setup, broker_options: BrokerOptions) -> 
         scheduler.finish_writes().await;
     };
     let _ = tokio::time::timeout(LAST_WRITES, last_writes).await;
-    announcer.close().await;
+    notifications.close().await;
     broker.close().await;
     ending
 }
@@ -160,7 +159,7 @@ async fn reload_on_hangup(mut hangup: Signal, scheduler: Arc<Scheduler>) {
     while hangup.recv().await.is_some() {
         let reloaded = async {
             scheduler.source().reload().await?;
-            scheduler.refresh(Depth::Thorough).await
+            scheduler.refresh(Refresh::Full).await
         };
         match reloaded.await {
             Ok(()) => tracing::info!(nodes = scheduler.fleet().hosts().len(), "reloaded"),

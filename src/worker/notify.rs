@@ -10,7 +10,7 @@ use crate::scheduler::{Outcome, Scheduler};
 use crate::tls::TlsError;
 use crate::wire::notification::{self, Notification, Phase, Scheduling};
 
-pub struct Announcer {
+pub struct Notifications {
     notifier: Notifier,
     host: String,
     /// Either is empty if its format is off.
@@ -18,7 +18,7 @@ pub struct Announcer {
     versioned_topics: Vec<String>,
 }
 
-impl Announcer {
+impl Notifications {
     pub fn start(notifier_options: NotifierOptions, options: &WorkerOptions, host: String) -> Result<Self, TlsError> {
         Ok(Self {
             notifier: Notifier::start(&notifier_options)?,
@@ -44,9 +44,9 @@ impl Announcer {
         let mut scheduling = Scheduling::new(args, request);
         let release = {
             let fleet = scheduler.fleet();
-            if let Some(demands) = &outcome.demands {
-                let named_node = demands.named_node.and_then(|node| fleet.id_of(node)).map(|id| &*fleet.host(id).node);
-                scheduling.narrow(&demands.primary, named_node);
+            if let Some(queries) = &outcome.queries {
+                let named_node = queries.named_node.and_then(|node| fleet.id_of(node)).map(|id| &*fleet.host(id).node);
+                scheduling.narrow(&queries.primary, named_node);
             }
             fleet.versions().release
         };

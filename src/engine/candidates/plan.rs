@@ -1,15 +1,15 @@
-//! A demand, compiled for the search.
+//! A query, compiled for the search.
 
 use smallvec::{SmallVec, smallvec};
 use uuid::Uuid;
 
 use super::validate::stated_groups;
 use crate::fleet::{Providers, TreeId};
-use crate::model::{Demand, GroupPolicy, Inventory, Name, Provider, Reason, RequestGroup};
+use crate::model::{CandidateQuery, GroupPolicy, Inventory, Name, Provider, Reason, RequestGroup};
 
 #[derive(Clone)]
 pub struct Plan<'a> {
-    pub demand: &'a Demand,
+    pub query: &'a CandidateQuery,
     /// Every resource class that is asked for.
     pub classes: Vec<&'a Name>,
     /// Those of the unsuffixed group come first.
@@ -33,10 +33,10 @@ pub struct Part<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// The demand must be valid.
-    pub fn new(providers: &Providers, demand: &'a Demand) -> Result<Self, Reason> {
-        let mut plan = Self { demand, classes: Vec::new(), parts: Vec::new(), spread: 0, isolate: false };
-        for (suffix, group) in stated_groups(demand) {
+    /// The query must be valid.
+    pub fn new(providers: &Providers, query: &'a CandidateQuery) -> Result<Self, Reason> {
+        let mut plan = Self { query, classes: Vec::new(), parts: Vec::new(), spread: 0, isolate: false };
+        for (suffix, group) in stated_groups(query) {
             let part = plan.part(providers, suffix, group)?;
             if suffix.is_empty() {
                 let by_class = part.amounts.iter().map(|&amount| Part { amounts: smallvec![amount], ..part.clone() });
@@ -48,7 +48,7 @@ impl<'a> Plan<'a> {
                 plan.parts.push(part);
             }
         }
-        plan.isolate = demand.group_policy == Some(GroupPolicy::Isolate) && plan.suffixed_groups() > 1;
+        plan.isolate = query.group_policy == Some(GroupPolicy::Isolate) && plan.suffixed_groups() > 1;
         Ok(plan)
     }
 
@@ -75,7 +75,7 @@ impl<'a> Plan<'a> {
             let cause = format!("Placement matches no provider to group {suffix}, which requires nothing");
             return Err(Reason::never(cause));
         }
-        let rules = self.demand.same_subtree.iter().enumerate();
+        let rules = self.query.same_subtree.iter().enumerate();
         let subtrees = rules.filter(|(_, rule)| rule.iter().any(|named| named == suffix)).map(|(at, _)| at).collect();
         Ok(Part {
             group,

@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use crate::fleet::{Fleet, HostId};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Cell, Node, Reason, Request};
 
 /// Which cells a request may use.
@@ -22,14 +22,14 @@ impl<'a> Cells<'a> {
         Self { fleet, objections: fleet.cells().iter().map(objection).collect() }
     }
 
-    pub fn objection(&self, id: HostId) -> Option<&'static str> {
-        match self.fleet.briefs()[id as usize].cell {
+    pub fn objection(&self, id: NodeIndex) -> Option<&'static str> {
+        match self.fleet.summaries()[id as usize].cell {
             Some(cell) => self.objections[cell as usize],
             None => Some("has no nova-compute service"),
         }
     }
 
-    pub fn why_not(&self, id: HostId) -> Reason {
+    pub fn why_not(&self, id: NodeIndex) -> Reason {
         match self.objection(id).unwrap_or_default() {
             OTHER_CELL => Reason::never(OTHER_CELL),
             cause => Reason::for_now(cause),

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use crate::fleet::{Fleet, HostId};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Fault, Reason, Step, Tally};
 
 pub(super) struct Funnel {
     /// In ascending order.
-    pub survivors: Vec<HostId>,
+    pub survivors: Vec<NodeIndex>,
     pub steps: Vec<Step>,
     gives_reasons: bool,
 }
 
 impl Funnel {
     pub fn new(fleet: &Fleet, gives_reasons: bool) -> Self {
-        Self { survivors: (0..fleet.hosts().len() as HostId).collect(), steps: Vec::new(), gives_reasons }
+        Self { survivors: (0..fleet.hosts().len() as NodeIndex).collect(), steps: Vec::new(), gives_reasons }
     }
 
     /// Runs a step, unless no host is left for it. A step that runs again adds to its own account.
@@ -22,8 +22,8 @@ impl Funnel {
         &mut self,
         fleet: &Fleet,
         name: &'static str,
-        retain: impl FnOnce(&mut Vec<HostId>) -> Result<(), Fault>,
-        why_not: impl Fn(HostId) -> Reason,
+        retain: impl FnOnce(&mut Vec<NodeIndex>) -> Result<(), Fault>,
+        why_not: impl Fn(NodeIndex) -> Reason,
     ) -> Result<(), Fault> {
         let before = self.survivors.len();
         if before == 0 {
@@ -52,7 +52,7 @@ impl Funnel {
     }
 }
 
-fn tally(fleet: &Fleet, removed: impl Iterator<Item = (HostId, Reason)>) -> Vec<Tally> {
+fn tally(fleet: &Fleet, removed: impl Iterator<Item = (NodeIndex, Reason)>) -> Vec<Tally> {
     let mut tallies = Vec::new();
     merge(
         &mut tallies,

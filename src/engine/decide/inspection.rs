@@ -1,60 +1,60 @@
 //! A request's first round, held open so that the operator's commands can ask about any host.
 
+use super::candidate_source::Taken;
 use super::funnel::Funnel;
-use super::round::Round;
-use super::supply::Taken;
-use super::{Question, scene};
-use crate::engine::{GroupView, Policy, Scene, weighers};
-use crate::fleet::{Fleet, HostId};
+use super::instance_cycle::InstanceCycle;
+use super::{DecisionInput, context};
+use crate::engine::{GroupView, Policy, RuleContext, weighers};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Fault, Score, Selection, Verdict};
 
 pub struct Inspection<'a> {
-    round: Round<'a>,
-    scene: Scene<'a>,
+    cycle: InstanceCycle<'a>,
+    context: RuleContext<'a>,
     policy: &'a Policy,
 }
 
 /// Prepares the rules as `decide` does for the request's first instance, and lends them to `look`.
 pub fn inspect<T>(
     fleet: &Fleet,
-    question: &Question,
+    input: &DecisionInput,
     look: impl FnOnce(&Inspection) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
-    let request = question.request;
+    let request = input.request;
     let instance = request.instance_uuids.iter().flatten().next().copied().or(request.instance_uuid);
-    let (group, taken) = (GroupView::of(fleet, request, question.members, instance), Taken::default());
-    let scene = scene(fleet, question, instance, &group);
-    look(&Inspection { round: Round::new(question, scene, &taken)?, scene, policy: question.policy })
+    let (group, taken) = (GroupView::of(fleet, request, input.members, instance), Taken::default());
+    let context = context(fleet, input, instance, &group);
+    look(&Inspection { cycle: InstanceCycle::new(input, context, &taken)?, context, policy: input.policy })
 }
 
 impl Inspection<'_> {
-    pub fn verdicts(&self, id: HostId) -> Result<Vec<Verdict>, Fault> {
-        self.round.verdicts(id)
+    pub fn verdicts(&self, id: NodeIndex) -> Result<Vec<Verdict>, Fault> {
+        self.cycle.verdicts(id)
     }
 
     /// Those of `hosts`, which are in ascending order, that pass every step.
-    pub fn survivors(&self, hosts: Vec<HostId>) -> Result<Vec<HostId>, Fault> {
-        let mut funnel = Funnel::new(self.scene.fleet, false);
+    pub fn survivors(&self, hosts: Vec<NodeIndex>) -> Result<Vec<NodeIndex>, Fault> {
+        let mut funnel = Funnel::new(self.context.fleet, false);
         funnel.survivors = hosts;
-        match self.round.narrow(&mut funnel) {
+        match self.cycle.narrow(&mut funnel) {
             Ok(()) => Ok(funnel.survivors),
             Err(Fault::NoValidHost(_)) => Ok(Vec::new()),
             Err(fault) => Err(fault),
         }
     }
 
-    pub fn weights(&self, survivors: &[HostId]) -> Result<Vec<f64>, Fault> {
-        Ok(weighers::weigh(self.scene, self.policy, survivors)?.0)
+    pub fn weights(&self, survivors: &[NodeIndex]) -> Result<Vec<f64>, Fault> {
+        Ok(weighers::weigh(self.context, self.policy, survivors)?.0)
     }
 
     /// What makes up the weight of the survivor at `position`.
-    pub fn scores(&self, survivors: &[HostId], position: usize) -> Result<Vec<Score>, Fault> {
-        let (_, scales) = weighers::weigh(self.scene, self.policy, survivors)?;
-        Ok(scales.scores(self.scene, self.policy, &[survivors[position]])?.concat())
+    pub fn scores(&self, survivors: &[NodeIndex], position: usize) -> Result<Vec<Score>, Fault> {
+        let (_, scales) = weighers::weigh(self.context, self.policy, survivors)?;
+        Ok(scales.scores(self.context, self.policy, &[survivors[position]])?.concat())
     }
 
     /// What a survivor would be given.
-    pub fn select(&self, id: HostId) -> Result<Option<Selection>, Fault> {
-        self.round.select(id)
+    pub fn select(&self, id: NodeIndex) -> Result<Option<Selection>, Fault> {
+        self.cycle.select(id)
     }
 }

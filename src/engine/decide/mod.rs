@@ -1,11 +1,11 @@
 //! From candidates to hosts: a whole request's decision, and its report.
 
+mod candidate_source;
 mod eligibility;
 mod funnel;
 mod inspection;
+mod instance_cycle;
 mod ranking;
-mod round;
-mod supply;
 #[cfg(test)]
 mod tests;
 
@@ -16,15 +16,15 @@ use fastrand::Rng;
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
+use self::candidate_source::Taken;
+pub use self::candidate_source::{CandidateIndex, Candidates};
 pub use self::eligibility::skips_filters;
 use self::funnel::Funnel;
 pub use self::inspection::{Inspection, inspect};
+use self::instance_cycle::InstanceCycle;
 use self::ranking::Ranking;
-use self::round::Round;
-use self::supply::Taken;
-pub use self::supply::{Candidates, Offered};
-use super::{GroupView, Policy, Scene, group};
-use crate::fleet::{Fleet, HostId, Ticket};
+use super::{GroupView, Policy, RuleContext, group};
+use crate::fleet::{Fleet, NodeIndex, Ticket};
 use crate::model::{Claim, Fault, Footprint, Member, Report, Request, Selection, Timestamp};
 
 /// How much a report says. Reasons cost several times as much as the decision.
@@ -35,7 +35,7 @@ pub enum Detail {
 }
 
 #[derive(Clone, Copy)]
-pub struct Question<'a> {
+pub struct DecisionInput<'a> {
     pub request: &'a Request,
     pub policy: &'a Policy,
     pub candidates: Candidates<'a>,
@@ -55,7 +55,7 @@ pub struct Question<'a> {
 }
 
 #[derive(Debug, Default)]
-pub struct Plan {
+pub struct Decision {
     /// For each instance its host, then its alternates.
     pub selections: Vec<Vec<Selection>>,
     /// One for each instance, or none if the request claims nothing.
@@ -67,94 +67,94 @@ pub struct Plan {
 }
 
 /// Decides, and assumes the plan's claims. A failure, a panic included, leaves the fleet as it was.
-pub fn decide(fleet: &mut Fleet, question: &Question) -> (Result<Plan, Fault>, Report) {
-    let members = group::members(fleet, question.request, question.members);
-    let mut decision = Decision {
-        question,
-        funnel: Funnel::new(fleet, question.detail == Detail::Reasons),
+pub fn decide(fleet: &mut Fleet, input: &DecisionInput) -> (Result<Decision, Fault>, Report) {
+    let members = group::members(fleet, input.request, input.members);
+    let mut partial = PartialDecision {
+        input,
+        funnel: Funnel::new(fleet, input.detail == Detail::Reasons),
         report: Report { hosts: fleet.hosts().len(), ..Report::default() },
         fleet,
-        rng: Rng::with_seed(question.seed),
-        plan: Plan { members: members.clone(), ..Plan::default() },
+        rng: Rng::with_seed(input.seed),
+        decision: Decision { members: members.clone(), ..Decision::default() },
         members,
         taken: Taken::default(),
         chosen: Vec::new(),
     };
-    let result = decision.run();
-    let mut report = std::mem::take(&mut decision.report);
+    let result = partial.run();
+    let mut report = std::mem::take(&mut partial.report);
     if result.is_err() {
-        report.instance_index = decision.chosen.len();
-        report.steps = std::mem::take(&mut decision.funnel.steps);
+        report.instance_index = partial.chosen.len();
+        report.steps = std::mem::take(&mut partial.funnel.steps);
     }
     (result, report)
 }
 
-struct Decision<'a> {
-    question: &'a Question<'a>,
+struct PartialDecision<'a> {
+    input: &'a DecisionInput<'a>,
     fleet: &'a mut Fleet,
     funnel: Funnel,
     report: Report,
     rng: Rng,
-    plan: Plan,
+    decision: Decision,
     /// Grows by each instance that is placed.
     members: Vec<Member>,
     taken: Taken,
-    chosen: Vec<HostId>,
+    chosen: Vec<NodeIndex>,
 }
 
-impl Drop for Decision<'_> {
+impl Drop for PartialDecision<'_> {
     fn drop(&mut self) {
-        for ticket in self.plan.tickets.drain(..) {
+        for ticket in self.decision.tickets.drain(..) {
             self.fleet.withdraw(ticket);
         }
     }
 }
 
-impl Decision<'_> {
-    fn run(&mut self) -> Result<Plan, Fault> {
-        let request = self.question.request;
+impl PartialDecision<'_> {
+    fn run(&mut self) -> Result<Decision, Fault> {
+        let request = self.input.request;
         let footprint = Arc::new(Footprint::from(request));
         for index in 0..request.count() {
             let selections = self.choose(index)?;
             self.assume(index, &selections[0], &footprint);
-            self.plan.selections.push(selections);
+            self.decision.selections.push(selections);
         }
         if request.count() > 1 && self.alternates_wanted() > 0 {
             self.add_alternates()?;
         }
-        let mut plan = std::mem::take(&mut self.plan);
+        let mut decision = std::mem::take(&mut self.decision);
         if request.claimants().is_none() {
             // Those claims served only to make later instances see earlier ones; dropping withdraws them.
-            self.plan.tickets = std::mem::take(&mut plan.tickets);
-            plan.claims.clear();
+            self.decision.tickets = std::mem::take(&mut decision.tickets);
+            decision.claims.clear();
         }
-        Ok(plan)
+        Ok(decision)
     }
 
     /// The host for one instance; for a lone instance, its alternates too, since they come from the same ranking.
     fn choose(&mut self, index: usize) -> Result<Vec<Selection>, Fault> {
         let instance = self.instance(index);
         let group = self.group_view(instance);
-        let round = Round::new(self.question, scene(self.fleet, self.question, instance, &group), &self.taken)?;
+        let cycle = InstanceCycle::new(self.input, context(self.fleet, self.input, instance, &group), &self.taken)?;
         match self.chosen.last() {
-            None => round.narrow(&mut self.funnel)?,
-            Some(&previous) => round.narrow_again(&mut self.funnel, previous)?,
+            None => cycle.narrow(&mut self.funnel)?,
+            Some(&previous) => cycle.narrow_again(&mut self.funnel, previous)?,
         }
         let survivors = &self.funnel.survivors;
-        let (mut ranking, scales) = round.rank(survivors, &mut self.rng)?;
+        let (mut ranking, scales) = cycle.rank(survivors, &mut self.rng)?;
         if index == 0 {
             self.report.steps = self.funnel.steps.clone();
-            self.report.leaders = round.leaders(survivors, &mut ranking, &scales)?;
+            self.report.leaders = cycle.leaders(survivors, &mut ranking, &scales)?;
         }
-        let Some((id, selection)) = round.best(survivors, &mut ranking, 1, |_| true)?.pop() else {
-            round.discard_unusable(&mut self.funnel)?;
+        let Some((id, selection)) = cycle.best(survivors, &mut ranking, 1, |_| true)?.pop() else {
+            cycle.discard_unusable(&mut self.funnel)?;
             return Err(Fault::not_enough_hosts());
         };
         let mut selections = vec![selection];
-        if self.question.request.count() == 1 {
-            selections.extend(self.alternates(&round, &mut ranking, id, |other| other == id)?);
+        if self.input.request.count() == 1 {
+            selections.extend(self.alternates(&cycle, &mut ranking, id, |other| other == id)?);
         }
-        drop(round);
+        drop(cycle);
         self.chosen.push(id);
         Ok(selections)
     }
@@ -164,17 +164,17 @@ impl Decision<'_> {
         let Some(&last) = self.chosen.last() else { return Ok(()) };
         let instance = self.instance(self.chosen.len() - 1);
         let group = GroupView { just_chosen: Some(last), ..self.group_view(None) };
-        let round = Round::new(self.question, scene(self.fleet, self.question, instance, &group), &self.taken)?;
-        round.narrow_again(&mut self.funnel, last)?;
-        let (mut ranking, _) = round.rank(&self.funnel.survivors, &mut self.rng)?;
-        let chosen: HashSet<HostId> = self.chosen.iter().copied().collect();
+        let cycle = InstanceCycle::new(self.input, context(self.fleet, self.input, instance, &group), &self.taken)?;
+        cycle.narrow_again(&mut self.funnel, last)?;
+        let (mut ranking, _) = cycle.rank(&self.funnel.survivors, &mut self.rng)?;
+        let chosen: HashSet<NodeIndex> = self.chosen.iter().copied().collect();
         let mut by_cell = HashMap::default();
         for (index, &id) in self.chosen.iter().enumerate() {
-            let alternates = match by_cell.entry(self.fleet.briefs()[id as usize].cell) {
+            let alternates = match by_cell.entry(self.fleet.summaries()[id as usize].cell) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(self.alternates(&round, &mut ranking, id, |id| chosen.contains(&id))?),
+                Entry::Vacant(new) => new.insert(self.alternates(&cycle, &mut ranking, id, |id| chosen.contains(&id))?),
             };
-            self.plan.selections[index].extend_from_slice(alternates);
+            self.decision.selections[index].extend_from_slice(alternates);
         }
         Ok(())
     }
@@ -182,14 +182,14 @@ impl Decision<'_> {
     /// The conductor retries from inside a cell, so alternates are in that of the chosen host.
     fn alternates(
         &self,
-        round: &Round,
+        cycle: &InstanceCycle,
         ranking: &mut Ranking,
-        of: HostId,
-        is_chosen: impl Fn(HostId) -> bool,
+        of: NodeIndex,
+        is_chosen: impl Fn(NodeIndex) -> bool,
     ) -> Result<Vec<Selection>, Fault> {
-        let cell_of = |id: HostId| self.fleet.briefs()[id as usize].cell;
+        let cell_of = |id: NodeIndex| self.fleet.summaries()[id as usize].cell;
         let admits = |id| cell_of(id) == cell_of(of) && !is_chosen(id);
-        let best = round.best(&self.funnel.survivors, ranking, self.alternates_wanted(), admits)?;
+        let best = cycle.best(&self.funnel.survivors, ranking, self.alternates_wanted(), admits)?;
         Ok(best.into_iter().map(|(_, selection)| selection).collect())
     }
 
@@ -203,28 +203,33 @@ impl Decision<'_> {
         };
         self.taken.add(&claim.allocation);
         self.members.push(Member { instance: claim.instance, host: selection.host.clone(), settled: false });
-        self.plan.tickets.push(self.fleet.assume(claim.clone()));
-        self.plan.claims.push(claim);
+        self.decision.tickets.push(self.fleet.assume(claim.clone()));
+        self.decision.claims.push(claim);
     }
 
     fn listed_instance(&self, index: usize) -> Option<Uuid> {
-        self.question.request.instance_uuids.as_ref()?.get(index).copied()
+        self.input.request.instance_uuids.as_ref()?.get(index).copied()
     }
 
     fn instance(&self, index: usize) -> Option<Uuid> {
-        self.listed_instance(index).or(self.question.request.instance_uuid)
+        self.listed_instance(index).or(self.input.request.instance_uuid)
     }
 
     fn group_view(&self, placing: Option<Uuid>) -> GroupView {
         let view = |group| GroupView::from_members(group, self.members.iter().cloned(), placing);
-        self.question.request.group.as_ref().map(view).unwrap_or_default()
+        self.input.request.group.as_ref().map(view).unwrap_or_default()
     }
 
     fn alternates_wanted(&self) -> usize {
-        if self.question.request.wants_alternates { self.question.policy.max_attempts.saturating_sub(1) } else { 0 }
+        if self.input.request.wants_alternates { self.input.policy.max_attempts.saturating_sub(1) } else { 0 }
     }
 }
 
-fn scene<'a>(fleet: &'a Fleet, question: &Question<'a>, instance: Option<Uuid>, group: &'a GroupView) -> Scene<'a> {
-    Scene { fleet, request: question.request, instance, group, now: question.now }
+fn context<'a>(
+    fleet: &'a Fleet,
+    input: &DecisionInput<'a>,
+    instance: Option<Uuid>,
+    group: &'a GroupView,
+) -> RuleContext<'a> {
+    RuleContext { fleet, request: input.request, instance, group, now: input.now }
 }

@@ -3,7 +3,7 @@ use crate::engine::fixtures::{Cloud, NOW, in_group, node, uuid};
 use crate::model::{GroupRule, Node};
 
 fn nodes_chosen(mut fleet: Fleet, request: &Request) -> Vec<Vec<Uuid>> {
-    let question = Question {
+    let input = DecisionInput {
         request,
         policy: &Policy::default(),
         candidates: Candidates::Unneeded,
@@ -16,8 +16,8 @@ fn nodes_chosen(mut fleet: Fleet, request: &Request) -> Vec<Vec<Uuid>> {
         now: NOW,
         seed: 0,
     };
-    let plan = decide(&mut fleet, &question).0.unwrap();
-    plan.selections.iter().map(|row| row.iter().map(|selection| selection.node_uuid).collect()).collect()
+    let decision = decide(&mut fleet, &input).0.unwrap();
+    decision.selections.iter().map(|row| row.iter().map(|selection| selection.node_uuid).collect()).collect()
 }
 
 fn two_apart() -> Request {

@@ -2,11 +2,11 @@
 
 use super::Preparation;
 use super::support::by_class::{Objection, by_class, lists};
-use crate::engine::{Policy, Scene};
+use crate::engine::{Policy, RuleContext};
 use crate::model::python;
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
-    let properties: Vec<_> = (scene.request.image.properties.iter())
+pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+    let properties: Vec<_> = (context.request.image.properties.iter())
         // Nova takes `False` and `0` for unset.
         .filter(|(name, value)| name.starts_with(&policy.isolation.property_prefix) && python::is_truthy(value))
         .map(|(name, value)| (name.as_str(), python::text(value)))
@@ -14,7 +14,7 @@ pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'
     if properties.is_empty() {
         return Ok(None);
     }
-    by_class(scene.fleet, move |membership| {
+    by_class(context.fleet, move |membership| {
         let clash = properties.iter().find(|(name, value)| lists(membership, name, value) == Some(false));
         Ok(clash.map(|(name, _)| Objection::never("is kept for images with another").about(name)))
     })

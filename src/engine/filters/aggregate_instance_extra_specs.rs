@@ -4,12 +4,12 @@
 use super::Preparation;
 use super::support::by_class::{Objection, Verdict, by_class};
 use super::support::requirement::Requirement;
-use crate::engine::{Policy, Scene};
+use crate::engine::{Policy, RuleContext};
 use crate::fleet::Membership;
 use crate::model::python;
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
-    let requirements: Vec<_> = (scene.request.flavor.extra_specs.iter())
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+    let requirements: Vec<_> = (context.request.flavor.extra_specs.iter())
         .filter_map(|(key, text)| match key.split_once(':') {
             None => Some((key.as_str(), Requirement::parse(key, text))),
             Some(("aggregate_instance_extra_specs", name)) => Some((name, Requirement::parse(key, text))),
@@ -19,7 +19,7 @@ pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
     if requirements.is_empty() {
         return Ok(None);
     }
-    by_class(scene.fleet, move |membership| {
+    by_class(context.fleet, move |membership| {
         let mut verdicts = requirements.iter().map(|(name, requirement)| judge(membership, name, requirement));
         verdicts.find(|verdict| !matches!(verdict, Ok(None))).unwrap_or(Ok(None))
     })

@@ -2,9 +2,12 @@
 
 use super::support::ceiling::Ceiling;
 use super::{Preparation, ready};
-use crate::engine::{Policy, Scene};
-use crate::fleet::Gauge;
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::WeigherInput;
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
-    ready(Ceiling::new(scene.fleet, Gauge::IoOps, "max_io_ops_per_host", policy.max_io_ops_per_host).with_overrides())
+pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+    ready(
+        Ceiling::new(context.fleet, WeigherInput::IoOps, "max_io_ops_per_host", policy.max_io_ops_per_host)
+            .with_overrides(),
+    )
 }

@@ -2,12 +2,12 @@
 
 use super::support::ceiling::Ceiling;
 use super::{Preparation, ready};
-use crate::engine::{Policy, Scene};
-use crate::fleet::Gauge;
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::WeigherInput;
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
     ready(
-        Ceiling::new(scene.fleet, Gauge::Instances, "max_instances_per_host", policy.max_instances_per_host)
+        Ceiling::new(context.fleet, WeigherInput::Instances, "max_instances_per_host", policy.max_instances_per_host)
             .with_overrides(),
     )
 }

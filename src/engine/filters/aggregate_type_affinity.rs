@@ -2,11 +2,11 @@
 
 use super::Preparation;
 use super::support::by_class::{Objection, by_class, lists};
-use crate::engine::{Policy, Scene};
+use crate::engine::{Policy, RuleContext};
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
-    by_class(scene.fleet, move |membership| {
-        let is_barred = lists(membership, "instance_type", &scene.request.flavor.name) == Some(false);
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+    by_class(context.fleet, move |membership| {
+        let is_barred = lists(membership, "instance_type", &context.request.flavor.name) == Some(false);
         Ok(is_barred.then(|| Objection::never("is kept for other flavors")))
     })
 }

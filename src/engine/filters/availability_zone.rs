@@ -2,13 +2,13 @@
 
 use super::Preparation;
 use super::support::by_class::{Objection, by_class, lists};
-use crate::engine::{Policy, Scene};
+use crate::engine::{Policy, RuleContext};
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
-    let Some(zone) = scene.request.availability_zone.as_deref().filter(|zone| !zone.is_empty()) else {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+    let Some(zone) = context.request.availability_zone.as_deref().filter(|zone| !zone.is_empty()) else {
         return Ok(None);
     };
-    by_class(scene.fleet, move |membership| {
+    by_class(context.fleet, move |membership| {
         let is_inside =
             lists(membership, "availability_zone", zone).unwrap_or(zone == policy.default_availability_zone);
         Ok((!is_inside).then(|| Objection::never("is not in zone").about(zone)))

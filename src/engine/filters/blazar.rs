@@ -1,21 +1,21 @@
-//! BlazarFilter, from blazar-nova: hosts in Blazar's pools take only the guests that have reserved them.
+//! BlazarFilter, from blazar-nova: hosts in Blazar's pools take only the instances that have reserved them.
 
 use super::Preparation;
 use super::support::by_class::{Objection, by_class};
 use super::support::hints;
-use crate::engine::{Blazar, Policy, Scene};
+use crate::engine::{Blazar, Policy, RuleContext};
 use crate::fleet::Membership;
 use crate::model::{Aggregate, python};
 
 /// Marks the flavor of an instance reservation, which AggregateInstanceExtraSpecsFilter steers.
 const INSTANCE_RESERVATION: &str = "aggregate_instance_extra_specs:reservation";
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
-    let (request, options) = (scene.request, &policy.blazar);
+pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+    let (request, options) = (context.request, &policy.blazar);
     let reservations = hints::values(request, "reservation");
     let specs = &request.flavor.extra_specs;
     if !reservations.is_empty() {
-        by_class(scene.fleet, move |membership| {
+        by_class(context.fleet, move |membership| {
             Ok(match pools(membership, options).find(|pool| reservations.contains(&pool.name)) {
                 None => Some(Objection::never("is not in the reservation")),
                 Some(pool) if admits(pool, &request.project_id, options) => None,
@@ -25,12 +25,12 @@ pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'
     } else if specs.contains_key(INSTANCE_RESERVATION) {
         Ok(None)
     } else if options.allow_preemptibles && specs.get("blazar:preemptible").is_some_and(|flag| python::is_yes(flag)) {
-        by_class(scene.fleet, move |membership| {
+        by_class(context.fleet, move |membership| {
             let is_spare = pools(membership, options).map(|pool| &pool.name).eq([&options.preemptible_pool]);
             Ok((!is_spare).then(|| Objection::never("is reserved, or not in the pool for preemptible guests")))
         })
     } else {
-        by_class(scene.fleet, move |membership| {
+        by_class(context.fleet, move |membership| {
             Ok(pools(membership, options).next().map(|_| Objection::never("is kept for Blazar's reservations")))
         })
     }

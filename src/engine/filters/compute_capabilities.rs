@@ -8,8 +8,8 @@ use super::support::attributes::{self, Attribute};
 use super::support::by_platform::ByPlatform;
 use super::support::requirement::Requirement;
 use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, Scene};
-use crate::fleet::{Fleet, HostId};
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Fault, Mappings, Reason, python};
 
 const ADDRESS_BITS: &str = "hw:maxphysaddr_bits";
@@ -31,9 +31,9 @@ struct Check<'a> {
     memory: ByPlatform,
 }
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
-    let specs = &scene.request.flavor.extra_specs;
-    let address_bits = specs.get(ADDRESS_BITS).filter(|_| scene.fleet.versions().release >= ADDRESS_BITS_SINCE);
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+    let specs = &context.request.flavor.extra_specs;
+    let address_bits = specs.get(ADDRESS_BITS).filter(|_| context.fleet.versions().release >= ADDRESS_BITS_SINCE);
     let mut checks = Vec::new();
     for (key, text) in specs {
         match key.split_once(':') {
@@ -46,7 +46,7 @@ pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
     checks.extend(
         address_bits.map(|bits| Check::new(ADDRESS_BITS_PATH, true, Requirement::at_least(ADDRESS_BITS, bits))),
     );
-    if checks.is_empty() { Ok(None) } else { ready(Capabilities { fleet: scene.fleet, checks }) }
+    if checks.is_empty() { Ok(None) } else { ready(Capabilities { fleet: context.fleet, checks }) }
 }
 
 impl<'a> Check<'a> {
@@ -58,7 +58,7 @@ impl<'a> Check<'a> {
         Self { root, below: steps.collect(), attribute, optional, requirement, memory: ByPlatform::default() }
     }
 
-    fn passes(&self, fleet: &Fleet, id: HostId) -> Result<bool, Fault> {
+    fn passes(&self, fleet: &Fleet, id: NodeIndex) -> Result<bool, Fault> {
         let judge = || self.capability(fleet, id).map_or(Ok(self.optional), |text| self.requirement.is_met_by(&text));
         match self.attribute {
             Some(Attribute::PerPlatform(_)) => self.memory.verdict(&fleet.host(id).node.platform, judge),
@@ -66,7 +66,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn capability<'f>(&self, fleet: &'f Fleet, id: HostId) -> Option<Cow<'f, str>> {
+    fn capability<'f>(&self, fleet: &'f Fleet, id: NodeIndex) -> Option<Cow<'f, str>> {
         let mut value = match self.attribute {
             // Nova cannot look inside the service, which is not a plain dictionary.
             Some(_) if self.root == "service" && !self.below.is_empty() => return None,
@@ -94,7 +94,7 @@ impl<'a> Check<'a> {
 }
 
 impl Filter for Capabilities<'_> {
-    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+    fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         for check in &self.checks {
             if !check.passes(self.fleet, id)? {
                 return Ok(false);
@@ -103,7 +103,7 @@ impl Filter for Capabilities<'_> {
         Ok(true)
     }
 
-    fn why_not(&self, id: HostId) -> Reason {
+    fn why_not(&self, id: NodeIndex) -> Reason {
         let Some(check) = self.checks.iter().find(|check| check.passes(self.fleet, id) != Ok(true)) else {
             return Reason::never("does not meet the flavor's extra specs");
         };

@@ -4,8 +4,8 @@ use uuid::Uuid;
 
 use super::support::hints;
 use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, Scene};
-use crate::fleet::{Fleet, HostId};
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Fault, Mappings, Reason};
 
 struct DifferentHost<'a> {
@@ -13,17 +13,17 @@ struct DifferentHost<'a> {
     instances: Vec<Uuid>,
 }
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
-    let instances = hints::instances(scene.request.hint("different_host"));
-    if instances.is_empty() { Ok(None) } else { ready(DifferentHost { fleet: scene.fleet, instances }) }
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+    let instances = hints::instances(context.request.hint("different_host"));
+    if instances.is_empty() { Ok(None) } else { ready(DifferentHost { fleet: context.fleet, instances }) }
 }
 
 impl Filter for DifferentHost<'_> {
-    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+    fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         Ok(!hints::runs_any(self.fleet.host(id), &self.instances))
     }
 
-    fn why_not(&self, _: HostId) -> Reason {
+    fn why_not(&self, _: NodeIndex) -> Reason {
         Reason::for_now("runs an instance in the different_host hint")
     }
 }

@@ -4,21 +4,21 @@ use std::collections::BTreeSet;
 
 use super::Preparation;
 use super::support::by_class::{Objection, by_class};
-use crate::engine::{Policy, Scene};
+use crate::engine::{Policy, RuleContext};
 use crate::model::python;
 
 const KEY: &str = "failure_domain";
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
-    let is_asked = matches!(scene.request.hint("different_failure_domain"), [flag] if python::is_yes(flag));
-    if !is_asked || scene.request.group.is_none() {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+    let is_asked = matches!(context.request.hint("different_failure_domain"), [flag] if python::is_yes(flag));
+    if !is_asked || context.request.group.is_none() {
         return Ok(None);
     }
-    let taken: BTreeSet<&str> = (scene.group.homes.iter().chain(scene.group.members_on.keys()))
-        .filter_map(|host| scene.fleet.aggregates_of(host).find_map(|aggregate| aggregate.metadata.get(KEY)))
+    let taken: BTreeSet<&str> = (context.group.homes.iter().chain(context.group.members_on.keys()))
+        .filter_map(|host| context.fleet.aggregates_of(host).find_map(|aggregate| aggregate.metadata.get(KEY)))
         .map(String::as_str)
         .collect();
-    by_class(scene.fleet, move |membership| {
+    by_class(context.fleet, move |membership| {
         Ok(match membership.values(KEY).next() {
             None | Some("") => Some(Objection::never("is in no failure domain")),
             Some(domain) => {

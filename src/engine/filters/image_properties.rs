@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::support::by_platform::ByPlatform;
 use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, Scene};
-use crate::fleet::{Fleet, HostId};
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Fault, Mappings, Platform, Reason, image_names, python};
 
 struct ImageProperties<'a> {
@@ -19,8 +19,8 @@ struct ImageProperties<'a> {
     memory: ByPlatform,
 }
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
-    let properties = &scene.request.image.properties;
+pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+    let properties = &context.request.image.properties;
     let text = |name: &str| properties.get(name).and_then(Value::as_str).filter(|text| !text.is_empty());
     let defaults =
         [("hw_architecture", policy.default_architecture.as_deref()), ("img_hv_type", None), ("hw_vm_mode", None)];
@@ -32,7 +32,7 @@ pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'
         return Ok(None);
     }
     ready(ImageProperties {
-        fleet: scene.fleet,
+        fleet: context.fleet,
         wanted,
         versions: text("img_hv_requested_version"),
         address_bits: properties
@@ -64,12 +64,12 @@ impl ImageProperties<'_> {
 
 impl Filter for ImageProperties<'_> {
     #[inline]
-    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+    fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         let platform = &self.fleet.host(id).node.platform;
         self.memory.verdict(platform, || Ok(self.objection(platform)?.is_none()))
     }
 
-    fn why_not(&self, id: HostId) -> Reason {
+    fn why_not(&self, id: NodeIndex) -> Reason {
         let objection = self.objection(&self.fleet.host(id).node.platform);
         objection.ok().flatten().unwrap_or_else(|| Reason::never("cannot run the image"))
     }

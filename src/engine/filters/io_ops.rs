@@ -2,9 +2,9 @@
 
 use super::support::ceiling::Ceiling;
 use super::{Preparation, ready};
-use crate::engine::{Policy, Scene};
-use crate::fleet::Gauge;
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::WeigherInput;
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
-    ready(Ceiling::new(scene.fleet, Gauge::IoOps, "max_io_ops_per_host", policy.max_io_ops_per_host))
+pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+    ready(Ceiling::new(context.fleet, WeigherInput::IoOps, "max_io_ops_per_host", policy.max_io_ops_per_host))
 }

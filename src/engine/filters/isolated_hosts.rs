@@ -2,16 +2,16 @@
 
 use super::support::host_set::HostSet;
 use super::{Preparation, ready};
-use crate::engine::{Policy, Scene};
+use crate::engine::{Policy, RuleContext};
 use crate::model::Reason;
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
     let isolation = &policy.isolation;
     let hosts = isolation.hosts.iter().map(String::as_str);
-    if scene.request.image.id.as_ref().is_some_and(|image| isolation.images.contains(image)) {
-        ready(HostSet::only(scene.fleet, hosts, Reason::never("is not isolated, and the image is")))
+    if context.request.image.id.as_ref().is_some_and(|image| isolation.images.contains(image)) {
+        ready(HostSet::only(context.fleet, hosts, Reason::never("is not isolated, and the image is")))
     } else if isolation.restrict_hosts_to_images && !isolation.hosts.is_empty() {
-        ready(HostSet::except(scene.fleet, hosts, Reason::never("is kept for isolated images")))
+        ready(HostSet::except(context.fleet, hosts, Reason::never("is kept for isolated images")))
     } else {
         Ok(None)
     }

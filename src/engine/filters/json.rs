@@ -9,8 +9,8 @@ use super::support::attributes::{self, Attribute};
 use super::support::faulty::Faulty;
 use super::support::hints;
 use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, Scene};
-use crate::fleet::{Fleet, HostId};
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Fault, Mappings, Node, Reason, python};
 
 // Any user can send a query, and it runs on every host. These leave room for a list of several hundred host names.
@@ -44,8 +44,8 @@ enum Operator {
     And,
 }
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
-    let text = match hints::single(scene.request, "query") {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+    let text = match hints::single(context.request, "query") {
         Ok(None | Some("")) => return Ok(None),
         Ok(Some(text)) => text,
         Err(faulty) => return ready(faulty),
@@ -62,7 +62,7 @@ pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
     match parsed {
         _ if !python::is_truthy(&parsed) => Ok(None),
         Value::Array(_) => match Term::compile(parsed, &mut attributes) {
-            Ok(root) => ready(Query { fleet: scene.fleet, root, attributes }),
+            Ok(root) => ready(Query { fleet: context.fleet, root, attributes }),
             Err(faulty) => ready(faulty),
         },
         _ => ready(Faulty(complaint("must be a list"))),
@@ -176,7 +176,7 @@ impl Operator {
 }
 
 impl Filter for Query<'_> {
-    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+    fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         let variables: Vec<_> = self.attributes.iter().map(|(_, attribute)| attribute.read(self.fleet, id)).collect();
         Ok(match &*self.root.evaluate(&self.fleet.host(id).node, &variables)? {
             Value::Array(negations) => negations.iter().any(python::is_truthy),
@@ -184,7 +184,7 @@ impl Filter for Query<'_> {
         })
     }
 
-    fn why_not(&self, _: HostId) -> Reason {
+    fn why_not(&self, _: NodeIndex) -> Reason {
         let permanent = !self.attributes.iter().any(|(name, _)| attributes::changes_with_use(name));
         Reason { permanent, ..Reason::never("does not meet the query hint") }
     }

@@ -1,8 +1,8 @@
 //! MetricsFilter: the host reports every metric that MetricsWeigher reads.
 
 use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, Scene};
-use crate::fleet::{Fleet, HostId};
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Fault, Mappings, Reason};
 
 struct Metrics<'a> {
@@ -10,13 +10,13 @@ struct Metrics<'a> {
     ratios: &'a [(String, f64)],
 }
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
     let ratios = &policy.metrics.ratios;
-    if ratios.is_empty() { Ok(None) } else { ready(Metrics { fleet: scene.fleet, ratios }) }
+    if ratios.is_empty() { Ok(None) } else { ready(Metrics { fleet: context.fleet, ratios }) }
 }
 
 impl Metrics<'_> {
-    fn missing(&self, id: HostId) -> Option<&str> {
+    fn missing(&self, id: NodeIndex) -> Option<&str> {
         let reported = &self.fleet.host(id).node.metrics;
         self.ratios
             .iter()
@@ -26,11 +26,11 @@ impl Metrics<'_> {
 }
 
 impl Filter for Metrics<'_> {
-    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+    fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         Ok(self.missing(id).is_none())
     }
 
-    fn why_not(&self, id: HostId) -> Reason {
+    fn why_not(&self, id: NodeIndex) -> Reason {
         Reason::never(format!("does not report {}", self.missing(id).unwrap_or("a metric")))
     }
 }

@@ -31,18 +31,18 @@ mod tests;
 
 use std::fmt;
 
-use super::{Policy, Scene};
-use crate::fleet::HostId;
+use super::{Policy, RuleContext};
+use crate::fleet::NodeIndex;
 use crate::model::numa::NumaLimits;
 use crate::model::{Fault, Mappings, Reason};
 
 /// A rule, prepared for one instance of one request.
 pub trait Filter {
     /// `mappings` are those of the allocation candidate in question, and matter only if [`Self::reads_mappings`].
-    fn passes(&self, id: HostId, mappings: Option<&Mappings>) -> Result<bool, Fault>;
+    fn passes(&self, id: NodeIndex, mappings: Option<&Mappings>) -> Result<bool, Fault>;
 
     /// Keeps the hosts that pass without regard to any candidate, in order. After a fault, `hosts` means nothing.
-    fn retain(&self, hosts: &mut Vec<HostId>) -> Result<(), Fault> {
+    fn retain(&self, hosts: &mut Vec<NodeIndex>) -> Result<(), Fault> {
         let ids = hosts.as_mut_slice();
         let mut kept = 0;
         for index in 0..ids.len() {
@@ -56,7 +56,7 @@ pub trait Filter {
     }
 
     /// Only for a host that did not pass.
-    fn why_not(&self, id: HostId) -> Reason;
+    fn why_not(&self, id: NodeIndex) -> Reason;
 
     /// Whether the verdict depends on which of a host's allocation candidates is used.
     fn reads_mappings(&self) -> bool {
@@ -64,7 +64,7 @@ pub trait Filter {
     }
 
     /// What the compute is to be told, for a host that passed.
-    fn limits(&self, _id: HostId) -> Option<NumaLimits> {
+    fn limits(&self, _id: NodeIndex) -> Option<NumaLimits> {
         None
     }
 }
@@ -96,7 +96,7 @@ pub struct FilterKind {
     module: &'static str,
     rerun: Rerun,
     on_rebuild: bool,
-    prepare: for<'a> fn(Scene<'a>, &'a Policy) -> Preparation<'a>,
+    prepare: for<'a> fn(RuleContext<'a>, &'a Policy) -> Preparation<'a>,
 }
 
 impl PartialEq for FilterKind {
@@ -115,7 +115,7 @@ const fn row(
     name: &'static str,
     module: &'static str,
     rerun: Rerun,
-    prepare: for<'a> fn(Scene<'a>, &'a Policy) -> Preparation<'a>,
+    prepare: for<'a> fn(RuleContext<'a>, &'a Policy) -> Preparation<'a>,
 ) -> FilterKind {
     FilterKind { name, module, rerun, on_rebuild: false, prepare }
 }
@@ -187,11 +187,11 @@ pub fn named(name: &str) -> Option<&'static FilterKind> {
 }
 
 /// The enabled filters that have a say on this instance, in their configured order.
-pub fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Result<Vec<Prepared<'a>>, Fault> {
-    let is_rebuild = scene.request.is_rebuild();
+pub fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Result<Vec<Prepared<'a>>, Fault> {
+    let is_rebuild = context.request.is_rebuild();
     let mut prepared = Vec::new();
     for kind in policy.filters.iter().filter(|kind| kind.on_rebuild || !is_rebuild) {
-        if let Some(filter) = (kind.prepare)(scene, policy)? {
+        if let Some(filter) = (kind.prepare)(context, policy)? {
             prepared.push(Prepared { name: kind.name, rerun: kind.rerun, filter });
         }
     }

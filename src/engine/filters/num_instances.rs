@@ -1,10 +1,10 @@
-//! NumInstancesFilter: the host has few enough guests.
+//! NumInstancesFilter: the host has few enough instances.
 
 use super::support::ceiling::Ceiling;
 use super::{Preparation, ready};
-use crate::engine::{Policy, Scene};
-use crate::fleet::Gauge;
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::WeigherInput;
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
-    ready(Ceiling::new(scene.fleet, Gauge::Instances, "max_instances_per_host", policy.max_instances_per_host))
+pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+    ready(Ceiling::new(context.fleet, WeigherInput::Instances, "max_instances_per_host", policy.max_instances_per_host))
 }

@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use super::pci_passthrough::{or_any_candidate, placement_allots_devices};
 use super::{Filter, Preparation, ready};
 use crate::engine::numa::{self, Misfit, PciAsk};
-use crate::engine::{Policy, Scene};
-use crate::fleet::{Fleet, HostId};
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::numa::{CpuSet, GuestNuma, HostNuma, NumaLimits};
 use crate::model::{Fault, Mappings, Node, Reason, Request};
 
@@ -27,8 +27,8 @@ enum Refusal {
     Misfit(Misfit),
 }
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
-    let request = scene.request;
+pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+    let request = context.request;
     let asks = |spec: &str, property: &str, value: &str| {
         request.flavor.extra_specs.get(spec).is_some_and(|given| given == value)
             || request.image.properties.get(property).is_some_and(|given| given == value)
@@ -41,7 +41,7 @@ pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'
     }
     let network_metadata = request.network_metadata.clone();
     ready(NumaTopology {
-        fleet: scene.fleet,
+        fleet: context.fleet,
         request,
         guest,
         needs_threads,
@@ -86,11 +86,11 @@ impl NumaTopology<'_> {
 }
 
 impl Filter for NumaTopology<'_> {
-    fn passes(&self, id: HostId, mappings: Option<&Mappings>) -> Result<bool, Fault> {
+    fn passes(&self, id: NodeIndex, mappings: Option<&Mappings>) -> Result<bool, Fault> {
         Ok(self.check(&self.fleet.host(id).node, mappings).is_ok())
     }
 
-    fn why_not(&self, id: HostId) -> Reason {
+    fn why_not(&self, id: NodeIndex) -> Reason {
         let node = &self.fleet.host(id).node;
         match self.check(node, None) {
             Ok(()) => Reason::for_now("the PCI devices that Placement offers are not near NUMA cells that have room"),
@@ -108,7 +108,7 @@ impl Filter for NumaTopology<'_> {
         self.reads_mappings
     }
 
-    fn limits(&self, id: HostId) -> Option<NumaLimits> {
+    fn limits(&self, id: NodeIndex) -> Option<NumaLimits> {
         let node = &self.fleet.host(id).node;
         self.guest.map(|_| NumaLimits {
             cpu_allocation_ratio: node.cpu_allocation_ratio,

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use super::{Filter, Preparation, ready};
 use crate::engine::pci::{self, Shortage};
-use crate::engine::{Policy, Scene};
-use crate::fleet::{Fleet, HostId};
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::pci::PciRequest;
 use crate::model::{Fault, Mappings, Reason, Request};
 
@@ -15,15 +15,15 @@ struct PciPassthrough<'a> {
     reads_mappings: bool,
 }
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, policy: &'a Policy) -> Preparation<'a> {
-    let requests = &scene.request.pci_requests;
+pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+    let requests = &context.request.pci_requests;
     if requests.is_empty() {
         return Ok(None);
     }
     ready(PciPassthrough {
-        fleet: scene.fleet,
+        fleet: context.fleet,
         requests,
-        reads_mappings: placement_allots_devices(scene.request, policy),
+        reads_mappings: placement_allots_devices(context.request, policy),
     })
 }
 
@@ -43,17 +43,17 @@ pub(super) fn or_any_candidate(mappings: Option<&Mappings>) -> &Mappings {
 }
 
 impl PciPassthrough<'_> {
-    fn check(&self, id: HostId, mappings: Option<&Mappings>) -> Result<(), Shortage> {
+    fn check(&self, id: NodeIndex, mappings: Option<&Mappings>) -> Result<(), Shortage> {
         pci::supports(&self.fleet.host(id).node.pci_pools, self.requests, Some(or_any_candidate(mappings)))
     }
 }
 
 impl Filter for PciPassthrough<'_> {
-    fn passes(&self, id: HostId, mappings: Option<&Mappings>) -> Result<bool, Fault> {
+    fn passes(&self, id: NodeIndex, mappings: Option<&Mappings>) -> Result<bool, Fault> {
         Ok(self.check(id, mappings).is_ok())
     }
 
-    fn why_not(&self, id: HostId) -> Reason {
+    fn why_not(&self, id: NodeIndex) -> Reason {
         match self.check(id, None) {
             Ok(()) => Reason::for_now("the PCI devices that Placement offers are not free in the host's pools"),
             Err(Shortage::Devices { request, wanted, free }) => {

@@ -4,8 +4,8 @@ use uuid::Uuid;
 
 use super::support::hints;
 use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, Scene};
-use crate::fleet::{Fleet, HostId};
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Fault, Mappings, Reason};
 
 struct SameHost<'a> {
@@ -13,19 +13,19 @@ struct SameHost<'a> {
     instances: Vec<Uuid>,
 }
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
-    match hints::values(scene.request, "same_host") {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+    match hints::values(context.request, "same_host") {
         [] => Ok(None),
-        values => ready(SameHost { fleet: scene.fleet, instances: hints::instances(values) }),
+        values => ready(SameHost { fleet: context.fleet, instances: hints::instances(values) }),
     }
 }
 
 impl Filter for SameHost<'_> {
-    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+    fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         Ok(hints::runs_any(self.fleet.host(id), &self.instances))
     }
 
-    fn why_not(&self, _: HostId) -> Reason {
+    fn why_not(&self, _: NodeIndex) -> Reason {
         Reason::for_now("runs none of the instances in the same_host hint")
     }
 }

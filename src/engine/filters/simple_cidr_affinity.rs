@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use super::support::faulty::Faulty;
 use super::support::hints;
 use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, Scene};
-use crate::fleet::{Fleet, HostId};
+use crate::engine::{Policy, RuleContext};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Fault, Mappings, Reason, Request, python};
 
 struct NearAddress<'a> {
@@ -19,10 +19,10 @@ struct Network {
     prefix: u32,
 }
 
-pub(super) fn prepare<'a>(scene: Scene<'a>, _: &'a Policy) -> Preparation<'a> {
-    match requested_network(scene.request) {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+    match requested_network(context.request) {
         Ok(None) => Ok(None),
-        Ok(Some(network)) => ready(NearAddress { fleet: scene.fleet, network }),
+        Ok(Some(network)) => ready(NearAddress { fleet: context.fleet, network }),
         Err(faulty) => ready(faulty),
     }
 }
@@ -73,11 +73,11 @@ fn leading_bits(address: IpAddr) -> u128 {
 }
 
 impl Filter for NearAddress<'_> {
-    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+    fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         Ok(self.fleet.host(id).node.address.is_some_and(|address| self.network.contains(address)))
     }
 
-    fn why_not(&self, id: HostId) -> Reason {
+    fn why_not(&self, id: NodeIndex) -> Reason {
         Reason::never(match self.fleet.host(id).node.address {
             Some(_) => format!("is outside {}/{}", self.network.address, self.network.prefix),
             None => "reports no address".into(),

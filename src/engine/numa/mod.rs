@@ -79,14 +79,14 @@ enum Goal {
 }
 
 fn seat(pairs: &Pairs<'_>, pci: Option<PciAsk<'_>>, goal: Goal) -> Result<Seats, Misfit> {
-    let guests = pairs.guest.cells.len();
+    let instances = pairs.guest.cells.len();
     let networks = pairs.limits.and_then(|limits| limits.network_metadata.as_ref());
     let affinity = Affinity::new(pairs.hosts, pci, networks);
 
     // Most guests fit the cells that are preferred anyway.
-    let preferred = (0..guests).map(|index| pairs.seat(index, index));
+    let preferred = (0..instances).map(|index| pairs.seat(index, index));
     if preferred.clone().enumerate().all(|(index, seat)| pairs.check(index, seat).is_ok())
-        && affinity.check(Cells::MAX >> (MAX_CELLS - guests)).is_ok()
+        && affinity.check(Cells::MAX >> (MAX_CELLS - instances)).is_ok()
     {
         return Ok(preferred.collect());
     }

@@ -74,8 +74,8 @@ impl<'a> Search<'a> {
     /// Some assignment that works, given that the cells alone allow one.
     pub fn any(&mut self) -> Result<Hosts, Misfit> {
         let usable = self.options.iter().fold(0, |all, cells| all | cells);
-        let guests = self.options.len() as u32;
-        let is_unmet = |quota: &Quota| quota.shortfall(0, usable).is_none_or(|(more, _)| more > guests);
+        let instances = self.options.len() as u32;
+        let is_unmet = |quota: &Quota| quota.shortfall(0, usable).is_none_or(|(more, _)| more > instances);
         if let Some(&(_, misfit)) = self.quotas.iter().find(|(quota, _)| is_unmet(quota)) {
             return Err(misfit);
         }
@@ -105,23 +105,23 @@ impl<'a> Search<'a> {
 
     /// An assignment that works and starts with `prefix`.
     fn complete(&mut self, prefix: &[u8]) -> Option<Hosts> {
-        let (chosen, guests) = (set_of(prefix), prefix.len()..self.options.len());
+        let (chosen, instances) = (set_of(prefix), prefix.len()..self.options.len());
         let remaining: SmallVec<[Cells; 16]> = self.options.iter().map(|cells| cells & !chosen).collect();
         let mut trial = Matching::default();
-        if !guests.clone().all(|guest| trial.add(guest, &remaining)) {
+        if !instances.clone().all(|guest| trial.add(guest, &remaining)) {
             return None;
         }
 
         self.takers.fill(0);
         let mut open = 0;
-        for guest in guests.clone() {
+        for guest in instances.clone() {
             open |= remaining[guest];
             ones(remaining[guest]).for_each(|host| self.takers[host] |= 1 << guest);
         }
         self.indifferent = open & !self.deciding;
         let quotas = (0..self.quotas.len()).fold(0, |set, quota| set | 1 << quota);
         let matching = self.extend(&Matching::default(), chosen, open & self.deciding, quotas)?;
-        Some(prefix.iter().chain(&matching.partner[guests]).copied().collect())
+        Some(prefix.iter().chain(&matching.partner[instances]).copied().collect())
     }
 
     /// Tries each way to add cells of `open`, which are deciding ones, to `chosen`. `matching` runs from host cells to

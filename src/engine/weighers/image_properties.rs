@@ -1,19 +1,19 @@
-//! ImagePropertiesWeigher: counts the image properties that a host's guests share with the new one.
+//! ImagePropertiesWeigher: counts the image properties that a host's instances share with the new one.
 
 use serde_json::Value;
 
 use super::Weighing;
 use super::scale::{Origin, Scale};
-use crate::model::{Fault, Guests, Name};
+use crate::model::{Fault, HostInstances, Name};
 use crate::model::{image_names, python};
 
 pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
-    // Without a configured multiplier Nova does not look at the guests, whatever an aggregate says.
+    // Without a configured multiplier Nova does not look at the instances, whatever an aggregate says.
     if weighing.multiplier.configured == 0.0 {
         return Ok(None);
     }
     let weights = &weighing.policy.image_property_weights;
-    let wanted: Vec<_> = (weighing.scene.request.image.properties.iter())
+    let wanted: Vec<_> = (weighing.context.request.image.properties.iter())
         .filter_map(|(name, value)| {
             let worth = if weights.is_empty() { 1.0 } else { *weights.get(name)? };
             Some((worth, Stored::forms(name, value)))
@@ -23,13 +23,13 @@ pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result
         return Ok(None);
     }
     Ok(weighing.each(figures, Origin::Lowest, |id| {
-        let guests = &weighing.scene.fleet.host(id).guests;
-        let sharing = |forms: &[Stored<'_>]| forms.iter().map(|form| form.count(guests)).min().unwrap_or(0);
+        let instances = &weighing.context.fleet.host(id).instances;
+        let sharing = |forms: &[Stored<'_>]| forms.iter().map(|form| form.count(instances)).min().unwrap_or(0);
         wanted.iter().map(|(worth, forms)| worth * sharing(forms) as f64).sum()
     }))
 }
 
-/// One row of system metadata that a guest with a wanted property has.
+/// One row of system metadata that an instance with a wanted property has.
 struct Stored<'a> {
     /// The row's name, and the least of values.
     first: (Name, Name),
@@ -51,8 +51,8 @@ impl<'a> Stored<'a> {
         }
     }
 
-    fn count(&self, guests: &Guests) -> u64 {
-        let rows = guests.image_properties.range(&self.first..).take_while(|((name, _), _)| *name == self.first.0);
+    fn count(&self, instances: &HostInstances) -> u64 {
+        let rows = instances.image_properties.range(&self.first..).take_while(|((name, _), _)| *name == self.first.0);
         rows.filter(|((_, text), _)| self.matches(text)).map(|(_, &count)| u64::from(count)).sum()
     }
 

@@ -2,9 +2,9 @@
 
 use super::Weighing;
 use super::scale::{Origin, Scale};
-use crate::fleet::Gauge;
+use crate::fleet::WeigherInput;
 use crate::model::Fault;
 
 pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
-    Ok(weighing.gauge(figures, Origin::Zero, Gauge::IoOps))
+    Ok(weighing.weigher_input(figures, Origin::Zero, WeigherInput::IoOps))
 }

@@ -2,7 +2,7 @@
 
 use super::Weighing;
 use super::scale::{Origin, Scale};
-use crate::fleet::HostId;
+use crate::fleet::NodeIndex;
 use crate::model::Fault;
 
 pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
@@ -16,9 +16,9 @@ pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result
     Ok(Scale::over(figures, Origin::Lowest))
 }
 
-fn sum(weighing: &Weighing<'_>, id: HostId) -> Result<f64, Fault> {
+fn sum(weighing: &Weighing<'_>, id: NodeIndex) -> Result<f64, Fault> {
     let options = &weighing.policy.metrics;
-    let reported = &weighing.scene.fleet.host(id).node.metrics;
+    let reported = &weighing.context.fleet.host(id).node.metrics;
     let mut sum = 0.0;
     for (name, ratio) in &options.ratios {
         match reported.iter().rfind(|(metric, _)| **metric == **name) {

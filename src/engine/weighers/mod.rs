@@ -24,15 +24,15 @@ use std::fmt;
 pub use self::multiplier::LARGEST_FACTOR;
 use self::multiplier::{Multiplier, Overrides};
 use self::scale::Scale;
-use super::{Policy, Scene};
-use crate::fleet::HostId;
+use super::{Policy, RuleContext};
+use crate::fleet::NodeIndex;
 use crate::model::{Fault, Score};
 
 /// What a weigher is asked about.
 struct Weighing<'a> {
-    scene: Scene<'a>,
+    context: RuleContext<'a>,
     policy: &'a Policy,
-    survivors: &'a [HostId],
+    survivors: &'a [NodeIndex],
     multiplier: &'a Multiplier<'a>,
 }
 
@@ -114,18 +114,18 @@ pub static ALL: &[WeigherKind] = &[
 pub struct Scales(Vec<(&'static WeigherKind, Scale)>);
 
 /// The weight of each survivor, all of them finite, and the scales that they were measured on.
-pub fn weigh(scene: Scene<'_>, policy: &Policy, survivors: &[HostId]) -> Result<(Vec<f64>, Scales), Fault> {
+pub fn weigh(context: RuleContext<'_>, policy: &Policy, survivors: &[NodeIndex]) -> Result<(Vec<f64>, Scales), Fault> {
     let (mut weights, mut scales) = (vec![0.0; survivors.len()], Scales::default());
     // Nova does not weigh a lone host, so not even a missing metric is a fault then.
     if survivors.len() < 2 {
         return Ok((weights, scales));
     }
-    let overrides = Overrides::of(scene.fleet);
+    let overrides = Overrides::of(context.fleet);
     let mut figures = Vec::with_capacity(survivors.len());
-    for &kind in policy.weighers.iter().filter(|kind| kind.since <= scene.fleet.versions().release) {
+    for &kind in policy.weighers.iter().filter(|kind| kind.since <= context.fleet.versions().release) {
         let multiplier = overrides.multiplier(kind.key, policy.multiplier(kind));
         figures.clear();
-        let scale = (kind.measure)(&Weighing { scene, policy, survivors, multiplier: &multiplier }, &mut figures)?;
+        let scale = (kind.measure)(&Weighing { context, policy, survivors, multiplier: &multiplier }, &mut figures)?;
         let Some(scale) = scale.filter(|_| !multiplier.is_zero()) else { continue };
         match multiplier.uniform() {
             Some(factor) => {
@@ -146,13 +146,18 @@ pub fn weigh(scene: Scene<'_>, policy: &Policy, survivors: &[HostId]) -> Result<
 
 impl Scales {
     /// For some of the survivors, the scores that add up to their weights. Costs nothing for the other survivors.
-    pub fn scores(&self, scene: Scene<'_>, policy: &Policy, hosts: &[HostId]) -> Result<Vec<Vec<Score>>, Fault> {
-        let overrides = Overrides::of(scene.fleet);
+    pub fn scores(
+        &self,
+        context: RuleContext<'_>,
+        policy: &Policy,
+        hosts: &[NodeIndex],
+    ) -> Result<Vec<Vec<Score>>, Fault> {
+        let overrides = Overrides::of(context.fleet);
         let mut scores = vec![Vec::new(); hosts.len()];
         for (kind, scale) in &self.0 {
             let multiplier = overrides.multiplier(kind.key, policy.multiplier(kind));
             let mut figures = Vec::new();
-            (kind.measure)(&Weighing { scene, policy, survivors: hosts, multiplier: &multiplier }, &mut figures)?;
+            (kind.measure)(&Weighing { context, policy, survivors: hosts, multiplier: &multiplier }, &mut figures)?;
             for ((scores, figure), &id) in scores.iter_mut().zip(figures).zip(hosts) {
                 // Adding zero turns -0 into 0.
                 scores.push(Score { weigher: kind.name, score: scale.score(figure, multiplier.of(id)) + 0.0 });

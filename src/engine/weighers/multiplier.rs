@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use smallvec::SmallVec;
 
-use crate::fleet::{Fleet, HostId, Membership};
+use crate::fleet::{Fleet, Membership, NodeIndex};
 use crate::model::python;
 
 /// The largest size of a multiplier or ratio: beyond any use, and small enough that no weight overflows.
@@ -52,8 +52,8 @@ impl Multiplier<'_> {
     }
 
     #[inline]
-    pub fn of(&self, id: HostId) -> f64 {
-        match self.by_class.get(self.fleet.briefs()[id as usize].class as usize) {
+    pub fn of(&self, id: NodeIndex) -> f64 {
+        match self.by_class.get(self.fleet.summaries()[id as usize].class as usize) {
             Some(known) => *known.get_or_init(|| self.least(self.fleet.membership(id)).unwrap_or(self.configured)),
             None => self.configured,
         }

@@ -1,10 +1,10 @@
-//! NumInstancesWeigher: a positive multiplier packs guests, a negative one spreads them.
+//! NumInstancesWeigher: a positive multiplier packs instances, a negative one spreads them.
 
 use super::Weighing;
 use super::scale::{Origin, Scale};
-use crate::fleet::Gauge;
+use crate::fleet::WeigherInput;
 use crate::model::Fault;
 
 pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
-    Ok(weighing.gauge(figures, Origin::Lowest, Gauge::Instances))
+    Ok(weighing.weigher_input(figures, Origin::Lowest, WeigherInput::Instances))
 }

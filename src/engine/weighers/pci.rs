@@ -2,16 +2,16 @@
 
 use super::Weighing;
 use super::scale::{Origin, Scale};
-use crate::fleet::Gauge;
+use crate::fleet::WeigherInput;
 use crate::model::Fault;
 
 /// Hosts with more devices count as having this many.
 const MOST_DEVICES: f64 = 99.0;
 
 pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
-    if weighing.is_flat(Gauge::FreePciDevices, Origin::Lowest) {
+    if weighing.is_flat(WeigherInput::FreePciDevices, Origin::Lowest) {
         return Ok(None);
     }
-    let free = weighing.scene.fleet.gauge(Gauge::FreePciDevices);
+    let free = weighing.context.fleet.weigher_input(WeigherInput::FreePciDevices);
     Ok(weighing.each(figures, Origin::Lowest, |id| -free[id as usize].min(MOST_DEVICES)))
 }

@@ -1,7 +1,7 @@
 //! Nova's normalisation of raw figures.
 
 use super::Weighing;
-use crate::fleet::{Gauge, HostId};
+use crate::fleet::{NodeIndex, WeigherInput};
 
 /// No figure counts as larger than this, so that no range overflows.
 const LARGEST_FIGURE: f64 = 1e200;
@@ -61,7 +61,7 @@ impl Scale {
 
 impl Weighing<'_> {
     /// Measures each survivor with a function.
-    pub fn each(&self, figures: &mut Vec<f64>, origin: Origin, figure: impl Fn(HostId) -> f64) -> Option<Scale> {
+    pub fn each(&self, figures: &mut Vec<f64>, origin: Origin, figure: impl Fn(NodeIndex) -> f64) -> Option<Scale> {
         if self.multiplier.is_zero() {
             return None;
         }
@@ -70,15 +70,15 @@ impl Weighing<'_> {
     }
 
     /// Measures each survivor by one of the fleet's columns.
-    pub fn gauge(&self, figures: &mut Vec<f64>, origin: Origin, gauge: Gauge) -> Option<Scale> {
-        let column = self.scene.fleet.gauge(gauge);
-        if self.is_flat(gauge, origin) { None } else { self.each(figures, origin, |id| column[id as usize]) }
+    pub fn weigher_input(&self, figures: &mut Vec<f64>, origin: Origin, weigher_input: WeigherInput) -> Option<Scale> {
+        let column = self.context.fleet.weigher_input(weigher_input);
+        if self.is_flat(weigher_input, origin) { None } else { self.each(figures, origin, |id| column[id as usize]) }
     }
 
     /// Whether a quick look shows that no host can score. A whole column is read several times faster than one is
     /// picked from, and many are the same throughout.
-    pub fn is_flat(&self, gauge: Gauge, origin: Origin) -> bool {
-        let column = self.scene.fleet.gauge(gauge);
+    pub fn is_flat(&self, weigher_input: WeigherInput, origin: Origin) -> bool {
+        let column = self.context.fleet.weigher_input(weigher_input);
         let level = if origin == Origin::Zero { 0.0 } else { column.first().copied().unwrap_or_default() };
         let is_level = |chunk: &[f64]| chunk.iter().fold(true, |so_far, &figure| so_far & (figure == level));
         self.survivors.len() >= column.len() / 4 && column.chunks(64).all(is_level)

@@ -15,11 +15,11 @@ pub(super) fn count_members(
     rule: GroupRule,
     worth: f64,
 ) -> Option<Scale> {
-    let scene = weighing.scene;
-    scene.request.group.as_ref().filter(|group| group.policy == rule)?;
-    let mut counts = vec![0; scene.fleet.hosts().len()];
-    for (host, &count) in &scene.group.members_on {
-        for id in scene.fleet.nodes_of(host) {
+    let context = weighing.context;
+    context.request.group.as_ref().filter(|group| group.policy == rule)?;
+    let mut counts = vec![0; context.fleet.hosts().len()];
+    for (host, &count) in &context.group.members_on {
+        for id in context.fleet.nodes_of(host) {
             counts[id as usize] = count;
         }
     }

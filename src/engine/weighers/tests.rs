@@ -6,7 +6,7 @@ use super::*;
 use crate::engine::GroupView;
 use crate::engine::fixtures::*;
 use crate::model::pci::PciPool;
-use crate::model::{GroupRule, Guests, Node, Platform, Request};
+use crate::model::{GroupRule, HostInstances, Node, Platform, Request};
 
 const HOSTS: [&str; 3] = ["a", "b", "c"];
 
@@ -29,9 +29,9 @@ fn with_ram(free: [i64; 3]) -> Cloud {
 /// Every host's weight, checked against the sum of its breakdown.
 fn weights_in(cloud: Cloud, policy: &Policy, request: &Request, group: &GroupView) -> Result<Vec<f64>, Fault> {
     let fleet = cloud.fleet();
-    let (scene, ids) = (scene(&fleet, request, group), all_ids(&fleet));
-    let (weights, scales) = weigh(scene, policy, &ids)?;
-    let scores = scales.scores(scene, policy, &ids)?;
+    let (context, ids) = (context(&fleet, request, group), all_ids(&fleet));
+    let (weights, scales) = weigh(context, policy, &ids)?;
+    let scores = scales.scores(context, policy, &ids)?;
     assert_eq!(scores.iter().map(|scores| scores.iter().map(|one| one.score).sum()).collect::<Vec<f64>>(), weights);
     Ok(weights)
 }
@@ -82,9 +82,9 @@ fn weights_depend_on_the_survivors_and_on_no_earlier_request() {
     for most in (1..20).rev() {
         let ids: Vec<_> = (0..=most).collect();
         let expected: Vec<_> = ids.iter().map(|&id| f64::from(id) / f64::from(most)).collect();
-        assert_eq!(weigh(scene(&fleet, &request, &group), &policy, &ids).unwrap().0, expected);
+        assert_eq!(weigh(context(&fleet, &request, &group), &policy, &ids).unwrap().0, expected);
     }
-    assert_eq!(weigh(scene(&fleet, &request, &group), &policy, &[7]).unwrap().0, [0.0]);
+    assert_eq!(weigh(context(&fleet, &request, &group), &policy, &[7]).unwrap().0, [0.0]);
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn soft_groups_count_members() {
         ("ServerGroupSoftAntiAffinityWeigher", GroupRule::SoftAntiAffinity, [0.0, 0.75, 1.0]),
         ("ServerGroupSoftAntiAffinityWeigher", GroupRule::SoftAffinity, [0.0; 3]),
     ] {
-        let cloud = Cloud::named(&HOSTS).guests("b", &["new"]);
+        let cloud = Cloud::named(&HOSTS).instances("b", &["new"]);
         let weights = weights_in(cloud, &only(weigher, 1.0), &in_group(rule, &["new"]), &group);
         assert_eq!(weights.unwrap(), expected, "{weigher} {rule:?}");
     }
@@ -169,7 +169,7 @@ fn shared_image_properties_count_in_every_cell_whatever_their_spelling() {
         ),
     ] {
         let image_properties = rows.iter().map(|&(name, value, count)| ((name.into(), value.into()), count)).collect();
-        cloud.0.guests.push((host.into(), Guests { image_properties, ..Guests::default() }));
+        cloud.0.instances.push((host.into(), HostInstances { image_properties, ..HostInstances::default() }));
     }
     let request =
         with_image(json!({"os_distro": "debian", "hw_pmu": true, "hw_architecture": "x86_64", "hw_cpu_cores": 4}));

@@ -7,7 +7,7 @@ use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use uuid::Uuid;
 
-use super::{Stock, TreeId};
+use super::{Headroom, TreeId};
 use crate::model::{Name, Provider, Tree};
 
 /// A provider with this trait serves every tree that has a provider in one of its aggregates.
@@ -15,7 +15,7 @@ const SHARING_TRAIT: &str = "MISC_SHARES_VIA_AGGREGATE";
 
 /// The trees that have one trait, or are in one aggregate.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Bearers {
+pub struct TreeSet {
     pub at_root: FixedBitSet,
     pub anywhere: FixedBitSet,
     count: usize,
@@ -23,7 +23,7 @@ pub struct Bearers {
 
 /// What one tree has left of one resource class. All figures saturate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Room {
+pub struct TreeHeadroom {
     /// The root gives every amount up to this one. It is 0 where the root has unit limits.
     pub at_root: u32,
     /// No provider of the tree gives one group more.
@@ -36,7 +36,7 @@ pub struct Room {
 
 #[derive(Clone, Debug, Default)]
 struct Column {
-    rooms: Vec<Room>,
+    rooms: Vec<TreeHeadroom>,
     /// The inventories of this class, so that the column can go with the last one.
     count: usize,
 }
@@ -48,8 +48,8 @@ pub type Sharer = (TreeId, usize);
 #[derive(Clone, Debug, Default)]
 pub struct Index {
     columns: HashMap<Name, Arc<Column>>,
-    traits: HashMap<Name, Arc<Bearers>>,
-    aggregates: HashMap<Uuid, Arc<Bearers>>,
+    traits: HashMap<Name, Arc<TreeSet>>,
+    aggregates: HashMap<Uuid, Arc<TreeSet>>,
     sharers: HashMap<Uuid, Arc<Vec<Sharer>>>,
     present: FixedBitSet,
     childless: FixedBitSet,
@@ -57,15 +57,15 @@ pub struct Index {
 
 impl Index {
     /// By tree. Trees past the end have none of the class.
-    pub fn rooms(&self, class: &str) -> &[Room] {
+    pub fn rooms(&self, class: &str) -> &[TreeHeadroom] {
         self.columns.get(class).map_or(&[], |column| &column.rooms)
     }
 
-    pub fn with_trait(&self, name: &str) -> Option<&Bearers> {
+    pub fn with_trait(&self, name: &str) -> Option<&TreeSet> {
         self.traits.get(name).map(Arc::as_ref)
     }
 
-    pub fn in_aggregate(&self, aggregate: Uuid) -> Option<&Bearers> {
+    pub fn in_aggregate(&self, aggregate: Uuid) -> Option<&TreeSet> {
         self.aggregates.get(&aggregate).map(Arc::as_ref)
     }
 
@@ -102,14 +102,14 @@ impl Index {
         for (position, provider) in tree.providers.iter().enumerate() {
             for inventory in &provider.inventories {
                 let Some(room) = self.room_mut(&inventory.class, id) else { continue };
-                let stock = Stock::of(inventory);
-                room.at_most = room.at_most.max(saturate(stock.largest));
-                room.in_all = room.in_all.saturating_add(saturate(stock.room));
-                if stock.gives(1) {
-                    room.singly = room.singly.saturating_add(saturate(stock.room));
+                let headroom = Headroom::of(inventory);
+                room.at_most = room.at_most.max(saturate(headroom.largest));
+                room.in_all = room.in_all.saturating_add(saturate(headroom.room));
+                if headroom.gives(1) {
+                    room.singly = room.singly.saturating_add(saturate(headroom.room));
                 }
-                if position == 0 && stock.has_no_units() {
-                    room.at_root = saturate(stock.largest);
+                if position == 0 && headroom.has_no_units() {
+                    room.at_root = saturate(headroom.largest);
                 }
             }
         }
@@ -118,12 +118,12 @@ impl Index {
     fn clear_rooms(&mut self, id: TreeId, tree: &Tree) {
         for inventory in tree.providers.iter().flat_map(|provider| &provider.inventories) {
             if let Some(room) = self.room_mut(&inventory.class, id) {
-                *room = Room::default();
+                *room = TreeHeadroom::default();
             }
         }
     }
 
-    fn room_mut(&mut self, class: &str, id: TreeId) -> Option<&mut Room> {
+    fn room_mut(&mut self, class: &str, id: TreeId) -> Option<&mut TreeHeadroom> {
         Arc::make_mut(self.columns.get_mut(class)?).rooms.get_mut(id as usize)
     }
 
@@ -136,7 +136,7 @@ impl Index {
         for (position, provider) in tree.providers.iter().enumerate() {
             for inventory in &provider.inventories {
                 let column = Arc::make_mut(self.columns.entry(inventory.class.clone()).or_default());
-                column.rooms.resize(column.rooms.len().max(bit + 1), Room::default());
+                column.rooms.resize(column.rooms.len().max(bit + 1), TreeHeadroom::default());
                 column.count += 1;
             }
             mark(&mut self.traits, &provider.traits, bit, position == 0);
@@ -184,24 +184,24 @@ fn differ_only_in_amounts(one: &Tree, other: &Tree) -> bool {
     one.providers.len() == other.providers.len() && one.providers.iter().zip(&other.providers).all(alike)
 }
 
-fn mark<K: Clone + Eq + Hash>(sets: &mut HashMap<K, Arc<Bearers>>, keys: &[K], bit: usize, is_root: bool) {
+fn mark<K: Clone + Eq + Hash>(sets: &mut HashMap<K, Arc<TreeSet>>, keys: &[K], bit: usize, is_root: bool) {
     for key in keys {
-        let bearers = Arc::make_mut(sets.entry(key.clone()).or_default());
-        bearers.anywhere.grow_and_insert(bit);
+        let trees = Arc::make_mut(sets.entry(key.clone()).or_default());
+        trees.anywhere.grow_and_insert(bit);
         if is_root {
-            bearers.at_root.grow_and_insert(bit);
+            trees.at_root.grow_and_insert(bit);
         }
-        bearers.count += 1;
+        trees.count += 1;
     }
 }
 
-fn unmark<K: Eq + Hash>(sets: &mut HashMap<K, Arc<Bearers>>, keys: &[K], bit: usize) {
+fn unmark<K: Eq + Hash>(sets: &mut HashMap<K, Arc<TreeSet>>, keys: &[K], bit: usize) {
     for key in keys {
-        shrink(sets, key, |bearers| {
-            unset(&mut bearers.at_root, bit);
-            unset(&mut bearers.anywhere, bit);
-            bearers.count -= 1;
-            bearers.count
+        shrink(sets, key, |trees| {
+            unset(&mut trees.at_root, bit);
+            unset(&mut trees.anywhere, bit);
+            trees.count -= 1;
+            trees.count
         });
     }
 }

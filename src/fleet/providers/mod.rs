@@ -1,7 +1,7 @@
 //! The mirror of Placement's provider trees. It may be stale; Placement has the last word.
 
+mod headroom;
 mod index;
-mod stock;
 #[cfg(test)]
 mod tests;
 
@@ -10,8 +10,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use uuid::Uuid;
 
-pub use self::index::{Bearers, Index, Room};
-pub use self::stock::Stock;
+pub use self::headroom::Headroom;
+pub use self::index::{Index, TreeHeadroom, TreeSet};
 use crate::model::{Allocation, Provider, Resources, Tree};
 
 /// Holds for as long as its tree exists.
@@ -76,14 +76,14 @@ impl Providers {
 
     /// Counts an allocation until it is released, except on providers whose usage already includes the consumer.
     pub fn hold(&mut self, consumer: Uuid, allocation: &Allocation) {
-        for (provider, share) in &allocation.shares {
+        for (provider, share) in &allocation.by_provider {
             self.holds.entry(*provider).or_default().push((consumer, share.resources.clone()));
         }
         self.recount(allocation);
     }
 
     pub fn release(&mut self, consumer: Uuid, allocation: &Allocation) {
-        for (provider, share) in &allocation.shares {
+        for (provider, share) in &allocation.by_provider {
             let Some(holds) = self.holds.get_mut(provider) else { continue };
             if let Some(position) = holds.iter().position(|held| held.0 == consumer && held.1 == share.resources) {
                 holds.swap_remove(position);
@@ -96,7 +96,7 @@ impl Providers {
     }
 
     fn recount(&mut self, allocation: &Allocation) {
-        for provider in allocation.shares.keys() {
+        for provider in allocation.by_provider.keys() {
             let Some(id) = self.tree_of(*provider) else { continue };
             if let Some(slot) = &self.slots[id as usize] {
                 let tree = self.store(id, slot.reported.clone());

@@ -1,7 +1,7 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::model::{Inventory, Share};
+use crate::model::{Inventory, ProviderAllocation};
 
 const CLASSES: [&str; 2] = ["DISK_GB", "VCPU"];
 const TRAITS: [&str; 2] = ["CUSTOM_X", "MISC_SHARES_VIA_AGGREGATE"];
@@ -13,15 +13,15 @@ fn inventory(class: &str, total: i64, allocation_ratio: f64) -> Inventory {
 }
 
 fn taking(provider: Uuid, amount: i64) -> Allocation {
-    let share = Share { resources: [("VCPU".into(), amount)].into() };
-    Allocation { shares: [(provider, share)].into(), ..Allocation::default() }
+    let share = ProviderAllocation { resources: [("VCPU".into(), amount)].into() };
+    Allocation { by_provider: [(provider, share)].into(), ..Allocation::default() }
 }
 
 #[test]
 fn a_group_gets_the_lesser_of_placements_two_capacities() {
     let capacities = |total, ratio| {
-        let stock = Stock::of(&inventory("VCPU", total, ratio));
-        (stock.largest, stock.room)
+        let headroom = Headroom::of(&inventory("VCPU", total, ratio));
+        (headroom.largest, headroom.room)
     };
     assert_eq!(capacities(10, 1.5), (15, 15));
     assert_eq!(capacities(10, 0.7), (6, 7));
@@ -70,8 +70,8 @@ fn assert_indexed(providers: &Providers, id: TreeId) {
     let (index, bit) = (providers.index(), id as usize);
     let tree = providers.tree(id).map_or(&[][..], |tree| &tree.providers);
     assert_eq!((index.present().contains(bit), index.childless().contains(bit)), (!tree.is_empty(), tree.len() == 1));
-    let assert_bears = |bearers: Option<&Bearers>, bears: &dyn Fn(&Provider) -> bool| {
-        let bits = bearers.map_or((false, false), |it| (it.at_root.contains(bit), it.anywhere.contains(bit)));
+    let assert_bears = |trees: Option<&TreeSet>, bears: &dyn Fn(&Provider) -> bool| {
+        let bits = trees.map_or((false, false), |it| (it.at_root.contains(bit), it.anywhere.contains(bit)));
         assert_eq!(bits, (tree.first().is_some_and(bears), tree.iter().any(bears)));
     };
     for name in TRAITS {
@@ -83,7 +83,7 @@ fn assert_indexed(providers: &Providers, id: TreeId) {
             let inventories = providers.iter().flat_map(|it| &it.inventories).filter(|it| &*it.class == class);
             inventories.map(|it| (it.total - it.used).max(0) as u32).collect::<Vec<_>>().into_iter()
         };
-        let expected = Room {
+        let expected = TreeHeadroom {
             at_root: free(&tree[..tree.len().min(1)]).sum(),
             at_most: free(tree).fold(0, u32::max),
             in_all: free(tree).sum(),
@@ -91,9 +91,9 @@ fn assert_indexed(providers: &Providers, id: TreeId) {
         };
         assert_eq!(index.rooms(class).get(bit).copied().unwrap_or_default(), expected);
     }
-    let shares = |&at: &usize| tree[at].traits.contains(&TRAITS[1].into()) && !tree[at].aggregates.is_empty();
+    let by_provider = |&at: &usize| tree[at].traits.contains(&TRAITS[1].into()) && !tree[at].aggregates.is_empty();
     let sharers = index.sharers_in(AGGREGATE).iter().filter(|it| it.0 == id).map(|it| it.1);
-    assert!(sharers.eq((0..tree.len()).filter(shares)));
+    assert!(sharers.eq((0..tree.len()).filter(by_provider)));
 }
 
 #[test]

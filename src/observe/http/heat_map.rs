@@ -8,28 +8,28 @@ use crate::model::{Name, Node};
 use crate::scheduler::Scheduler;
 
 /// Sent as an array, since there are tens of thousands: the node's name, its state, the percentages of memory, vCPU
-/// and disk in use, and its guests.
+/// and disk in use, and its instances.
 #[derive(Serialize)]
 pub(super) struct Tile(Name, &'static str, u8, u8, u8, i64);
 
 /// By zone, each in order of name.
 pub(super) fn of(scheduler: &Scheduler) -> BTreeMap<String, Vec<Tile>> {
     // Only pointers are copied while decisions wait.
-    let (hosts, briefs, classes, cells) = {
+    let (hosts, summaries, classes, cells) = {
         let fleet = scheduler.fleet();
         let nodes: Vec<_> = fleet.hosts().iter().map(|host| host.node.clone()).collect();
-        (nodes, fleet.briefs().to_vec(), fleet.aggregates().classes().to_vec(), fleet.cells().to_vec())
+        (nodes, fleet.summaries().to_vec(), fleet.aggregates().classes().to_vec(), fleet.cells().to_vec())
     };
     let policy = scheduler.policy();
     let (now_ms, down_time_ms) = (chrono::Utc::now().timestamp_millis(), policy.service_down_time.as_millis() as u64);
     let mut zones = BTreeMap::<String, Vec<Tile>>::new();
-    for (node, brief) in hosts.iter().zip(briefs) {
-        let state = match brief.cell.map(|cell| &cells[usize::from(cell)]) {
-            Some(cell) if cell.disabled || !brief.enabled => "disabled",
-            Some(cell) if cell.reachable && brief.is_up(now_ms, down_time_ms) => "up",
+    for (node, summary) in hosts.iter().zip(summaries) {
+        let state = match summary.cell.map(|cell| &cells[usize::from(cell)]) {
+            Some(cell) if cell.disabled || !summary.enabled => "disabled",
+            Some(cell) if cell.reachable && summary.is_up(now_ms, down_time_ms) => "up",
             _ => "down",
         };
-        let zone = classes[brief.class as usize].zone().unwrap_or(&policy.default_availability_zone);
+        let zone = classes[summary.class as usize].zone().unwrap_or(&policy.default_availability_zone);
         zones.entry(zone.to_owned()).or_default().push(tile(node, state));
     }
     zones.values_mut().for_each(|tiles| tiles.sort_by(|a, b| (a.0.len(), &a.0).cmp(&(b.0.len(), &b.0))));

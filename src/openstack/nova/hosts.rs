@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::UNFINISHED_MIGRATION;
 use super::cells::CellMapping;
 use super::nodes::{COLUMNS, NodeParser, SMALL_COLUMNS};
-use crate::model::{Guests, Name, Node, Service};
+use crate::model::{HostInstances, Name, Node, Service};
 use crate::openstack::database::{CHUNK, DbError, Fields, List, Union, checksum, seconds};
 
 const NODE: i64 = 1;
@@ -41,8 +41,8 @@ pub struct NodeRow {
 #[derive(Default)]
 pub struct HostRows {
     pub service: Option<Service>,
-    pub guests: Guests,
-    /// The sum of the guests' checksums.
+    pub instances: HostInstances,
+    /// The sum of the instances' checksums.
     pub mark: i64,
     /// Unfinished migrations away from here, which hold their instances' allocations.
     pub departures: Vec<Uuid>,
@@ -95,7 +95,9 @@ impl HostReader<'_> {
                 break;
             }
         }
-        for Guests { instances, arriving, .. } in details.hosts.values_mut().map(|rows| &mut rows.guests) {
+        for HostInstances { uuids: instances, arriving, .. } in
+            details.hosts.values_mut().map(|rows| &mut rows.instances)
+        {
             for uuids in [instances, arriving] {
                 uuids.sort_unstable();
                 uuids.dedup();
@@ -137,15 +139,15 @@ impl HostReader<'_> {
         }
         match tag {
             SERVICE => host.service = Some(self.service(&mut row)),
-            INSTANCE => host.guests.instances.extend(row.uuid()),
-            ARRIVAL => host.guests.arriving.extend(row.uuid()),
+            INSTANCE => host.instances.uuids.extend(row.uuid()),
+            ARRIVAL => host.instances.arriving.extend(row.uuid()),
             DEPARTURE => host.departures.extend(row.uuid()),
             _ => {
                 if let (Some(key), Some(value)) = (row.text(), row.text())
                     && let Some(name) = key.strip_prefix("image_")
                 {
                     let property = (self.parser.names.get(name), self.parser.names.get(&value));
-                    *host.guests.image_properties.entry(property).or_default() += 1;
+                    *host.instances.image_properties.entry(property).or_default() += 1;
                 }
             }
         }

@@ -145,7 +145,8 @@ impl Cloud {
         // Each of a burst of boots in one group asks after all the others.
         let asked = Instant::now();
         let read = async |consumer: Uuid| {
-            let providers = async { Ok(self.placement.holding(consumer, None).await?.shares.into_keys().collect()) };
+            let providers =
+                async { Ok(self.placement.holding(consumer, None).await?.by_provider.into_keys().collect()) };
             Ok::<_, Fault>((consumer, self.member_reads.begun_after(asked, consumer, providers).await?))
         };
         let reads: Vec<_> = consumers.iter().map(|consumer| read(*consumer)).collect();

@@ -1,6 +1,6 @@
 //! Finds what has changed in a cell.
 //!
-//! The server works out a checksum of each node and of each host's guests, and only those that differ are read. What
+//! The server works out a checksum of each node and of each host's instances, and only those that differ are read. What
 //! is remembered is the checksum that came with the rows themselves, so a change in between is never overlooked.
 
 use std::sync::Arc;
@@ -15,13 +15,13 @@ use super::UNFINISHED_MIGRATION;
 use super::hosts::{ARRIVAL_MARK, HostReader, INSTANCE_MARK, NODE_MARKS, PROPERTIES, PROPERTY_MARK};
 use super::roster::{self, Roster};
 use super::versions::Census;
-use crate::model::{Name, NodeRef, Reading, Timestamp};
+use crate::model::{FleetUpdate, Name, NodeRef, Timestamp};
 use crate::openstack::database::{DbError, Query, Union, datetime};
-use crate::scheduler::Depth;
+use crate::scheduler::Refresh;
 
 const NODE: i64 = 1;
 const SERVICES: i64 = 2;
-const GUESTS: i64 = 3;
+const INSTANCES: i64 = 3;
 const STIRRED: i64 = 4;
 const ROLL: i64 = 5;
 
@@ -29,7 +29,7 @@ const LIVE_NODES: &str = "compute_nodes WHERE deleted = 0";
 /// Changes when a node comes or goes. An index covers it.
 const ROLL_MARK: &str = "SUM(CRC32(id))";
 
-/// A host's guests are watched for this long after one of them was saved. Nova deletes a row without a trace in
+/// A host's instances are watched for this long after one of them was saved. Nova deletes a row without a trace in
 /// `updated_at`, but always moments after saving it.
 const STIRRED_FOR: TimeDelta = TimeDelta::seconds(12);
 /// A quick survey takes the checksums of the nodes that were saved lately, and in turn of about this many others, in
@@ -41,9 +41,9 @@ const NODES_IN_TURN: usize = 500;
 pub struct Told {
     pub nodes: HashMap<Uuid, ToldNode>,
     pub roster: Arc<Roster>,
-    /// The checksum of each host's guests, for the hosts that have nodes.
-    guests: HashMap<Name, i64>,
-    /// Hosts whose nodes changed last time. A compute saves its usage before it lets go of a guest.
+    /// The checksum of each host's instances, for the hosts that have nodes.
+    instances: HashMap<Name, i64>,
+    /// Hosts whose nodes changed last time. A compute saves its usage before it lets go of an instance.
     unsettled: Vec<Name>,
     roll: Option<i64>,
     /// When the last survey began, and how many there have been.
@@ -64,16 +64,16 @@ struct Survey {
     nodes: HashMap<Uuid, [Option<i64>; 2]>,
     roll: Option<i64>,
     services: Option<i64>,
-    guests: HashMap<String, i64>,
+    instances: HashMap<String, i64>,
     stirred: Vec<String>,
 }
 
 impl Told {
     /// What to tell the fleet when the cell itself is gone.
-    pub fn farewell(&self, news: &mut Reading) {
+    pub fn farewell(&self, news: &mut FleetUpdate) {
         news.nodes.extend(self.nodes.keys().map(|uuid| (*uuid, None)));
         news.services.extend(self.roster.computes.keys().map(|host| (host.clone(), None)));
-        news.guests.extend(self.guests.keys().map(|host| (host.clone(), Default::default())));
+        news.instances.extend(self.instances.keys().map(|host| (host.clone(), Default::default())));
     }
 
     /// Has the next survey report this node again.
@@ -86,23 +86,23 @@ impl Told {
     pub async fn update(
         &self,
         reader: HostReader<'_>,
-        mut depth: Depth,
+        mut kind: Refresh,
         repeat: &[&NodeRef],
         service_down_time: Duration,
-    ) -> Result<(Reading, Self), DbError> {
+    ) -> Result<(FleetUpdate, Self), DbError> {
         let began = Utc::now();
-        let mut survey = self.survey(&reader, depth, service_down_time).await?;
+        let mut survey = self.survey(&reader, kind, service_down_time).await?;
         let has_same_nodes = survey.roll == self.roll && survey.nodes.keys().all(|uuid| self.nodes.contains_key(uuid));
-        if depth == Depth::Quick && !has_same_nodes {
-            depth = Depth::Thorough;
-            survey = self.survey(&reader, depth, service_down_time).await?;
+        if kind == Refresh::Incremental && !has_same_nodes {
+            kind = Refresh::Full;
+            survey = self.survey(&reader, kind, service_down_time).await?;
         }
         let roster = match survey.services {
             Some(mark) if self.roster.is_current(mark, began, service_down_time) => self.roster.clone(),
             _ => Arc::new(Roster::list(&reader, service_down_time).await?),
         };
         let mut changed: HashSet<_> = repeat.iter().map(|node| node.uuid).collect();
-        if depth == Depth::Thorough {
+        if kind == Refresh::Full {
             changed.extend(self.nodes.keys().filter(|uuid| !survey.nodes.contains_key(*uuid)));
         }
         for (uuid, found) in &survey.nodes {
@@ -117,17 +117,17 @@ impl Told {
         let former_hosts = changed.iter().filter_map(|uuid| self.nodes.get(uuid)?.host.clone());
         let mut hosts: Vec<_> = former_hosts.chain(repeated_hosts.iter().cloned()).collect();
         let watched = survey.stirred.iter().map(String::as_str).chain(self.unsettled.iter().map(|host| &**host));
-        hosts.extend(watched.filter_map(|host| self.guests.get_key_value(host)).map(|(host, _)| host.clone()));
-        if depth == Depth::Thorough {
-            let differs = |(host, mark): &(&Name, &i64)| survey.guests.get(&***host).unwrap_or(&0) != *mark;
-            hosts.extend(self.guests.iter().filter(differs).map(|(host, _)| host.clone()));
+        hosts.extend(watched.filter_map(|host| self.instances.get_key_value(host)).map(|(host, _)| host.clone()));
+        if kind == Refresh::Full {
+            let differs = |(host, mark): &(&Name, &i64)| survey.instances.get(&***host).unwrap_or(&0) != *mark;
+            hosts.extend(self.instances.iter().filter(differs).map(|(host, _)| host.clone()));
         }
         let mut details = reader.read(&changed, hosts).await?;
 
-        let mut news = Reading::default();
-        let (nodes, guests) = (self.nodes.clone(), self.guests.clone());
+        let mut news = FleetUpdate::default();
+        let (nodes, instances) = (self.nodes.clone(), self.instances.clone());
         let (surveyed, surveys) = (Some(began), self.surveys.wrapping_add(1));
-        let mut next = Self { nodes, guests, roster, unsettled: Vec::new(), roll: survey.roll, surveyed, surveys };
+        let mut next = Self { nodes, instances, roster, unsettled: Vec::new(), roll: survey.roll, surveyed, surveys };
         for uuid in changed {
             let Some(row) = details.nodes.remove(&uuid) else {
                 next.nodes.remove(&uuid);
@@ -150,10 +150,12 @@ impl Told {
                 computes.extend(rows.service.map(|service| (host.clone(), service)));
             }
             if !with_nodes.contains(&*host) {
-                next.guests.remove(&host);
-                news.guests.push((host, Default::default()));
-            } else if next.guests.insert(host.clone(), rows.mark) != Some(rows.mark) || repeated_hosts.contains(&host) {
-                news.guests.push((host, rows.guests));
+                next.instances.remove(&host);
+                news.instances.push((host, Default::default()));
+            } else if next.instances.insert(host.clone(), rows.mark) != Some(rows.mark)
+                || repeated_hosts.contains(&host)
+            {
+                news.instances.push((host, rows.instances));
             }
         }
         let (before, now) = (&self.roster.computes, &next.roster.computes);
@@ -168,11 +170,11 @@ impl Told {
         Ok((news, next))
     }
 
-    async fn survey(&self, reader: &HostReader<'_>, depth: Depth, down_time: Duration) -> Result<Survey, DbError> {
+    async fn survey(&self, reader: &HostReader<'_>, kind: Refresh, down_time: Duration) -> Result<Survey, DbError> {
         let mut survey = Survey::default();
-        let query = match depth {
-            Depth::Quick => self.quick_query(down_time),
-            Depth::Thorough => thorough_query(reader.image_properties),
+        let query = match kind {
+            Refresh::Incremental => self.quick_query(down_time),
+            Refresh::Full => thorough_query(reader.image_properties),
         };
         let database = &reader.cell.link.database;
         database
@@ -180,7 +182,7 @@ impl Told {
                 NODE => survey.nodes.extend(row.uuid().map(|uuid| (uuid, [row.int(), row.int()]))),
                 ROLL => survey.roll = Some(row.sum()),
                 SERVICES => survey.services = Some(row.sum()),
-                GUESTS => *survey.guests.entry(row.text().unwrap_or_default()).or_default() += row.sum(),
+                INSTANCES => *survey.instances.entry(row.text().unwrap_or_default()).or_default() += row.sum(),
                 _ => survey.stirred.extend(row.text()),
             })
             .await?;
@@ -223,10 +225,10 @@ fn thorough_query(image_properties: bool) -> Query {
     union
         .select(ROLL, &[ROLL_MARK], LIVE_NODES, &[])
         .select(NODE, &["uuid", &NODE_MARKS[0], &NODE_MARKS[1]], LIVE_NODES, &[])
-        .select(GUESTS, &["MIN(i.host)", &sum(INSTANCE_MARK)], instances, &[])
-        .select(GUESTS, &["m.dest_compute", &sum(ARRIVAL_MARK)], &arrivals, &[]);
+        .select(INSTANCES, &["MIN(i.host)", &sum(INSTANCE_MARK)], instances, &[])
+        .select(INSTANCES, &["m.dest_compute", &sum(ARRIVAL_MARK)], &arrivals, &[]);
     if image_properties {
-        union.select(GUESTS, &["i.host", &sum(PROPERTY_MARK)], &format!("{PROPERTIES} GROUP BY i.host"), &[]);
+        union.select(INSTANCES, &["i.host", &sum(PROPERTY_MARK)], &format!("{PROPERTIES} GROUP BY i.host"), &[]);
     }
     union.finish()
 }

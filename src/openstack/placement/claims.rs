@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use super::write::Outcome;
-use super::{Holding, Placement, Shares};
+use super::{Holding, Placement, ProviderAllocations};
 use crate::model::{Caller, Claim, Fault, Request};
 use crate::openstack::http::{HttpError, HttpErrorKind};
 use crate::retry::Backoff;
@@ -32,7 +32,7 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     fn is_written(&self, holdings: &[Holding]) -> bool {
-        self.receipt.entries.iter().zip(holdings).all(|(entry, held)| entry.after == held.shares)
+        self.receipt.entries.iter().zip(holdings).all(|(entry, held)| entry.after == held.by_provider)
     }
 
     /// Builds on what the consumers turn out to hold. `earlier` tells of our own writes with unknown outcomes.
@@ -43,8 +43,8 @@ impl Attempt<'_> {
         for (index, held) in holdings.into_iter().enumerate() {
             let entry = &mut self.receipt.entries[index];
             let own = earlier(entry.consumer).filter(|written| is_still_ours(written, &held));
-            entry.before = own.map_or(held.shares, |written| written.before);
-            entry.after = merge(&entry.before, &self.claims[index].allocation.shares);
+            entry.before = own.map_or(held.by_provider, |written| written.before);
+            entry.after = merge(&entry.before, &self.claims[index].allocation.by_provider);
             entry.generation = Some(held.generation.unwrap_or(EMPTY_CONSUMER).saturating_add(1));
             self.generations[index] = held.generation.or(empty);
         }
@@ -52,7 +52,7 @@ impl Attempt<'_> {
 
     fn refusal(&self, detail: &str) -> ClaimError {
         let mut providers: Vec<_> =
-            self.claims.iter().flat_map(|claim| claim.allocation.shares.keys().copied()).collect();
+            self.claims.iter().flat_map(|claim| claim.allocation.by_provider.keys().copied()).collect();
         providers.sort_unstable();
         providers.dedup();
         providers.retain(|provider| detail.contains(&provider.to_string()));
@@ -64,21 +64,21 @@ impl Attempt<'_> {
 }
 
 /// What an evacuating instance holds: all of its source, and the providers of its destination that it lacked.
-fn merge(source: &Shares, destination: &Shares) -> Shares {
+fn merge(source: &ProviderAllocations, destination: &ProviderAllocations) -> ProviderAllocations {
     destination.iter().chain(source).map(|(provider, share)| (*provider, share.clone())).collect()
 }
 
 /// Another scheduler that chooses the same host writes the same shares, and only the generation shows it.
 fn is_still_ours(written: &Written, held: &Holding) -> bool {
-    held.shares == written.after && held.generation <= written.generation
+    held.by_provider == written.after && held.generation <= written.generation
 }
 
 impl Placement {
     pub async fn claim(&self, claims: &[Claim], request: &Request, caller: &Caller) -> Result<Receipt, ClaimError> {
         let entry = |claim: &Claim| Written {
             consumer: claim.instance,
-            before: Shares::new(),
-            after: claim.allocation.shares.clone(),
+            before: ProviderAllocations::new(),
+            after: claim.allocation.by_provider.clone(),
             generation: Some(EMPTY_CONSUMER + 1),
         };
         let entries = claims.iter().map(entry).collect();

@@ -2,17 +2,19 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::model::{Allocation, Share};
+use crate::model::{Allocation, ProviderAllocation};
 
-fn shares(amounts: impl IntoIterator<Item = (u128, i64)>) -> Shares {
-    let share = |amount| Share { resources: [("VCPU".into(), amount)].into() };
+fn by_provider(amounts: impl IntoIterator<Item = (u128, i64)>) -> ProviderAllocations {
+    let share = |amount| ProviderAllocation { resources: [("VCPU".into(), amount)].into() };
     amounts.into_iter().map(|(provider, amount)| (Uuid::from_u128(provider), share(amount))).collect()
 }
 
 /// The entry and generation for a claim of 2 on provider 2, after a conflict has shown what the consumer holds.
-fn rebased(held: Shares, in_doubt: bool, earlier: Option<Written>) -> (Written, Option<i64>) {
-    let claims =
-        [Claim { allocation: Allocation { shares: shares([(2, 2)]), ..Default::default() }, ..Claim::default() }];
+fn rebased(held: ProviderAllocations, in_doubt: bool, earlier: Option<Written>) -> (Written, Option<i64>) {
+    let claims = [Claim {
+        allocation: Allocation { by_provider: by_provider([(2, 2)]), ..Default::default() },
+        ..Claim::default()
+    }];
     let mut attempt = Attempt {
         claims: &claims,
         receipt: Receipt { entries: vec![Written::default()], ..Receipt::default() },
@@ -20,30 +22,33 @@ fn rebased(held: Shares, in_doubt: bool, earlier: Option<Written>) -> (Written, 
         doubt: in_doubt.then(|| HttpErrorKind::Lost.because("cut")),
     };
     let generation = (!held.is_empty()).then_some(5);
-    attempt.rebase(vec![Holding { shares: held, generation, written: None }], |_| earlier.clone());
+    attempt.rebase(vec![Holding { by_provider: held, generation, written: None }], |_| earlier.clone());
     (attempt.receipt.entries.remove(0), attempt.generations[0])
 }
 
 #[test]
 fn an_evacuating_instance_keeps_its_source() {
-    let (entry, generation) = rebased(shares([(1, 1)]), false, None);
-    assert_eq!((entry.before, entry.after, generation), (shares([(1, 1)]), shares([(1, 1), (2, 2)]), Some(5)));
+    let (entry, generation) = rebased(by_provider([(1, 1)]), false, None);
+    assert_eq!(
+        (entry.before, entry.after, generation),
+        (by_provider([(1, 1)]), by_provider([(1, 1), (2, 2)]), Some(5))
+    );
 }
 
 #[test]
 fn a_late_write_of_our_own_is_not_taken_for_a_source() {
-    let earlier = Written { after: shares([(1, 1)]), generation: Some(5), ..Written::default() };
-    let (entry, _) = rebased(shares([(1, 1)]), false, Some(earlier.clone()));
-    assert_eq!((entry.before, entry.after), (Shares::new(), shares([(2, 2)])));
-    assert_eq!(rebased(shares([(3, 1)]), false, Some(earlier.clone())).0.before, shares([(3, 1)]));
+    let earlier = Written { after: by_provider([(1, 1)]), generation: Some(5), ..Written::default() };
+    let (entry, _) = rebased(by_provider([(1, 1)]), false, Some(earlier.clone()));
+    assert_eq!((entry.before, entry.after), (ProviderAllocations::new(), by_provider([(2, 2)])));
+    assert_eq!(rebased(by_provider([(3, 1)]), false, Some(earlier.clone())).0.before, by_provider([(3, 1)]));
     let overwritten = Written { generation: Some(4), ..earlier };
-    assert_eq!(rebased(shares([(1, 1)]), false, Some(overwritten)).0.before, shares([(1, 1)]));
+    assert_eq!(rebased(by_provider([(1, 1)]), false, Some(overwritten)).0.before, by_provider([(1, 1)]));
 }
 
 #[test]
 fn an_empty_consumer_is_taken_over_unless_our_own_write_may_have_made_it() {
-    assert_eq!(rebased(Shares::new(), false, None).1, Some(EMPTY_CONSUMER));
-    assert_eq!(rebased(Shares::new(), true, None).1, None);
+    assert_eq!(rebased(ProviderAllocations::new(), false, None).1, Some(EMPTY_CONSUMER));
+    assert_eq!(rebased(ProviderAllocations::new(), true, None).1, None);
 }
 
 proptest! {
@@ -54,7 +59,7 @@ proptest! {
         source in proptest::collection::btree_map(0..6u128, 1..9i64, 0..4),
         destination in proptest::collection::btree_map(0..6u128, 1..9i64, 1..4),
     ) {
-        let (source, destination) = (shares(source), shares(destination));
+        let (source, destination) = (by_provider(source), by_provider(destination));
         let merged = merge(&source, &destination);
         for provider in (0..6).map(Uuid::from_u128) {
             prop_assert_eq!(merged.get(&provider), source.get(&provider).or(destination.get(&provider)));

@@ -8,8 +8,10 @@ use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Capacity, ORDINARY_TIME, Placement, Problem, Shares};
-use crate::model::{Allocation, Demand, Fault, Inventory, MAX_AMOUNT, Name, Offers, Provider, Tree};
+use super::{Capacity, ORDINARY_TIME, Placement, Problem, ProviderAllocations};
+use crate::model::{
+    Allocation, AllocationCandidates, CandidateQuery, Fault, Inventory, MAX_AMOUNT, Name, Provider, Tree,
+};
 use crate::openstack::Cloud;
 use crate::openstack::http::HttpError;
 
@@ -62,8 +64,8 @@ struct Terms {
 }
 
 impl Placement {
-    pub async fn probe(&self, demand: &Demand) -> Result<(Offers, Vec<Tree>), Fault> {
-        let reply = self.get(&["allocation_candidates"], &demand.query_pairs(), None).await?;
+    pub async fn probe(&self, query: &CandidateQuery) -> Result<(AllocationCandidates, Vec<Tree>), Fault> {
+        let reply = self.get(&["allocation_candidates"], &query.query_pairs(), None).await?;
         // A class that Placement has never heard of is one that no provider has.
         if reply.status == StatusCode::BAD_REQUEST && Problem::of(&reply).is_some() {
             return Ok(Default::default());
@@ -84,7 +86,7 @@ impl Placement {
             let (parent, traits) = (summary.parent_provider_uuid, summary.traits);
             (summary.root_provider_uuid, Provider { uuid, parent, inventories, traits, ..Provider::default() })
         });
-        Ok((Offers { allocations, ..Offers::default() }, plant(providers)))
+        Ok((AllocationCandidates { allocations, ..AllocationCandidates::default() }, plant(providers)))
     }
 
     /// Placement checks the right to claim before it reads the body, and an empty body can write nothing.
@@ -134,8 +136,8 @@ impl Cloud {
     }
 
     /// What a consumer holds now.
-    pub async fn shares_of(&self, consumer: Uuid) -> Result<Shares, Fault> {
-        Ok(self.placement.holding(consumer, None).await?.shares)
+    pub async fn shares_of(&self, consumer: Uuid) -> Result<ProviderAllocations, Fault> {
+        Ok(self.placement.holding(consumer, None).await?.by_provider)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::model::{Timestamp, Tree};
 use crate::openstack::database::{CHUNK, Database, DbError, DbErrorKind, List, Query, Union};
 use crate::openstack::memo::Names;
 use crate::openstack::{DatabaseOptions, StartError};
-use crate::scheduler::Depth;
+use crate::scheduler::Refresh;
 
 const OPTION: &str = "[novasched] placement_database";
 const PROBE: &str = "SELECT (SELECT id FROM resource_providers LIMIT 1), (SELECT id FROM allocations LIMIT 1), \
@@ -143,14 +143,14 @@ impl Mirror {
     pub async fn update(
         &self,
         told: &Arc<Told>,
-        depth: Depth,
+        kind: Refresh,
         repeat: &foldhash::HashSet<Uuid>,
         names: &Names,
     ) -> Result<(TreeNews, Arc<Told>), DbError> {
-        let gate = Gate::read(&self.database, told.gate.filter(|_| depth == Depth::Quick)).await?;
+        let gate = Gate::read(&self.database, told.gate.filter(|_| kind == Refresh::Incremental)).await?;
         let mut changed = BTreeSet::new();
-        if depth == Depth::Thorough || told.gate.is_none_or(|told| told.differs_from(gate)) {
-            changed = self.changed_roots(told, depth).await?;
+        if kind == Refresh::Full || told.gate.is_none_or(|told| told.differs_from(gate)) {
+            changed = self.changed_roots(told, kind).await?;
         } else if repeat.is_empty() && told.gate == Some(gate) {
             return Ok((Vec::new(), told.clone()));
         }
@@ -171,9 +171,9 @@ impl Mirror {
         Ok((gone.into_iter().map(|root| (root, None)).chain(present).collect(), Arc::new(next)))
     }
 
-    async fn changed_roots(&self, told: &Told, depth: Depth) -> Result<BTreeSet<i64>, DbError> {
+    async fn changed_roots(&self, told: &Told, kind: Refresh) -> Result<BTreeSet<i64>, DbError> {
         // A first survey has nothing to compare with.
-        let query = survey_query(Some(depth).filter(|_| !told.trees.is_empty()));
+        let query = survey_query(Some(kind).filter(|_| !told.trees.is_empty()));
         let mut found: HashMap<i64, (Option<i64>, Marks)> = HashMap::default();
         self.database
             .each(query, |mut row| {
@@ -190,7 +190,7 @@ impl Mirror {
         for (&root, (_, providers)) in &told.trees {
             for (id, known) in providers.iter() {
                 let (found_root, mut marks) = found.remove(id).unwrap_or_default();
-                if depth == Depth::Quick {
+                if kind == Refresh::Incremental {
                     marks.contents = known.contents;
                 }
                 if found_root != Some(root) || marks != *known {
@@ -203,7 +203,7 @@ impl Mirror {
     }
 }
 
-fn survey_query(depth: Option<Depth>) -> Query {
+fn survey_query(kind: Option<Refresh>) -> Query {
     let mut union = Union::default();
     union.select(PROVIDER, &["p.id", "p.root_provider_id", trees::PROVIDER_MARK], "resource_providers p", &[]);
     let mut sums = |tag, marks: &[&str], table: &str| {
@@ -211,10 +211,10 @@ fn survey_query(depth: Option<Depth>) -> Query {
         let columns: Vec<_> = ["x.resource_provider_id"].into_iter().chain(sums.iter().map(String::as_str)).collect();
         union.select(tag, &columns, &format!("{table} x GROUP BY x.resource_provider_id"), &[]);
     };
-    match depth {
+    match kind {
         None => {}
-        Some(Depth::Quick) => sums(USAGE, &[trees::USAGE_MARK], "allocations"),
-        Some(Depth::Thorough) => {
+        Some(Refresh::Incremental) => sums(USAGE, &[trees::USAGE_MARK], "allocations"),
+        Some(Refresh::Full) => {
             sums(USAGE, &[trees::USAGE_MARK, trees::ALLOCATION_MARK], "allocations");
             sums(CONTENTS, &[&trees::INVENTORY_MARK], "inventories");
             sums(CONTENTS, &[trees::TRAIT_MARK], "resource_provider_traits");

@@ -23,7 +23,9 @@ use super::http::{self, HttpError, HttpErrorKind, Reply};
 use super::keystone::{Session, with_request_id};
 use super::memo::Memo;
 use super::{ServiceOptions, StartError};
-use crate::model::{Allocation, Caller, Demand, Fault, Name, Offers, Resources, Share, Timestamp};
+use crate::model::{
+    Allocation, AllocationCandidates, Caller, CandidateQuery, Fault, Name, ProviderAllocation, Resources, Timestamp,
+};
 use crate::scheduler::Written;
 
 const MICROVERSION: (u32, u32) = (1, 36);
@@ -31,7 +33,7 @@ const ORDINARY_TIME: Duration = Duration::from_secs(20);
 /// Candidates of a large cloud, or a claim for thousands of instances.
 const LONG_TIME: Duration = Duration::from_secs(120);
 
-pub type Shares = BTreeMap<Uuid, Share>;
+pub type ProviderAllocations = BTreeMap<Uuid, ProviderAllocation>;
 
 pub struct Placement {
     session: Session,
@@ -46,7 +48,7 @@ pub struct Placement {
 #[derive(Debug, Default, Deserialize)]
 pub struct Holding {
     #[serde(rename = "allocations")]
-    pub shares: Shares,
+    pub by_provider: ProviderAllocations,
     #[serde(rename = "consumer_generation")]
     pub generation: Option<i64>,
     #[serde(skip)]
@@ -162,21 +164,21 @@ impl Placement {
         Ok(self.get(&["resource_providers"], &query, None).await?.json::<Listing>()?.resource_providers)
     }
 
-    pub async fn candidates(&self, demand: &Demand, caller: &Caller) -> Result<Offers, Fault> {
-        let query = demand.query_pairs();
-        let reply = self.get(&["allocation_candidates"], &query, Some(caller)).await?;
+    pub async fn candidates(&self, query: &CandidateQuery, caller: &Caller) -> Result<AllocationCandidates, Fault> {
+        let pairs = query.query_pairs();
+        let reply = self.get(&["allocation_candidates"], &pairs, Some(caller)).await?;
         if reply.status == StatusCode::BAD_REQUEST
             && let Some(problem) = Problem::of(&reply)
         {
             tracing::warn!(detail = ?problem.detail, "Placement refused the query for candidates");
-            return Ok(Offers::default());
+            return Ok(AllocationCandidates::default());
         }
         let Candidates { allocation_requests: allocations, provider_summaries } = reply.json()?;
         let free = |summary: Summary| {
             summary.resources.into_iter().map(|(class, it)| (class, it.capacity.saturating_sub(it.used))).collect()
         };
-        Ok(Offers {
-            truncated: demand.limit.is_some_and(|limit| allocations.len() >= limit),
+        Ok(AllocationCandidates {
+            truncated: query.limit.is_some_and(|limit| allocations.len() >= limit),
             allocations,
             free: provider_summaries.into_iter().map(|(uuid, summary)| (uuid, free(summary))).collect(),
         })

@@ -44,7 +44,7 @@ impl Placement {
         caller: &Caller,
     ) -> Result<bool, Fault> {
         let mut claimed: BTreeMap<Uuid, BTreeSet<&Name>> = BTreeMap::new();
-        for (provider, share) in claims.iter().flat_map(|claim| &claim.allocation.shares) {
+        for (provider, share) in claims.iter().flat_map(|claim| &claim.allocation.by_provider) {
             claimed.entry(*provider).or_default().extend(share.resources.keys());
         }
         let providers: Vec<Uuid> = claimed.keys().copied().collect();

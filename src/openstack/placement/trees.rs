@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use mysql_async::Value;
 use uuid::Uuid;
 
-use super::Shares;
+use super::ProviderAllocations;
 use crate::model::{Inventory, Provider, Timestamp, Tree};
 use crate::openstack::database::{Fields, List, Query, Union, checksum, datetime};
 use crate::openstack::memo::Names;
@@ -42,7 +42,7 @@ pub struct Marks {
 /// What a consumer holds in one tree, if it was written lately.
 #[derive(Default)]
 pub struct Recent {
-    pub shares: Shares,
+    pub by_provider: ProviderAllocations,
     /// Changes whenever the consumer is written again.
     pub stamp: i64,
 }
@@ -177,7 +177,7 @@ impl TreeRows {
             tidy(&mut provider.consumers);
             for (consumer, class, amount, row_id) in rows.recent {
                 let recent = self.recent.entry(consumer).or_default();
-                recent.shares.entry(provider.uuid).or_default().resources.insert(class, amount);
+                recent.by_provider.entry(provider.uuid).or_default().resources.insert(class, amount);
                 recent.stamp = recent.stamp.max(row_id);
             }
             providers.push(provider);

@@ -7,13 +7,13 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::gather::{Bodies, Sent};
-use super::{LONG_TIME, ORDINARY_TIME, Placement, Problem, Shares};
+use super::{LONG_TIME, ORDINARY_TIME, Placement, Problem, ProviderAllocations};
 use crate::model::Caller;
 use crate::openstack::http::{HttpError, HttpErrorKind, Reply};
 use crate::scheduler::Receipt;
 
 /// A consumer, what it is to hold, and the generation that it must have.
-type Write<'a> = (Uuid, &'a Shares, Option<i64>);
+type Write<'a> = (Uuid, &'a ProviderAllocations, Option<i64>);
 
 #[derive(Clone)]
 pub(super) enum Outcome {
@@ -86,9 +86,9 @@ impl Placement {
 }
 
 fn bodies(owner: &Receipt, writes: &[Write<'_>]) -> Bodies {
-    let body = |(consumer, shares, generation): &Write<'_>| {
+    let body = |(consumer, by_provider, generation): &Write<'_>| {
         let body = json!({
-            "allocations": shares,
+            "allocations": by_provider,
             "project_id": owner.project_id,
             "user_id": owner.user_id,
             "consumer_generation": generation,

@@ -9,10 +9,10 @@ use uuid::Uuid;
 use super::{Attempt, Proposal, timed};
 use crate::engine::{self, GroupView, group};
 use crate::model::{Claim, Fault, GroupRule, Member, ServerGroup};
-use crate::scheduler::undo::Held;
+use crate::scheduler::claims::ClaimGuard;
 use crate::scheduler::{ClaimError, Placed, task_failed};
 
-/// After this many refused claims a node is given up, whatever the readings say of it.
+/// After this many refused claims a node is given up, whatever the updates say of it.
 const MOST_REFUSALS_OF_A_NODE: u32 = 3;
 /// After this many races a soft policy settles for the host it has.
 const PATIENCE: u32 = 10;
@@ -73,7 +73,7 @@ impl Attempt<'_> {
         }
     }
 
-    async fn withdraw_from_race(&mut self, held: Held, why: &'static str) -> Result<Option<Placed>, Fault> {
+    async fn withdraw_from_race(&mut self, held: ClaimGuard, why: &'static str) -> Result<Option<Placed>, Fault> {
         self.conflicts += 1;
         // A claim on top of one that is still there would be taken for an evacuation's.
         if !held.undo(why).await {
@@ -148,7 +148,8 @@ impl Attempt<'_> {
         self.conflicts += 1;
         self.doubts_since = Some(Instant::now());
         self.members = None;
-        let is_named = |claim: &Claim| providers.iter().any(|provider| claim.allocation.shares.contains_key(provider));
+        let is_named =
+            |claim: &Claim| providers.iter().any(|provider| claim.allocation.by_provider.contains_key(provider));
         let any_named = claims.iter().any(is_named);
         let mut struck = HashSet::default();
         for claim in claims.iter().filter(|claim| !any_named || is_named(claim)) {

@@ -7,11 +7,11 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use uuid::Uuid;
 
 use super::{Attempt, Proposal, timed};
-use crate::engine::demand;
-use crate::engine::{self, Candidates, Detail, Offered, Plan, Question};
+use crate::engine::query;
+use crate::engine::{self, CandidateIndex, Candidates, Decision, DecisionInput, Detail};
 use crate::fleet::Fleet;
-use crate::model::{Claim, Demand, Fault, Report, Selection};
-use crate::scheduler::undo::Held;
+use crate::model::{CandidateQuery, Claim, Fault, Report, Selection};
+use crate::scheduler::claims::ClaimGuard;
 
 /// After this many overturned proposals the hosts already verified come first, so that a cloud that never stands
 /// still cannot starve a request.
@@ -23,13 +23,13 @@ const LONG_DECISION: usize = 50_000;
 
 /// Placement's answer.
 pub(super) struct Asked {
-    offered: Offered,
+    candidate_index: CandidateIndex,
     has_gaps: bool,
 }
 
 impl Asked {
     pub fn is_truncated(&self) -> bool {
-        self.offered.is_truncated()
+        self.candidate_index.is_truncated()
     }
 
     /// Whether claims have shown that Placement would now answer otherwise.
@@ -38,7 +38,7 @@ impl Asked {
     }
 
     pub fn strike(&mut self, claim: &Claim) {
-        self.offered.strike(claim.node, &claim.allocation);
+        self.candidate_index.strike(claim.node, &claim.allocation);
         self.has_gaps = true;
     }
 }
@@ -51,16 +51,16 @@ impl Attempt<'_> {
         let turn = scheduler.turn_to_decide.lock().await;
         let mut fleet = scheduler.fleet();
         let (result, report) = self.put_question(&mut fleet, detail);
-        if let Ok(plan) = &result
+        if let Ok(decision) = &result
             && !scheduler.settings.count_claims_in_flight
         {
-            plan.tickets.iter().for_each(|&ticket| fleet.stop_weighing(ticket));
+            decision.tickets.iter().for_each(|&ticket| fleet.stop_weighing(ticket));
         }
         drop((fleet, turn));
         self.timings.decide += began.elapsed();
         self.report = report;
-        let Plan { selections, claims, tickets, members } = result?;
-        Ok(Proposal { selections, held: Held::new(scheduler, &self.caller, claims, tickets), members, revision })
+        let Decision { selections, claims, tickets, members } = result?;
+        Ok(Proposal { selections, held: ClaimGuard::new(scheduler, &self.caller, claims, tickets), members, revision })
     }
 
     /// Holds up no real decision, and leaves no trace in the fleet.
@@ -72,46 +72,46 @@ impl Attempt<'_> {
         Ok(result?.selections)
     }
 
-    /// Works out the demands, which depend on the aggregates, and asks Placement if it must be asked. Returns
+    /// Works out the queries, which depend on the aggregates, and asks Placement if it must be asked. Returns
     /// the revision of the fleet that they rest on.
     async fn prepare(&mut self) -> Result<u64, Fault> {
-        let (demands, revision) = {
+        let (queries, revision) = {
             let fleet = self.scheduler.fleet();
             if self.request.is_rebuild() {
                 return Ok(fleet.revision());
             }
             self.report = Report { hosts: fleet.hosts().len(), ..Report::default() };
-            (demand::translate(&self.request, &fleet, &self.scheduler.policy, &self.network)?, fleet.revision())
+            (query::translate(&self.request, &fleet, &self.scheduler.policy, &self.network)?, fleet.revision())
         };
-        if self.demands.as_ref() != Some(&demands) {
+        if self.queries.as_ref() != Some(&queries) {
             self.asked = None;
         }
         if self.asked.is_none() && !self.scheduler.source.mirrors_providers() {
-            let mut offered = Offered::default();
-            for demand in std::iter::once(&demands.primary).chain(&demands.fallback) {
-                let demand = Demand { limit: demand.limit.filter(|_| !self.ask_without_limit), ..demand.clone() };
-                let offers = timed(&mut self.timings.ask, self.scheduler.source.ask(&demand, &self.caller)).await;
-                offered.extend(offers.map_err(|fault| self.in_outage(fault))?);
+            let mut candidate_index = CandidateIndex::default();
+            for query in std::iter::once(&queries.primary).chain(&queries.fallback) {
+                let query = CandidateQuery { limit: query.limit.filter(|_| !self.ask_without_limit), ..query.clone() };
+                let candidates = timed(&mut self.timings.ask, self.scheduler.source.ask(&query, &self.caller)).await;
+                candidate_index.extend(candidates.map_err(|fault| self.in_outage(fault))?);
             }
-            self.asked = Some(Asked { offered, has_gaps: false });
+            self.asked = Some(Asked { candidate_index, has_gaps: false });
         }
-        self.demands = Some(demands);
+        self.queries = Some(queries);
         Ok(revision)
     }
 
-    fn put_question(&self, fleet: &mut Fleet, detail: Detail) -> (Result<Plan, Fault>, Report) {
+    fn put_question(&self, fleet: &mut Fleet, detail: Detail) -> (Result<Decision, Fault>, Report) {
         let patience = if self.request.group.is_some() { SURPRISES_FOR_A_GROUP } else { SURPRISES_BEFORE_SETTLING };
         let verified: Option<HashSet<Uuid>> =
             (self.surprises >= patience).then(|| self.verified.keys().copied().collect());
-        let question = Question {
+        let input = DecisionInput {
             request: &self.request,
             policy: &self.scheduler.policy,
-            candidates: match (&self.demands, &self.asked) {
+            candidates: match (&self.queries, &self.asked) {
                 (None, _) => Candidates::Unneeded,
-                (Some(_), Some(asked)) => Candidates::Asked(&asked.offered),
-                (Some(demands), None) => Candidates::Mirror(demands),
+                (Some(_), Some(asked)) => Candidates::Asked(&asked.candidate_index),
+                (Some(queries), None) => Candidates::Mirror(queries),
             },
-            named_node: self.demands.as_ref().and_then(|demands| demands.named_node),
+            named_node: self.queries.as_ref().and_then(|queries| queries.named_node),
             members: self.members.as_deref().unwrap_or_default(),
             avoid: &self.avoid,
             prefer: verified.as_ref(),
@@ -122,9 +122,9 @@ impl Attempt<'_> {
         };
         let is_long = fleet.hosts().len().saturating_mul(self.request.count()) > LONG_DECISION;
         if is_long && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread {
-            tokio::task::block_in_place(|| engine::decide(fleet, &question))
+            tokio::task::block_in_place(|| engine::decide(fleet, &input))
         } else {
-            engine::decide(fleet, &question)
+            engine::decide(fleet, &input)
         }
     }
 }

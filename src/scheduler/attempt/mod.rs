@@ -12,10 +12,10 @@ use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
 use self::decide::Asked;
-use super::undo::Held;
+use super::claims::ClaimGuard;
 use super::{Outcome, Placed, Scheduler, Timings};
 use crate::engine::Detail;
-use crate::engine::demand::Demands;
+use crate::engine::query::Queries;
 use crate::model::{Caller, Fault, GroupRule, Member, NetworkNeeds, Report, Request, Selection};
 
 /// The most decisions for one request. Every one after the first follows a conflict or a change in the cloud.
@@ -30,7 +30,7 @@ const MOST_SOFT_WAITS: u32 = 6;
 /// A decision, its claims assumed.
 struct Proposal {
     selections: Vec<Vec<Selection>>,
-    held: Held,
+    held: ClaimGuard,
     /// The server group's members that it reckoned with.
     members: Vec<Member>,
     /// The fleet's revision at the time.
@@ -47,8 +47,8 @@ pub(super) struct Attempt<'a> {
     /// `None` until the server group's members are located, and whenever they must be again.
     members: Option<Vec<Member>>,
     /// `None` for a rebuild.
-    demands: Option<Demands>,
-    /// Placement's answer to `demands`.
+    queries: Option<Queries>,
+    /// Placement's answer to `queries`.
     asked: Option<Asked>,
     ask_without_limit: bool,
     /// Nodes read since the request arrived, and whether with their claims.
@@ -76,7 +76,7 @@ impl<'a> Attempt<'a> {
             doubts_since: Some(Instant::now()),
             network: NetworkNeeds::default(),
             members: None,
-            demands: None,
+            queries: None,
             asked: None,
             ask_without_limit: false,
             verified: HashMap::default(),
@@ -189,8 +189,8 @@ impl<'a> Attempt<'a> {
     }
 
     fn conclude(self, result: Result<Placed, Fault>) -> Outcome {
-        let Self { report, demands, outage, timings, conflicts, .. } = self;
-        Outcome { result, report, demands, outage, timings, conflicts }
+        let Self { report, queries, outage, timings, conflicts, .. } = self;
+        Outcome { result, report, queries, outage, timings, conflicts }
     }
 }
 

@@ -7,25 +7,25 @@ use uuid::Uuid;
 
 use super::{Attempt, Proposal, timed};
 use crate::model::{Fault, NodeRef};
-use crate::scheduler::Scope;
+use crate::scheduler::NodeQuery;
 
 impl Attempt<'_> {
     /// Reads the proposal's nodes, unless this request already has. Returns whether the proposal stands; it does
-    /// if the reading shows just what the decision saw.
+    /// if the update shows just what the decision saw.
     pub(super) async fn verify(&mut self, proposal: &Proposal) -> Result<bool, Fault> {
-        let scope = self.unverified(proposal);
-        if scope.nodes.is_empty() {
+        let query = self.unverified(proposal);
+        if query.nodes.is_empty() {
             return Ok(true);
         }
         let began = Instant::now();
-        let reading = timed(&mut self.timings.verify, self.scheduler.source.read_nodes(&scope)).await;
-        let reading = reading?;
-        let answered: HashSet<Uuid> = reading.nodes.iter().map(|(uuid, _)| *uuid).collect();
-        let mut stands = !self.scheduler.apply(reading, began);
+        let update = timed(&mut self.timings.verify, self.scheduler.source.read_nodes(&query)).await;
+        let update = update?;
+        let answered: HashSet<Uuid> = update.nodes.iter().map(|(uuid, _)| *uuid).collect();
+        let mut stands = !self.scheduler.apply(update, began);
         let mut silent_cells = HashSet::default();
-        for (position, node) in scope.nodes.iter().enumerate() {
+        for (position, node) in query.nodes.iter().enumerate() {
             if answered.contains(&node.uuid) {
-                self.verified.insert(node.uuid, position < scope.with_claims);
+                self.verified.insert(node.uuid, position < query.with_claims);
             } else {
                 silent_cells.insert(node.cell);
                 stands = false;
@@ -37,14 +37,14 @@ impl Attempt<'_> {
             let nodes = fleet.hosts().iter().map(|host| &host.node);
             self.avoid.extend(nodes.filter(|node| silent_cells.contains(&node.cell)).map(|node| node.uuid));
         }
-        // Another reading may have brought the news first.
+        // Another update may have brought the news first.
         let mut selections = proposal.selections.iter().flatten();
         stands &= !selections.any(|selection| fleet.revised_since(selection.node_uuid, proposal.revision));
         self.surprises += u32::from(!stands);
         Ok(stands)
     }
 
-    fn unverified(&self, proposal: &Proposal) -> Scope {
+    fn unverified(&self, proposal: &Proposal) -> NodeQuery {
         let settings = &self.scheduler.settings;
         let mirrored = self.scheduler.source.mirrors_providers();
         let needs_claims = settings.count_claims_in_flight && !mirrored && !self.request.is_rebuild();
@@ -52,21 +52,21 @@ impl Attempt<'_> {
         let alternates = proposal.selections.iter().flat_map(|list| list.iter().skip(1)).map(|host| (host, false));
 
         let fleet = self.scheduler.fleet();
-        let mut scope = Scope { insist: self.request.destination.only_cell().is_some(), ..Scope::default() };
+        let mut query = NodeQuery { insist: self.request.destination.only_cell().is_some(), ..NodeQuery::default() };
         let mut listed = HashSet::default();
         for (selection, with_claims) in chosen.chain(alternates) {
             let uuid = selection.node_uuid;
             if self.verified.get(&uuid).is_some_and(|&had_claims| had_claims || !with_claims) || !listed.insert(uuid) {
                 continue;
             }
-            scope.nodes.push(NodeRef { uuid, host: selection.host.clone(), cell: selection.cell });
-            scope.with_claims += usize::from(with_claims);
-            let providers = selection.allocation.iter().flat_map(|allocation| allocation.shares.keys());
+            query.nodes.push(NodeRef { uuid, host: selection.host.clone(), cell: selection.cell });
+            query.with_claims += usize::from(with_claims);
+            let providers = selection.allocation.iter().flat_map(|allocation| allocation.by_provider.keys());
             let is_shared = |provider: &&Uuid| fleet.providers().tree_of(**provider) != fleet.providers().tree_of(uuid);
-            scope.also_providers.extend(providers.filter(is_shared));
+            query.also_providers.extend(providers.filter(is_shared));
         }
-        scope.also_providers.sort_unstable();
-        scope.also_providers.dedup();
-        scope
+        query.also_providers.sort_unstable();
+        query.also_providers.dedup();
+        query
     }
 }

@@ -37,7 +37,7 @@ async fn a_request_dropped_at_any_moment_leaves_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_answer_that_never_arrived_is_revoked_unless_its_guest_is_running() {
+async fn an_answer_that_never_arrived_is_revoked_unless_its_instance_is_running() {
     for is_running in [false, true] {
         let world = World::new(Mode::Mirror, 0, &[8]);
         let worker = worker(&world).await;
@@ -46,7 +46,7 @@ async fn an_answer_that_never_arrived_is_revoked_unless_its_guest_is_running() {
         placed.keep();
         if is_running {
             world.state().landed.extend(instances(&request));
-            worker.refresh(Depth::Quick).await.unwrap();
+            worker.refresh(Refresh::Incremental).await.unwrap();
         }
         placed.revoke("the reply was returned");
         worker.finish_writes().await;

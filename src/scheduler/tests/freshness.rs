@@ -57,7 +57,7 @@ async fn a_flood_of_refusals_shares_its_refreshes_and_each_says_why() {
     let world = World::new(Mode::Mirror, 0, &[4, 8]);
     let worker = worker(&world).await;
     let outcomes = join_all((0..200).map(|_| worker.select(Arc::new(boot(1, 9)), Arc::default()))).await;
-    assert!((1..=2).contains(&world.state().thorough_refreshes));
+    assert!((1..=2).contains(&world.state().full_refreshes));
     for outcome in outcomes {
         assert_eq!(outcome.result.err(), Some(Fault::no_candidates()));
         let tally = &outcome.report.steps[0].reasons[0];
@@ -84,7 +84,7 @@ async fn a_claim_stops_counting_when_it_lands_or_is_deleted_or_times_out() {
             "is deleted" => world.state().delete(instances(&request)[0]),
             _ => {}
         }
-        worker.refresh(Depth::Quick).await.unwrap();
+        worker.refresh(Refresh::Incremental).await.unwrap();
         let fleet = worker.fleet();
         let expected = if ending == "lands" { 2 } else { 0 };
         assert_eq!((fleet.claims_in_flight(), fleet.hosts()[0].node.vcpus_used), (0, expected), "{mode:?} {ending}");

@@ -21,18 +21,18 @@ type Answered = Mutex<BTreeMap<Uuid, Name>>;
 
 async fn act(world: &Arc<World>, worker: &Arc<Scheduler>, answered: &Answered, mut rng: Rng) {
     tokio::time::sleep(Duration::from_millis(rng.u64(..400))).await;
-    let some_guest = rng.choice(answered.lock().clone());
-    match (rng.u8(..12), some_guest) {
+    let some_instance = rng.choice(answered.lock().clone());
+    match (rng.u8(..12), some_instance) {
         (0 | 1, Some((instance, host))) => {
             world.state().landed.insert(instance);
-            worker.hint_at_host(&host, |guests| !guests.contains(&instance));
+            worker.hint_at_host(&host, |instances| !instances.contains(&instance));
         }
         (2, Some((instance, host))) => {
             world.state().delete(instance);
             answered.lock().remove(&instance);
-            worker.hint_at_host(&host, |guests| guests.contains(&instance));
+            worker.hint_at_host(&host, |instances| instances.contains(&instance));
         }
-        (3, _) => worker.refresh(Depth::Quick).await.unwrap(),
+        (3, _) => worker.refresh(Refresh::Incremental).await.unwrap(),
         (4, _) => {
             let mut state = world.state();
             state.mishaps.extend(rng.choice([Mishap::Down, Mishap::AnswerLost, Mishap::Late]));
@@ -89,13 +89,13 @@ async fn answers_and_allocations_agree_and_every_fleet_ends_up_true() {
 
         world.state().landed.extend(answered.keys());
         for worker in &workers {
-            worker.refresh(Depth::Quick).await.unwrap();
+            worker.refresh(Refresh::Incremental).await.unwrap();
             let (fleet, state) = (worker.fleet(), world.state());
             assert_eq!(fleet.claims_in_flight(), 0);
-            for (host, brief) in fleet.hosts().iter().zip(fleet.briefs()) {
+            for (host, summary) in fleet.hosts().iter().zip(fleet.summaries()) {
                 let empty = &state.nodes[&host.node.host];
                 assert_eq!(*host.node, state.reported(empty));
-                let used = brief
+                let used = summary
                     .tree
                     .and_then(|id| fleet.providers().tree(id))
                     .map(|tree| tree.providers[0].inventories[0].used);

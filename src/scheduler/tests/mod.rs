@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use uuid::Uuid;
 
 use self::world::{Mode, World};
-use super::{Depth, Scheduler, Settings};
+use super::{Refresh, Scheduler, Settings};
 use crate::engine::Policy;
 use crate::model::{Fault, Flavor, GroupRule, Name, Request, ServerGroup};
 
@@ -21,7 +21,7 @@ const MODES: [Mode; 2] = [Mode::Mirror, Mode::Ask];
 
 async fn worker_with(world: &Arc<World>, policy: Policy, settings: Settings) -> Arc<Scheduler> {
     let scheduler = Scheduler::new(policy, settings, world.clone(), world.clone());
-    scheduler.refresh(Depth::Quick).await.unwrap();
+    scheduler.refresh(Refresh::Incremental).await.unwrap();
     scheduler
 }
 

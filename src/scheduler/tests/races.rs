@@ -6,7 +6,7 @@ use crate::model::pci::{PciPool, PciRequest};
 
 #[tokio::test(start_paused = true)]
 async fn simultaneous_boots_on_three_workers_keep_every_group_policy() {
-    // One host is so large that only the group's policy keeps guests off it.
+    // One host is so large that only the group's policy keeps instances off it.
     const HOSTS: [i64; 8] = [101, 100, 100, 100, 100, 100, 100, 100];
     for (policy, expected) in [
         (GroupRule::AntiAffinity { max_per_host: 1 }, vec![1; 8]),
@@ -16,7 +16,7 @@ async fn simultaneous_boots_on_three_workers_keep_every_group_policy() {
     ] {
         for (mode, seed) in MODES.into_iter().flat_map(|mode| (0..25).map(move |seed| (mode, seed))) {
             let world = World::new(mode, seed, &HOSTS);
-            // Without this, claims in flight would spread the guests by themselves.
+            // Without this, claims in flight would spread the instances by themselves.
             let multipliers = BTreeMap::from([("io_ops_weight_multiplier", 0.0), ("cpu_weight_multiplier", 0.5)]);
             let shuffled = Policy { multipliers, shuffle_best_same_weighed_hosts: true, ..Policy::default() };
             let workers = join_all((0..3).map(|_| worker_with(&world, shuffled.clone(), Settings::default()))).await;
@@ -41,7 +41,7 @@ async fn a_group_that_is_too_large_fills_every_host_and_no_more() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn anti_affine_guests_of_one_request_get_a_host_each_even_without_claims() {
+async fn anti_affine_instances_of_one_request_get_a_host_each_even_without_claims() {
     let world = World::new(Mode::Mirror, 0, &[1000, 10]);
     let request = in_group(&world, 1, GroupRule::AntiAffinity { max_per_host: 1 }, boot(2, 1));
     let unnamed = Request { instance_uuids: None, ..request.clone() };

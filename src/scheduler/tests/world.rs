@@ -45,7 +45,7 @@ pub struct State {
     /// For the next claims, last first.
     pub mishaps: Vec<Mishap>,
     pub failing_undos: u32,
-    pub thorough_refreshes: u32,
+    pub full_refreshes: u32,
 }
 
 pub struct World {
@@ -121,38 +121,36 @@ impl State {
         self.aggregates.iter().filter(|(_, hosts)| hosts.contains(&node.host)).map(|(aggregate, _)| aggregate)
     }
 
-    fn read(&self, mode: Mode, scope: Option<&Scope>) -> Reading {
-        let mut reading = Reading {
+    fn read(&self, mode: Mode, query: Option<&NodeQuery>) -> FleetUpdate {
+        let mut update = FleetUpdate {
             cells: Some(vec![Cell { uuid: CELL, reachable: true, ..Cell::default() }]),
             aggregates: Some(Arc::new(self.aggregates.iter().map(|(aggregate, _)| aggregate.clone()).collect())),
-            ..Reading::default()
+            ..FleetUpdate::default()
         };
         for node in self.nodes.values() {
-            let position = scope.map(|scope| scope.nodes.iter().position(|wanted| wanted.uuid == node.uuid));
+            let position = query.map(|query| query.nodes.iter().position(|wanted| wanted.uuid == node.uuid));
             if position == Some(None) {
                 continue;
             }
             let consumers: Vec<Uuid> = self.on(node).map(|claim| claim.instance).collect();
             let instances = consumers.iter().copied().filter(|instance| self.landed.contains(instance)).collect();
             let service = Service { disabled: self.disabled.contains(&node.host), ..Service::default() };
-            reading.nodes.push((node.uuid, Some(self.reported(node))));
-            reading.services.push((node.host.clone(), Some(service)));
-            reading.guests.push((node.host.clone(), Guests { instances, ..Guests::default() }));
-            reading.memberships.push((node.host.clone(), self.aggregates_of(node).map(|one| one.id).collect()));
+            update.nodes.push((node.uuid, Some(self.reported(node))));
+            update.services.push((node.host.clone(), Some(service)));
+            update.instances.push((node.host.clone(), HostInstances { uuids: instances, ..HostInstances::default() }));
+            update.memberships.push((node.host.clone(), self.aggregates_of(node).map(|one| one.id).collect()));
             let with_claims =
-                scope.zip(position.flatten()).is_some_and(|(scope, at)| mode == Mode::Mirror || at < scope.with_claims);
+                query.zip(position.flatten()).is_some_and(|(query, at)| mode == Mode::Mirror || at < query.with_claims);
             if with_claims {
-                reading
-                    .unreported
-                    .extend(self.on(node).filter(|claim| !self.landed.contains(&claim.instance)).cloned());
+                update.unreported.extend(self.on(node).filter(|claim| !self.landed.contains(&claim.instance)).cloned());
             }
             if mode == Mode::Mirror {
-                reading.trees.push((node.uuid, Some(self.tree(node, consumers))));
+                update.trees.push((node.uuid, Some(self.tree(node, consumers))));
             } else if with_claims {
-                reading.consumers.push((node.uuid, consumers));
+                update.consumers.push((node.uuid, consumers));
             }
         }
-        reading
+        update
     }
 
     fn tree(&self, node: &Node, consumers: Vec<Uuid>) -> Tree {
@@ -183,13 +181,13 @@ impl State {
 
 #[async_trait]
 impl Source for World {
-    async fn refresh(&self, depth: Depth) -> Result<Reading, Fault> {
-        self.state().thorough_refreshes += u32::from(depth == Depth::Thorough);
+    async fn refresh(&self, kind: Refresh) -> Result<FleetUpdate, Fault> {
+        self.state().full_refreshes += u32::from(kind == Refresh::Full);
         Ok(self.call(|state| state.read(self.mode, None)).await)
     }
 
-    async fn read_nodes(&self, scope: &Scope) -> Result<Reading, Fault> {
-        Ok(self.call(|state| state.read(self.mode, Some(scope))).await)
+    async fn read_nodes(&self, query: &NodeQuery) -> Result<FleetUpdate, Fault> {
+        Ok(self.call(|state| state.read(self.mode, Some(query))).await)
     }
 
     async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
@@ -211,21 +209,22 @@ impl Source for World {
         self.mode == Mode::Mirror
     }
 
-    async fn ask(&self, demand: &Demand, _: &Caller) -> Result<Offers, Fault> {
-        let group = &demand.groups[""];
+    async fn ask(&self, query: &CandidateQuery, _: &Caller) -> Result<AllocationCandidates, Fault> {
+        let group = &query.groups[""];
         let answer = |state: &mut State| {
             let is_member = |node: &Node| {
                 group.member_of.iter().all(|any| state.aggregates_of(node).any(|one| any.contains(&one.uuid)))
             };
             let fitting =
                 state.nodes.values().filter(|node| state.free(node) >= group.resources[VCPU] && is_member(node));
-            let mut offers = Offers::default();
-            for node in fitting.take(demand.limit.unwrap_or(usize::MAX)) {
-                let shares = BTreeMap::from([(node.uuid, Share { resources: group.resources.clone() })]);
-                offers.allocations.push(Allocation { shares, mappings: Mappings::new() });
-                offers.free.insert(node.uuid, Resources::from([(VCPU.into(), state.free(node))]));
+            let mut candidates = AllocationCandidates::default();
+            for node in fitting.take(query.limit.unwrap_or(usize::MAX)) {
+                let by_provider =
+                    BTreeMap::from([(node.uuid, ProviderAllocation { resources: group.resources.clone() })]);
+                candidates.allocations.push(Allocation { by_provider, mappings: Mappings::new() });
+                candidates.free.insert(node.uuid, Resources::from([(VCPU.into(), state.free(node))]));
             }
-            Offers { truncated: Some(offers.allocations.len()) == demand.limit, ..offers }
+            AllocationCandidates { truncated: Some(candidates.allocations.len()) == query.limit, ..candidates }
         };
         Ok(self.call(answer).await)
     }
@@ -241,7 +240,7 @@ impl Ledger for World {
         let written = |claim: &Claim| Written {
             consumer: claim.instance,
             before: BTreeMap::new(),
-            after: claim.allocation.shares.clone(),
+            after: claim.allocation.by_provider.clone(),
             generation: None,
         };
         let attempt = Receipt { entries: claims.iter().map(written).collect(), ..Receipt::default() };
@@ -272,7 +271,7 @@ impl Ledger for World {
                 return Err(Fault::Internal("the ledger is down".into()));
             }
             for entry in &receipt.entries {
-                if state.claims.get(&entry.consumer).is_some_and(|claim| claim.allocation.shares == entry.after) {
+                if state.claims.get(&entry.consumer).is_some_and(|claim| claim.allocation.by_provider == entry.after) {
                     state.delete(entry.consumer);
                 }
             }

@@ -63,7 +63,7 @@ pub struct HostEntry {
     pub guests: Vec<Uuid>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub arriving: Vec<Uuid>,
-    /// By image property and value, how many guests have it.
+    /// By image property and value, how many instances have it.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub image_properties: BTreeMap<Name, BTreeMap<Name, u32>>,
 }

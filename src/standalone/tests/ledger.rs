@@ -32,7 +32,7 @@ async fn cast(worker: &Standalone, message: serde_json::Value) {
     worker.apply_cast(&cast).await.unwrap();
 }
 
-async fn guests(worker: &Standalone) -> [i64; 2] {
+async fn instances(worker: &Standalone) -> [i64; 2] {
     [node(worker, "h-1").await.num_instances, node(worker, "h-2").await.num_instances]
 }
 
@@ -61,7 +61,7 @@ async fn a_refused_request_leaves_none_of_its_claims() {
     let three = request(&worker, r#"{"vcpus": 1, "memory": "5GiB", "count": 3}"#);
     let refused = claim(&worker, &three, &["h-1", "h-2", "h-2"]).await;
     assert!(matches!(refused, Err(ClaimError::Refused { providers }) if providers == [node_of("h-2")]));
-    assert_eq!((guests(&worker).await, guests(&*site.worker().await).await), ([0, 0], [0, 0]));
+    assert_eq!((instances(&worker).await, instances(&*site.worker().await).await), ([0, 0], [0, 0]));
 }
 
 #[tokio::test]
@@ -106,13 +106,13 @@ async fn undoing_a_move_keeps_its_source_and_is_safe_to_repeat() {
     let boot = claim(&worker, &instance, &["h-1"]).await.unwrap();
     let evacuation = claim(&worker, &instance, &["h-2"]).await.unwrap();
     worker.undo(&boot, &caller).await.unwrap();
-    assert_eq!(guests(&worker).await, [1, 1], "the boot's claim is no longer what it wrote");
+    assert_eq!(instances(&worker).await, [1, 1], "the boot's claim is no longer what it wrote");
     for _ in 0..2 {
         worker.undo(&evacuation, &caller).await.unwrap();
-        assert_eq!(guests(&worker).await, [1, 0]);
+        assert_eq!(instances(&worker).await, [1, 0]);
     }
     worker.undo(&boot, &caller).await.unwrap();
-    assert_eq!(guests(&worker).await, [0, 0]);
+    assert_eq!(instances(&worker).await, [0, 0]);
 }
 
 #[tokio::test]
@@ -126,12 +126,12 @@ async fn only_a_deletion_on_its_own_host_frees_a_claim() {
         cast(&worker, json!({"action": "update_instance_info", "host": "h-1", "instances": [claimed, announced]}))
             .await;
     }
-    assert_eq!((guests(&worker).await, node(&worker, "h-1").await.vcpus_used), ([2, 0], 1));
+    assert_eq!((instances(&worker).await, node(&worker, "h-1").await.vcpus_used), ([2, 0], 1));
     cast(&worker, json!({"action": "sync_instance_info", "host": "h-1", "instances": []})).await;
     cast(&worker, json!({"action": "delete_instance_info", "host": "h-2", "instance": claimed})).await;
-    assert_eq!((guests(&worker).await, node(&worker, "h-1").await.vcpus_used), ([1, 0], 1));
+    assert_eq!((instances(&worker).await, node(&worker, "h-1").await.vcpus_used), ([1, 0], 1));
     cast(&worker, json!({"action": "delete_instance_info", "host": "h-1", "instance": claimed})).await;
-    assert_eq!((guests(&worker).await, node(&worker, "h-1").await.vcpus_used), ([0, 0], 0));
+    assert_eq!((instances(&worker).await, node(&worker, "h-1").await.vcpus_used), ([0, 0], 0));
 }
 
 #[tokio::test]
@@ -140,13 +140,13 @@ async fn a_targeted_read_tells_of_other_workers_claims_and_two_refreshes_repeat_
     let (reader, writer) = (site.worker().await, site.worker().await);
     let instance = claim(&writer, &request(&writer, ONE_CPU), &["h-2"]).await.unwrap().entries[0].consumer;
 
-    let reading = reader.read_nodes(&Scope::default()).await.unwrap();
-    let provider = &reading.trees[0].1.as_ref().unwrap().providers[0];
+    let update = reader.read_nodes(&NodeQuery::default()).await.unwrap();
+    let provider = &update.trees[0].1.as_ref().unwrap().providers[0];
     assert_eq!((&provider.consumers[..], provider.inventories[0].used), (&[instance][..], 1));
-    assert_eq!((&*reading.guests[0].0, &reading.guests[0].1.instances[..]), ("h-2", &[instance][..]));
-    assert_eq!(reader.read_nodes(&Scope::default()).await.unwrap().nodes, []);
+    assert_eq!((&*update.instances[0].0, &update.instances[0].1.uuids[..]), ("h-2", &[instance][..]));
+    assert_eq!(reader.read_nodes(&NodeQuery::default()).await.unwrap().nodes, []);
     for repeated in [1, 1, 0] {
-        assert_eq!(reader.refresh(Depth::Quick).await.unwrap().nodes.len(), repeated);
+        assert_eq!(reader.refresh(Refresh::Incremental).await.unwrap().nodes.len(), repeated);
     }
 }
 
@@ -161,7 +161,7 @@ async fn a_worker_that_the_journal_has_left_behind_reads_everything_again() {
         .unwrap()
         .execute("DELETE FROM journal WHERE position < 3", [])
         .unwrap();
-    assert_eq!(guests(&slow).await, [0, 1]);
+    assert_eq!(instances(&slow).await, [0, 1]);
 }
 
 #[tokio::test]
@@ -175,7 +175,8 @@ async fn a_reload_keeps_claims_and_a_bad_one_keeps_the_cloud() {
 
     site.write("hosts: [{name: h, count: 2, vcpus: 16, memory: 8GiB, disk: 0}]");
     worker.reload().await.unwrap();
-    let nodes: foldhash::HashMap<_, _> = worker.refresh(Depth::Quick).await.unwrap().nodes.into_iter().collect();
+    let nodes: foldhash::HashMap<_, _> =
+        worker.refresh(Refresh::Incremental).await.unwrap().nodes.into_iter().collect();
     let sizes = ["h-1", "h-2", "h-3", "numa"]
         .map(|host| nodes[&node_of(host)].as_ref().map(|node| (node.vcpus, node.vcpus_used)));
     assert_eq!(sizes, [Some((16, 1)), Some((16, 0)), None, None]);
@@ -188,8 +189,8 @@ async fn a_read_only_ledger_counts_claims_and_takes_none() {
     assert!(is_granted(&*site.worker().await, ONE_CPU, "h-1").await);
     let reader = Standalone::open_read_only(&site.cloud_file(), Some(&site.ledger_file()), false).unwrap();
     assert!(matches!(claim(&reader, &request(&reader, ONE_CPU), &["h-2"]).await, Err(ClaimError::Failed(_))));
-    assert_eq!(guests(&reader).await, [1, 0]);
-    assert_eq!(guests(&Standalone::open_read_only(&site.cloud_file(), None, false).unwrap()).await, [0, 0]);
+    assert_eq!(instances(&reader).await, [1, 0]);
+    assert_eq!(instances(&Standalone::open_read_only(&site.cloud_file(), None, false).unwrap()).await, [0, 0]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 use super::*;
-use crate::model::{Allocation, Footprint, Node, Share};
+use crate::model::{Allocation, Footprint, Node, ProviderAllocation};
 use crate::wire::plain::Message;
 
 const SAMPLE: &str = include_str!("../../../config/cloud.yaml");
@@ -42,7 +42,7 @@ impl Site {
 
     async fn worker(&self) -> Arc<Standalone> {
         let worker = self.open().unwrap();
-        worker.refresh(Depth::Quick).await.unwrap();
+        worker.refresh(Refresh::Incremental).await.unwrap();
         worker
     }
 }
@@ -59,11 +59,11 @@ fn request(worker: &Standalone, order: &str) -> Request {
 /// Claims one of the request's instances on each host, past the engine and all of its checks.
 async fn claim(worker: &Standalone, request: &Request, hosts: &[&str]) -> Result<Receipt, ClaimError> {
     let resources = [("VCPU".into(), request.flavor.vcpus), ("MEMORY_MB".into(), request.flavor.memory_mb)].into();
-    let share = Share { resources };
+    let share = ProviderAllocation { resources };
     let on_host = |(&instance, host): (&Uuid, &&str)| Claim {
         instance,
         node: node_of(host),
-        allocation: Allocation { shares: [(node_of(host), share.clone())].into(), ..Allocation::default() },
+        allocation: Allocation { by_provider: [(node_of(host), share.clone())].into(), ..Allocation::default() },
         footprint: Arc::new(Footprint::from(request)),
     };
     let claims: Vec<_> = request.claimants().unwrap().iter().zip(hosts).map(on_host).collect();

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::object::primitive;
 use super::select;
-use crate::model::{Demand, Node, Request};
+use crate::model::{CandidateQuery, Node, Request};
 
 const DATA: &str = "nova_object.data";
 
@@ -64,8 +64,8 @@ impl Scheduling {
     }
 
     /// Nova announces the destination as its prefilters and its look-up of a named host have left it.
-    pub fn narrow(&mut self, demand: &Demand, named_node: Option<&Node>) {
-        let Some(group) = demand.groups.get("") else { return };
+    pub fn narrow(&mut self, query: &CandidateQuery, named_node: Option<&Node>) {
+        let Some(group) = query.groups.get("") else { return };
         let destination = &mut self.spec["requested_destination"];
         if !destination[DATA].is_object() {
             if group.member_of.is_empty() && group.forbidden_aggregates.is_empty() {

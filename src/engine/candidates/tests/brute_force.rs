@@ -23,8 +23,8 @@ fn any_tree(rng: &mut Rng, root: u128) -> Vec<Provider> {
         for class in some::<_, Vec<_>>(rng, CLASSES, 0.7) {
             let mut unit = || if rng.f32() < 0.07 { 2 } else { 1 };
             let (min_unit, step_size, max_unit) = (unit(), unit(), rng.i64(1..9));
-            let stock = inventory(class, rng.i64(1..7));
-            made.inventories.push(Inventory { min_unit, step_size, max_unit, used: rng.i64(0..3), ..stock });
+            let headroom = inventory(class, rng.i64(1..7));
+            made.inventories.push(Inventory { min_unit, step_size, max_unit, used: rng.i64(0..3), ..headroom });
         }
         made
     };
@@ -41,25 +41,25 @@ fn any_group(rng: &mut Rng, roots: &[u128]) -> RequestGroup {
     made
 }
 
-fn any_demand(rng: &mut Rng, roots: &[u128]) -> Demand {
-    let mut demand = Demand::default();
+fn any_query(rng: &mut Rng, roots: &[u128]) -> CandidateQuery {
+    let mut query = CandidateQuery::default();
     for suffix in some::<_, Vec<_>>(rng, ["1", "", "2", "3"], 0.55) {
-        let like = demand.groups.get("1").filter(|_| rng.bool()).cloned();
-        demand.groups.insert(suffix.into(), like.unwrap_or_else(|| any_group(rng, roots)));
+        let like = query.groups.get("1").filter(|_| rng.bool()).cloned();
+        query.groups.insert(suffix.into(), like.unwrap_or_else(|| any_group(rng, roots)));
     }
     if rng.f32() < 0.15 {
-        demand.groups.insert("_top".into(), group(&[], &["X"]));
-        demand.same_subtree.push(vec!["_top".into()]);
+        query.groups.insert("_top".into(), group(&[], &["X"]));
+        query.same_subtree.push(vec!["_top".into()]);
     }
-    demand.same_subtree.extend((rng.f32() < 0.3).then(Vec::new));
-    for rule in &mut demand.same_subtree {
-        rule.extend(some::<_, Vec<_>>(rng, demand.groups.keys().filter(|it| it.len() == 1).cloned(), 0.7));
+    query.same_subtree.extend((rng.f32() < 0.3).then(Vec::new));
+    for rule in &mut query.same_subtree {
+        rule.extend(some::<_, Vec<_>>(rng, query.groups.keys().filter(|it| it.len() == 1).cloned(), 0.7));
     }
-    demand.same_subtree.retain(|rule| !rule.is_empty());
-    demand.group_policy = Some(if rng.f32() < 0.3 { GroupPolicy::Isolate } else { GroupPolicy::None });
-    demand.root_required = some(rng, ["X".into()], 0.1);
-    demand.root_forbidden = some(rng, ["Y".into()], 0.1);
-    demand
+    query.same_subtree.retain(|rule| !rule.is_empty());
+    query.group_policy = Some(if rng.f32() < 0.3 { GroupPolicy::Isolate } else { GroupPolicy::None });
+    query.root_required = some(rng, ["X".into()], 0.1);
+    query.root_forbidden = some(rng, ["Y".into()], 0.1);
+    query
 }
 
 /// A provider, and the root of its tree.
@@ -86,7 +86,7 @@ fn may_serve((provider, its_root): Placed, root: &Provider, suffix: &str, group:
         && group.forbidden_traits.iter().all(|name| !provider.traits.contains(name))
 }
 
-fn every_candidate(trees: &[Vec<Provider>], tree: &[Provider], demand: &Demand) -> Vec<Allocation> {
+fn every_candidate(trees: &[Vec<Provider>], tree: &[Provider], query: &CandidateQuery) -> Vec<Allocation> {
     let all: Vec<Placed> = trees.iter().flat_map(|tree| tree.iter().map(|it| (it, &tree[0]))).collect();
     let find = |uuid: &Uuid| all.iter().find(|it| it.0.uuid == *uuid).unwrap().0;
     let is_shared = |it: &Provider| {
@@ -95,7 +95,7 @@ fn every_candidate(trees: &[Vec<Provider>], tree: &[Provider], demand: &Demand) 
     };
     let root = &tree[0];
     let mut found = vec![Allocation::default()];
-    for (suffix, group) in &demand.groups {
+    for (suffix, group) in &query.groups {
         let amounts: Vec<_> = group.resources.iter().collect();
         for piece in if suffix.is_empty() { amounts.chunks(1).collect() } else { vec![&amounts[..]] } {
             let able = all.iter().filter(|it| {
@@ -105,7 +105,8 @@ fn every_candidate(trees: &[Vec<Provider>], tree: &[Provider], demand: &Demand) 
             });
             let extend = |mut allocation: Allocation, uuid: Uuid| {
                 for &(class, amount) in piece {
-                    *allocation.shares.entry(uuid).or_default().resources.entry(class.clone()).or_default() += amount;
+                    *allocation.by_provider.entry(uuid).or_default().resources.entry(class.clone()).or_default() +=
+                        amount;
                 }
                 let mapped = allocation.mappings.entry(suffix.clone()).or_default();
                 *mapped = mapped.iter().copied().chain([uuid]).collect::<BTreeSet<_>>().into_iter().collect();
@@ -115,21 +116,23 @@ fn every_candidate(trees: &[Vec<Provider>], tree: &[Provider], demand: &Demand) 
         }
     }
     let is_under = |low: &Uuid, top| std::iter::successors(Some(*low), |it| find(it).parent).any(|it| it == top);
-    found.retain(|Allocation { shares, mappings }| {
+    found.retain(|Allocation { by_provider, mappings }| {
         let suffixed: Vec<_> = mappings.iter().filter(|it| !it.0.is_empty()).map(|it| it.1[0]).collect();
-        shares.contains_key(&root.uuid)
-            && demand.root_required.iter().all(|name| root.traits.contains(name))
-            && demand.root_forbidden.iter().all(|name| !root.traits.contains(name))
-            && shares.iter().all(|(uuid, it)| it.resources.iter().all(|(class, n)| can_give(find(uuid), class, *n)))
-            && demand.groups.iter().all(|(suffix, group)| {
+        by_provider.contains_key(&root.uuid)
+            && query.root_required.iter().all(|name| root.traits.contains(name))
+            && query.root_forbidden.iter().all(|name| !root.traits.contains(name))
+            && by_provider
+                .iter()
+                .all(|(uuid, it)| it.resources.iter().all(|(class, n)| can_give(find(uuid), class, *n)))
+            && query.groups.iter().all(|(suffix, group)| {
                 group
                     .required_traits
                     .iter()
                     .all(|name| mappings[suffix].iter().any(|it| find(it).traits.contains(name)))
             })
-            && (demand.group_policy != Some(GroupPolicy::Isolate)
+            && (query.group_policy != Some(GroupPolicy::Isolate)
                 || BTreeSet::from_iter(&suffixed).len() == suffixed.len())
-            && demand
+            && query
                 .same_subtree
                 .iter()
                 .all(|rule| rule.iter().any(|top| rule.iter().all(|low| is_under(&mappings[low][0], mappings[top][0]))))
@@ -138,15 +141,15 @@ fn every_candidate(trees: &[Vec<Provider>], tree: &[Provider], demand: &Demand) 
 }
 
 /// The same for candidates that differ only by swapping like groups.
-fn canonical(demand: &Demand, candidate: &Allocation) -> impl Ord + std::fmt::Debug + use<> {
+fn canonical(query: &CandidateQuery, candidate: &Allocation) -> impl Ord + std::fmt::Debug + use<> {
     let traits_of = |suffix: &String| {
-        let rules: Vec<_> = demand.same_subtree.iter().map(|rule| rule.contains(suffix)).collect();
-        (suffix.is_empty(), &demand.groups[suffix], rules)
+        let rules: Vec<_> = query.same_subtree.iter().map(|rule| rule.contains(suffix)).collect();
+        (suffix.is_empty(), &query.groups[suffix], rules)
     };
-    let first_like = |suffix| demand.groups.keys().position(|other| traits_of(other) == traits_of(suffix));
+    let first_like = |suffix| query.groups.keys().position(|other| traits_of(other) == traits_of(suffix));
     let mut mappings: Vec<_> = candidate.mappings.iter().map(|(suffix, it)| (first_like(suffix), it.clone())).collect();
     mappings.sort();
-    (candidate.shares.iter().map(|(uuid, share)| (*uuid, share.resources.clone())).collect::<Vec<_>>(), mappings)
+    (candidate.by_provider.iter().map(|(uuid, share)| (*uuid, share.resources.clone())).collect::<Vec<_>>(), mappings)
 }
 
 #[test]
@@ -163,17 +166,17 @@ fn the_search_finds_what_brute_force_finds() {
         }
         let mut emptied = trees.clone();
         emptied.iter_mut().flatten().flat_map(|it| &mut it.inventories).for_each(|it| it.used = 0);
-        let (providers, demand) = (providers(&trees), any_demand(rng, &roots));
-        let search = Search::new(&providers, &demand);
+        let (providers, query) = (providers(&trees), any_query(rng, &roots));
+        let search = Search::new(&providers, &query);
         for (tree, id) in trees.iter().zip(0..) {
             let expected: BTreeSet<_> =
-                every_candidate(&trees, tree, &demand).iter().map(|it| canonical(&demand, it)).collect();
-            let mut found: Vec<_> = all_candidates(&search, id).iter().map(|it| canonical(&demand, it)).collect();
+                every_candidate(&trees, tree, &query).iter().map(|it| canonical(&query, it)).collect();
+            let mut found: Vec<_> = all_candidates(&search, id).iter().map(|it| canonical(&query, it)).collect();
             found.sort();
             assert_eq!(found, Vec::from_iter(expected), "seed {seed}, tree {id}");
             assert_eq!(is_retained(&search, id), !found.is_empty(), "seed {seed}, tree {id}");
             if found.is_empty() {
-                let can_never_fit = every_candidate(&emptied, &emptied[id as usize], &demand).is_empty();
+                let can_never_fit = every_candidate(&emptied, &emptied[id as usize], &query).is_empty();
                 assert_eq!(search.why_not(Some(id)).permanent, can_never_fit, "seed {seed}, tree {id}");
                 *(if can_never_fit { &mut unfit } else { &mut full }) += 1;
             } else {

@@ -6,8 +6,10 @@ mod reasons;
 use uuid::Uuid;
 
 use super::Search;
-use crate::fleet::{Brief, Providers};
-use crate::model::{Allocation, Demand, GroupPolicy, Inventory, Provider, Reason, RequestGroup, Share, Tree};
+use crate::fleet::{NodeSummary, Providers};
+use crate::model::{
+    Allocation, CandidateQuery, GroupPolicy, Inventory, Provider, ProviderAllocation, Reason, RequestGroup, Tree,
+};
 
 const ROOT: u128 = 1;
 
@@ -42,12 +44,12 @@ fn group(amounts: &[(&str, i64)], traits: &[&str]) -> RequestGroup {
 }
 
 /// One VCPU, and for each count a PCI request for that many PGPU.
-fn demand(counts: &[usize]) -> Demand {
+fn query(counts: &[usize]) -> CandidateQuery {
     let devices = counts.iter().zip(1..).flat_map(|(&count, request)| {
         (0..count).map(move |number| (format!("{}-{number}", id(request)), group(&[("PGPU", 1)], &[])))
     });
     let groups = [(String::new(), group(&[("VCPU", 1)], &[]))].into_iter().chain(devices).collect();
-    Demand { groups, group_policy: Some(GroupPolicy::None), ..Demand::default() }
+    CandidateQuery { groups, group_policy: Some(GroupPolicy::None), ..CandidateQuery::default() }
 }
 
 /// The trees get their positions as ids.
@@ -61,7 +63,7 @@ fn providers(trees: &[Vec<Provider>]) -> Providers {
 
 fn is_retained(search: &Search, tree: u32) -> bool {
     let mut hosts = vec![0, 1];
-    search.retain(&mut hosts, &[Brief::default(), Brief { tree: Some(tree), ..Brief::default() }]);
+    search.retain(&mut hosts, &[NodeSummary::default(), NodeSummary { tree: Some(tree), ..NodeSummary::default() }]);
     assert!(!hosts.contains(&0), "a host without a tree was kept");
     hosts == [1]
 }
@@ -77,9 +79,9 @@ fn all_candidates(search: &Search, tree: u32) -> Vec<Allocation> {
 }
 
 /// How many candidates a tree has, or why it has none.
-fn count(tree: Vec<Provider>, demand: &Demand) -> Result<usize, Reason> {
+fn count(tree: Vec<Provider>, query: &CandidateQuery) -> Result<usize, Reason> {
     let providers = providers(&[tree]);
-    let search = Search::new(&providers, demand);
+    let search = Search::new(&providers, query);
     let count = all_candidates(&search, 0).len();
     assert_eq!(is_retained(&search, 0), count > 0);
     if count > 0 { Ok(count) } else { Err(search.why_not(Some(0))) }
@@ -91,31 +93,31 @@ fn not_enough(class: &str, asked: i64, available: i64) -> Reason {
 
 #[test]
 fn like_groups_are_not_permuted() {
-    assert_eq!(count(host(8), &demand(&[8])), Ok(1));
-    assert_eq!(count(host(255), &demand(&[255])), Ok(1));
-    assert_eq!(count(host(8), &demand(&[4])), Ok(70));
-    assert_eq!(count(host(16), &demand(&[8])), Ok(12_870));
+    assert_eq!(count(host(8), &query(&[8])), Ok(1));
+    assert_eq!(count(host(255), &query(&[255])), Ok(1));
+    assert_eq!(count(host(8), &query(&[4])), Ok(70));
+    assert_eq!(count(host(16), &query(&[8])), Ok(12_870));
 }
 
 #[test]
 fn groups_of_different_pci_requests_are_told_apart() {
-    assert_eq!(count(host(4), &demand(&[2, 2])), Ok(6));
+    assert_eq!(count(host(4), &query(&[2, 2])), Ok(6));
 }
 
 #[test]
 fn one_device_too_many_is_seen_without_trying_all_ways() {
-    assert_eq!(count(host(8), &demand(&[9])), Err(not_enough("PGPU", 9, 8)));
-    assert_eq!(count(host(64), &demand(&[33, 32])), Err(not_enough("PGPU", 65, 64)));
-    assert_eq!(count(host(32), &demand(&[1; 33])), Err(not_enough("PGPU", 33, 32)));
+    assert_eq!(count(host(8), &query(&[9])), Err(not_enough("PGPU", 9, 8)));
+    assert_eq!(count(host(64), &query(&[33, 32])), Err(not_enough("PGPU", 65, 64)));
+    assert_eq!(count(host(32), &query(&[1; 33])), Err(not_enough("PGPU", 33, 32)));
 }
 
 #[test]
 fn a_choosy_group_gets_its_devices_first() {
     let mut tree = host(64);
     tree[1..=32].iter_mut().for_each(|device| device.traits = vec!["CUSTOM_FAST".into()]);
-    let mut demand = demand(&[32, 32]);
-    demand.groups.values_mut().skip(33).for_each(|it| *it = group(&[("PGPU", 1)], &["CUSTOM_FAST"]));
-    assert_eq!(count(tree, &demand), Ok(1));
+    let mut query = query(&[32, 32]);
+    query.groups.values_mut().skip(33).for_each(|it| *it = group(&[("PGPU", 1)], &["CUSTOM_FAST"]));
+    assert_eq!(count(tree, &query), Ok(1));
 }
 
 #[test]
@@ -124,10 +126,10 @@ fn same_subtree_does_not_bring_permutations_back() {
     tree[1..].iter_mut().zip([2, 3].into_iter().cycle()).for_each(|(device, cell)| device.parent = Some(id(cell)));
     tree.extend([2, 3].map(|cell| provider(cell, Some(ROOT), &[], &["HW_NUMA_ROOT"])));
     let in_one_cell = |devices| {
-        let mut demand = demand(&[devices]);
-        demand.groups.insert("_cell".into(), group(&[], &["HW_NUMA_ROOT"]));
-        demand.same_subtree = vec![demand.groups.keys().skip(1).cloned().collect()];
-        count(tree.clone(), &demand)
+        let mut query = query(&[devices]);
+        query.groups.insert("_cell".into(), group(&[], &["HW_NUMA_ROOT"]));
+        query.same_subtree = vec![query.groups.keys().skip(1).cloned().collect()];
+        count(tree.clone(), &query)
     };
     assert_eq!(in_one_cell(32), Ok(2));
     assert_eq!(in_one_cell(33), Err(Reason::never("has no subtree that serves the groups of same_subtree")));
@@ -135,17 +137,17 @@ fn same_subtree_does_not_bring_permutations_back() {
 
 #[test]
 fn a_search_that_cannot_be_finished_ends() {
-    let shown = count(host(32), &demand(&[16])).unwrap();
+    let shown = count(host(32), &query(&[16])).unwrap();
     assert!((12_870..=20_000).contains(&shown), "{shown} of 601,080,390 were shown");
 }
 
 #[test]
 fn find_returns_the_candidate_that_was_taken() {
-    let (providers, demand) = (providers(&[host(3)]), demand(&[1]));
-    let found = Search::new(&providers, &demand).find(0, &mut |it| it.shares.contains_key(&id(101)));
-    let share = |class: &str| Share { resources: [(class.into(), 1)].into() };
+    let (providers, query) = (providers(&[host(3)]), query(&[1]));
+    let found = Search::new(&providers, &query).find(0, &mut |it| it.by_provider.contains_key(&id(101)));
+    let share = |class: &str| ProviderAllocation { resources: [(class.into(), 1)].into() };
     let expected = Allocation {
-        shares: [(id(ROOT), share("VCPU")), (id(101), share("PGPU"))].into(),
+        by_provider: [(id(ROOT), share("VCPU")), (id(101), share("PGPU"))].into(),
         mappings: [(String::new(), vec![id(ROOT)]), (format!("{}-0", id(1)), vec![id(101)])].into(),
     };
     assert_eq!(found, Some(expected));
@@ -158,9 +160,9 @@ fn only_a_sharing_provider_that_meets_the_group_lends_its_disk() {
         (tree[0].aggregates, pool.aggregates) = (vec![id(7), id(8)], vec![id(7), id(9)]);
         let mut spread = group(&[("VCPU", 1), ("DISK_GB", 5)], &[]);
         change(&mut pool, &mut spread);
-        let demand = Demand { groups: [(String::new(), spread)].into(), ..Demand::default() };
+        let query = CandidateQuery { groups: [(String::new(), spread)].into(), ..CandidateQuery::default() };
         let providers = providers(&[tree, vec![pool]]);
-        is_retained(&Search::new(&providers, &demand), 0)
+        is_retained(&Search::new(&providers, &query), 0)
     };
     assert!(is_served(|_, _| ()));
     assert!(!is_served(|pool, _| pool.inventories[0].used = 1));
@@ -175,9 +177,9 @@ fn only_a_sharing_provider_that_meets_the_group_lends_its_disk() {
 #[test]
 fn huge_amounts_do_not_overflow() {
     let tree = || vec![provider(ROOT, None, &[("VCPU", i64::MAX)], &[])];
-    let twice = |amount| Demand {
+    let twice = |amount| CandidateQuery {
         groups: ["1", "2"].map(|suffix| (suffix.into(), group(&[("VCPU", amount)], &[]))).into(),
-        ..demand(&[])
+        ..query(&[])
     };
     assert_eq!(count(tree(), &twice(1 << 40)), Ok(1));
     assert!(count(tree(), &twice(i64::MAX)).is_err());
@@ -187,7 +189,7 @@ fn huge_amounts_do_not_overflow() {
 fn parents_that_form_a_cycle_do_not_hang_the_search() {
     let mut tree = host(3);
     (tree[1].parent, tree[2].parent) = (Some(id(101)), Some(id(100)));
-    let mut demand = demand(&[3]);
-    demand.same_subtree = vec![demand.groups.keys().skip(1).cloned().collect()];
-    assert!(count(tree, &demand).is_err());
+    let mut query = query(&[3]);
+    query.same_subtree = vec![query.groups.keys().skip(1).cloned().collect()];
+    assert!(count(tree, &query).is_err());
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::fleet::{Fleet, HostId};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Node, python};
 
 #[derive(Clone, Copy)]
@@ -10,8 +10,8 @@ pub enum Attribute {
     /// The same for all nodes that share a platform.
     PerPlatform(fn(&Node) -> Value),
     PerNode(fn(&Node) -> Value),
-    /// From what the fleet joins to a node: its service, guests and aggregates.
-    Joined(fn(&Fleet, HostId) -> Value),
+    /// From what the fleet joins to a node: its service, instances and aggregates.
+    Joined(fn(&Fleet, NodeIndex) -> Value),
 }
 
 /// Stands for a Python object, whose text is of no use to match against.
@@ -57,7 +57,7 @@ impl Attribute {
             "service" => Joined(service),
             "instances" => Joined(|fleet, id| {
                 let host = fleet.host(id);
-                host.guests.instances.iter().chain(&host.expected).map(|uuid| (uuid.to_string(), OBJECT)).collect()
+                host.instances.uuids.iter().chain(&host.expected).map(|uuid| (uuid.to_string(), OBJECT)).collect()
             }),
             "aggregates" => Joined(|fleet, id| {
                 let aggregates = fleet.membership(id).aggregates.iter();
@@ -68,7 +68,7 @@ impl Attribute {
     }
 
     /// Null stands for Python's `None`.
-    pub fn read(self, fleet: &Fleet, id: HostId) -> Value {
+    pub fn read(self, fleet: &Fleet, id: NodeIndex) -> Value {
         match self {
             Self::PerPlatform(read) | Self::PerNode(read) => read(&fleet.host(id).node),
             Self::Joined(read) => read(fleet, id),
@@ -76,7 +76,7 @@ impl Attribute {
     }
 }
 
-fn service(fleet: &Fleet, id: HostId) -> Value {
+fn service(fleet: &Fleet, id: NodeIndex) -> Value {
     let host = fleet.host(id);
     host.service.as_ref().map_or(Value::Null, |service| {
         json!({
@@ -94,7 +94,7 @@ pub fn stat<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
     node.stats.iter().find(|(name, _)| **name == *key).map(|(_, value)| &**value)
 }
 
-/// Whether an attribute changes as guests come and go.
+/// Whether an attribute changes as instances come and go.
 pub fn changes_with_use(name: &str) -> bool {
     let amounts = ["free_ram_mb", "free_disk_mb", "disk_mb_used", "vcpus_used"];
     amounts.contains(&name) || ["instances", "num_instances", "num_io_ops", "failed_builds"].contains(&name)

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::engine::filters::{Filter, Preparation, ready};
-use crate::fleet::{Brief, Fleet, HostId, Membership};
+use crate::fleet::{Fleet, Membership, NodeIndex, NodeSummary};
 use crate::model::{Fault, Mappings, Reason, python};
 
 /// A [`Reason`] that costs nothing until it is shown.
@@ -32,7 +32,7 @@ pub type Verdict<'a> = Result<Option<Objection<'a>>, Fault>;
 
 struct ByClass<'a, Judge> {
     fleet: &'a Fleet,
-    briefs: &'a [Brief],
+    summaries: &'a [NodeSummary],
     judge: Judge,
     /// Filled as hosts are asked about: a class that no candidate is in must not cause a fault.
     passes: Vec<Cell<Option<bool>>>,
@@ -40,13 +40,13 @@ struct ByClass<'a, Judge> {
 
 pub fn by_class<'a>(fleet: &'a Fleet, judge: impl Fn(&'a Membership) -> Verdict<'a> + 'a) -> Preparation<'a> {
     let passes = vec![Cell::new(None); fleet.aggregates().classes().len()];
-    ready(ByClass { fleet, briefs: fleet.briefs(), judge, passes })
+    ready(ByClass { fleet, summaries: fleet.summaries(), judge, passes })
 }
 
 impl<'a, Judge: Fn(&'a Membership) -> Verdict<'a>> Filter for ByClass<'a, Judge> {
     #[inline]
-    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
-        let known = &self.passes[self.briefs[id as usize].class as usize];
+    fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
+        let known = &self.passes[self.summaries[id as usize].class as usize];
         if let Some(passes) = known.get() {
             return Ok(passes);
         }
@@ -55,7 +55,7 @@ impl<'a, Judge: Fn(&'a Membership) -> Verdict<'a>> Filter for ByClass<'a, Judge>
         Ok(passes)
     }
 
-    fn why_not(&self, id: HostId) -> Reason {
+    fn why_not(&self, id: NodeIndex) -> Reason {
         let objection = (self.judge)(self.fleet.membership(id)).ok().flatten();
         let Objection { cause, subject, permanent } =
             objection.unwrap_or(Objection::never("is in the wrong aggregates"));

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use crate::engine::filters::Filter;
-use crate::fleet::{Fleet, Gauge, HostId};
+use crate::fleet::{Fleet, NodeIndex, WeigherInput};
 use crate::model::{Fault, Mappings, Reason, python};
 
 pub struct Ceiling<'a> {
@@ -17,8 +17,8 @@ pub struct Ceiling<'a> {
 }
 
 impl<'a> Ceiling<'a> {
-    pub fn new(fleet: &'a Fleet, gauge: Gauge, option: &'static str, configured: i64) -> Self {
-        Self { fleet, counts: fleet.gauge(gauge), option, configured, by_class: Vec::new() }
+    pub fn new(fleet: &'a Fleet, weigher_input: WeigherInput, option: &'static str, configured: i64) -> Self {
+        Self { fleet, counts: fleet.weigher_input(weigher_input), option, configured, by_class: Vec::new() }
     }
 
     /// Takes the lowest limit among a host's aggregates. As in Nova, one that is junk voids the others.
@@ -26,8 +26,8 @@ impl<'a> Ceiling<'a> {
         Self { by_class: vec![OnceCell::new(); self.fleet.aggregates().classes().len()], ..self }
     }
 
-    fn limit(&self, id: HostId) -> i64 {
-        let Some(known) = self.by_class.get(self.fleet.briefs()[id as usize].class as usize) else {
+    fn limit(&self, id: NodeIndex) -> i64 {
+        let Some(known) = self.by_class.get(self.fleet.summaries()[id as usize].class as usize) else {
             return self.configured;
         };
         *known.get_or_init(|| {
@@ -39,11 +39,11 @@ impl<'a> Ceiling<'a> {
 
 impl Filter for Ceiling<'_> {
     #[inline]
-    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+    fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         Ok((self.counts[id as usize] as i64) < self.limit(id))
     }
 
-    fn why_not(&self, id: HostId) -> Reason {
+    fn why_not(&self, id: NodeIndex) -> Reason {
         let (count, limit) = (self.counts[id as usize] as i64, self.limit(id));
         let reason = Reason { permanent: limit < 1, ..Reason::for_now(format!("would exceed {}", self.option)) };
         reason.short(count.saturating_add(1), limit)

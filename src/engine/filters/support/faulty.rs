@@ -1,18 +1,18 @@
 //! A filter that was given text it cannot understand.
 
 use crate::engine::filters::Filter;
-use crate::fleet::HostId;
+use crate::fleet::NodeIndex;
 use crate::model::{Fault, Mappings, Reason};
 
 /// Fails the request with this message, but as in Nova only if a host gets as far as this filter.
 pub struct Faulty(pub String);
 
 impl Filter for Faulty {
-    fn passes(&self, _: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+    fn passes(&self, _: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         Err(Fault::invalid(&self.0))
     }
 
-    fn why_not(&self, _: HostId) -> Reason {
+    fn why_not(&self, _: NodeIndex) -> Reason {
         Reason::never(&self.0)
     }
 }

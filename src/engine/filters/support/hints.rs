@@ -3,7 +3,7 @@
 use uuid::Uuid;
 
 use super::faulty::Faulty;
-use crate::fleet::Host;
+use crate::fleet::HostState;
 use crate::model::Request;
 
 /// The values of a hint. One empty value is as good as none.
@@ -33,10 +33,10 @@ pub fn instances(values: &[String]) -> Vec<Uuid> {
 }
 
 /// Whether a host has any of the sorted instances. Walks the shorter list, so that a huge hint costs little.
-pub fn runs_any(host: &Host, instances: &[Uuid]) -> bool {
-    if instances.len() <= host.guests.instances.len() {
+pub fn runs_any(host: &HostState, instances: &[Uuid]) -> bool {
+    if instances.len() <= host.instances.uuids.len() {
         instances.iter().any(|&instance| host.has_instance(instance))
     } else {
-        host.guests.instances.iter().chain(&host.expected).any(|guest| instances.binary_search(guest).is_ok())
+        host.instances.uuids.iter().chain(&host.expected).any(|guest| instances.binary_search(guest).is_ok())
     }
 }

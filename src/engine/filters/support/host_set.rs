@@ -3,7 +3,7 @@
 use fixedbitset::FixedBitSet;
 
 use crate::engine::filters::Filter;
-use crate::fleet::{Fleet, HostId};
+use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Fault, Mappings, Reason};
 
 pub struct HostSet {
@@ -24,7 +24,7 @@ impl HostSet {
     }
 
     /// Lets this node pass, whatever its host.
-    pub fn sparing(mut self, node: Option<HostId>) -> Self {
+    pub fn sparing(mut self, node: Option<NodeIndex>) -> Self {
         if let Some(id) = node {
             self.nodes.set(id as usize, self.members_pass);
         }
@@ -33,11 +33,11 @@ impl HostSet {
 }
 
 impl Filter for HostSet {
-    fn passes(&self, id: HostId, _: Option<&Mappings>) -> Result<bool, Fault> {
+    fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         Ok(self.nodes.contains(id as usize) == self.members_pass)
     }
 
-    fn why_not(&self, _: HostId) -> Reason {
+    fn why_not(&self, _: NodeIndex) -> Reason {
         self.reason.clone()
     }
 }

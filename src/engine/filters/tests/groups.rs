@@ -12,7 +12,7 @@ fn claim(instance: &str, host: &str) -> Claim {
 #[test]
 fn anti_affinity_counts_by_host_and_lets_an_instance_stay() {
     let cloud = Cloud::of([node("a"), Node { host: "a".into(), ..node("a2") }, node("b"), node("own"), node("c")]);
-    let mut trial = Trial::new("ServerGroupAntiAffinityFilter", cloud.guests("own", &["new"]));
+    let mut trial = Trial::new("ServerGroupAntiAffinityFilter", cloud.instances("own", &["new"]));
     trial.group.members_on = [("a".into(), 1), ("b".into(), 2), ("own".into(), 2)].into();
     for (policy, passing) in [
         (GroupRule::AntiAffinity { max_per_host: 0 }, "own"),
@@ -25,7 +25,7 @@ fn anti_affinity_counts_by_host_and_lets_an_instance_stay() {
 }
 
 #[test]
-fn two_anti_affine_guests_of_one_request_never_share_a_host() {
+fn two_anti_affine_instances_of_one_request_never_share_a_host() {
     let request = Request { instance_uuids: Some(vec![uuid("first"), uuid("new")]), ..in_group(APART, &[]) };
     let mut trial = Trial::new("ServerGroupAntiAffinityFilter", Cloud::named(&["a", "b"]));
     // Not even once the second has a claim there too, as it has while it is being verified.
@@ -68,7 +68,7 @@ fn failure_domains_are_taken_even_by_hosts_without_a_known_node() {
 }
 
 #[test]
-fn instance_hints_see_guests_and_claims_in_flight() {
+fn instance_hints_see_instances_and_claims_in_flight() {
     let [x, y, z] = ["x", "y", "z"].map(|name| uuid(name).to_string());
     for (values, same, different) in [
         (vec![""], "a b c", "a b c"),
@@ -79,7 +79,7 @@ fn instance_hints_see_guests_and_claims_in_flight() {
         for (filter, hint, passing) in
             [("SameHostFilter", "same_host", same), ("DifferentHostFilter", "different_host", different)]
         {
-            let mut trial = Trial::new(filter, Cloud::named(&["a", "b", "c"]).guests("a", &["w", "x"]));
+            let mut trial = Trial::new(filter, Cloud::named(&["a", "b", "c"]).instances("a", &["w", "x"]));
             trial.fleet.assume(claim("y", "b"));
             let hints: Vec<_> = values.iter().map(|&value| (hint, value)).collect();
             assert_eq!(trial.passing(&with_hints(&hints)), passing, "{hints:?}");

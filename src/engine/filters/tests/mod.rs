@@ -25,7 +25,7 @@ impl Trial {
     }
 
     fn prepare<'a>(&'a self, request: &'a Request) -> Result<Option<Box<dyn Filter + 'a>>, Fault> {
-        Ok(prepare(scene(&self.fleet, request, &self.group), &self.policy)?.pop().map(|prepared| prepared.filter))
+        Ok(prepare(context(&self.fleet, request, &self.group), &self.policy)?.pop().map(|prepared| prepared.filter))
     }
 
     /// The names of the nodes that pass, or the fault's message. Also holds the three ways of asking to one answer.
@@ -55,7 +55,7 @@ impl Trial {
 fn a_plain_request_needs_only_one_of_the_default_filters() {
     let (fleet, request, group, policy) =
         (Cloud::named(&["a"]).fleet(), request(), GroupView::default(), Policy::default());
-    let prepared = prepare(scene(&fleet, &request, &group), &policy).unwrap();
+    let prepared = prepare(context(&fleet, &request, &group), &policy).unwrap();
     assert_eq!(prepared.iter().map(|one| (one.name, one.rerun)).collect::<Vec<_>>(), [("ComputeFilter", Rerun::Never)]);
 }
 
@@ -66,7 +66,8 @@ fn a_rebuild_runs_only_the_filters_that_judge_the_image_in_their_configured_orde
     let mut policy = Policy { filters: ALL.iter().rev().collect(), ..Policy::default() };
     policy.isolation.hosts.insert("a".into());
     let (fleet, group) = (Cloud::named(&["a"]).fleet(), GroupView::default());
-    let names: Vec<_> = prepare(scene(&fleet, &request, &group), &policy).unwrap().iter().map(|one| one.name).collect();
+    let names: Vec<_> =
+        prepare(context(&fleet, &request, &group), &policy).unwrap().iter().map(|one| one.name).collect();
     assert_eq!(names, ["IsolatedHostsFilter", "ImagePropertiesFilter", "AggregateImagePropertiesIsolation"]);
 }
 

@@ -1,0 +1,203 @@
+//! Settles trees from the fleet's columns and bit sets alone, where that is certain.
+
+use fixedbitset::FixedBitSet;
+use smallvec::SmallVec;
+use uuid::Uuid;
+
+use super::plan::{Part, Plan, has_trait, inventory_of, is_in, missed_aggregates};
+use crate::fleet::{Headroom, Index, Providers, TreeHeadroom, TreeId, TreeSet};
+use crate::model::Provider;
+
+pub struct Verdict {
+    /// The root serves the whole demand, but for classes that sharing providers or devices surely supply.
+    pub certain: bool,
+    /// Nothing in the columns rules a candidate out.
+    pub possible: bool,
+}
+
+pub struct Prescreen<'a> {
+    /// The trees whose root has the traits and aggregates to serve every group.
+    certain: FixedBitSet,
+    /// The trees that traits and aggregates do not rule out.
+    possible: FixedBitSet,
+    /// The trees that some sharing provider serves.
+    served: FixedBitSet,
+    needs: SmallVec<[Need<'a>; 4]>,
+}
+
+struct Need<'a> {
+    rooms: &'a [TreeHeadroom],
+    total: i64,
+    /// The total, and the most that one group asks for, saturated as the columns are.
+    in_all: u32,
+    largest: u32,
+    /// Whether it is asked for as devices are: see [`is_device_class`].
+    singly: bool,
+    /// Whether any sharing provider has the class.
+    shared: bool,
+    /// The trees that surely get all of it from a sharing provider.
+    supplied: FixedBitSet,
+}
+
+/// A sharing provider, with one of the aggregates through which it shares.
+type Sharing<'a> = (Uuid, &'a Provider);
+
+impl<'a> Prescreen<'a> {
+    pub fn new(providers: &'a Providers, plan: &Plan) -> Self {
+        let index = providers.index();
+        let (sharers, served) = sharing(providers);
+        let mut possible = index.present().clone();
+        for name in &plan.query.root_required {
+            possible.intersect_with(at_root(index.with_trait(name)));
+        }
+        for name in &plan.query.root_forbidden {
+            possible.difference_with(at_root(index.with_trait(name)));
+        }
+        let mut certain = if plan.isolate { FixedBitSet::new() } else { possible.clone() };
+        // The parts of the unsuffixed group differ only in their resources.
+        for part in &plan.parts[plan.spread.saturating_sub(1)..] {
+            keep_able_roots(&mut certain, index, part);
+            keep_able_trees(&mut possible, index, part, &sharers, &served);
+        }
+        // Where the root is all there is, what it cannot do is not possible.
+        let mut alone = index.childless().clone();
+        alone.difference_with(&served);
+        alone.difference_with(&certain);
+        possible.difference_with(&alone);
+
+        let saturate = |amount: i64| u32::try_from(amount).unwrap_or(u32::MAX);
+        let is_shared = |class: usize| sharers.iter().any(|(_, it)| inventory_of(it, plan.classes[class]).is_some());
+        // Sharing providers may take on the rest only while the root has some of the unsuffixed group to itself.
+        let root_is_used = plan.parts[..plan.spread].iter().any(|part| !is_shared(part.amounts[0].0));
+        let need = |class: usize| Need {
+            rooms: index.rooms(plan.classes[class]),
+            total: plan.total(class),
+            in_all: saturate(plan.total(class)),
+            largest: saturate(plan.parts.iter().map(|part| part.amount(class)).fold(0, i64::max)),
+            singly: is_device_class(plan, class),
+            shared: is_shared(class),
+            supplied: if root_is_used { supplied(index, plan, class, &sharers) } else { FixedBitSet::new() },
+        };
+        Self { certain, possible, served, needs: (0..plan.classes.len()).map(need).collect() }
+    }
+
+    #[inline]
+    pub fn judge(&self, tree: TreeId) -> Verdict {
+        let tree = tree as usize;
+        let mut verdict = Verdict { certain: self.certain.contains(tree), possible: self.possible.contains(tree) };
+        for need in &self.needs {
+            let room = need.rooms.get(tree).copied().unwrap_or_default();
+            let mut certain = i64::from(if need.singly { room.singly } else { room.at_root }) >= need.total;
+            let mut possible = (room.at_most >= need.largest) & (room.in_all >= need.in_all);
+            if need.shared {
+                certain |= need.supplied.contains(tree);
+                possible |= self.served.contains(tree);
+            }
+            verdict.certain &= certain;
+            verdict.possible &= possible;
+        }
+        verdict
+    }
+}
+
+/// Whether any provider of a tree will do for a class, one unit at a time, while the root serves the unsuffixed group.
+fn is_device_class(plan: &Plan, class: usize) -> bool {
+    let takes_any_one = |part: &Part| {
+        let group = part.group;
+        part.is_suffixed()
+            && part.amounts[..] == [(class, 1)]
+            && part.subtrees.is_empty()
+            && (group.required_traits.is_empty() && group.forbidden_traits.is_empty())
+            && (group.member_of.is_empty() && group.forbidden_aggregates.is_empty())
+    };
+    plan.spread > 0 && plan.parts.iter().filter(|part| part.amount(class) > 0).all(takes_any_one)
+}
+
+/// The trees for which a sharing provider can serve a class that only the unsuffixed group asks for.
+fn supplied(index: &Index, plan: &Plan, class: usize, sharers: &[Sharing]) -> FixedBitSet {
+    let mut askers = plan.parts.iter().filter(|part| part.amount(class) > 0);
+    let (Some(part), None) = (askers.next(), askers.next()) else { return FixedBitSet::new() };
+    let is_able = |sharer: &Provider| {
+        !part.is_suffixed()
+            && part.in_tree.is_none()
+            && inventory_of(sharer, plan.classes[class]).is_some_and(|it| Headroom::of(it).gives(part.amount(class)))
+            && missed_aggregates(sharer, part.group).is_none()
+            && !part.group.forbidden_aggregates.iter().any(|aggregate| is_in(sharer, aggregate))
+            && !part.group.forbidden_traits.iter().any(|name| has_trait(sharer, name))
+    };
+    let able = sharers.iter().filter(|(_, sharer)| is_able(sharer));
+    union(able.map(|(aggregate, _)| anywhere(index.in_aggregate(*aggregate))))
+}
+
+/// The sharing providers, and the trees that they serve.
+fn sharing(providers: &Providers) -> (Vec<Sharing<'_>>, FixedBitSet) {
+    let index = providers.index();
+    let (mut sharers, mut served) = (Vec::new(), FixedBitSet::new());
+    for aggregate in index.sharing_aggregates() {
+        let provider = |&(tree, position): &(TreeId, usize)| providers.tree(tree)?.providers.get(position);
+        sharers.extend(index.sharers_in(aggregate).iter().filter_map(provider).map(|sharer| (aggregate, sharer)));
+        served.union_with(anywhere(index.in_aggregate(aggregate)));
+    }
+    (sharers, served)
+}
+
+fn keep_able_roots(trees: &mut FixedBitSet, index: &Index, part: &Part) {
+    for name in &part.group.required_traits {
+        trees.intersect_with(at_root(index.with_trait(name)));
+    }
+    for name in &part.group.forbidden_traits {
+        trees.difference_with(at_root(index.with_trait(name)));
+    }
+    for any in &part.group.member_of {
+        trees.intersect_with(&union(any.iter().map(|aggregate| at_root(index.in_aggregate(*aggregate)))));
+    }
+    for aggregate in &part.group.forbidden_aggregates {
+        trees.difference_with(at_root(index.in_aggregate(*aggregate)));
+    }
+    if let Some(tree) = part.in_tree {
+        trees.intersect_with(&only(tree));
+    }
+}
+
+fn keep_able_trees(trees: &mut FixedBitSet, index: &Index, part: &Part, sharers: &[Sharing], served: &FixedBitSet) {
+    let served_if = |helps: bool| if helps { served } else { &NO_TREES };
+    for name in &part.group.required_traits {
+        let helped = served_if(sharers.iter().any(|(_, sharer)| has_trait(sharer, name)));
+        trees.intersect_with(&union([anywhere(index.with_trait(name)), helped]));
+    }
+    for any in &part.group.member_of {
+        let helped = served_if(sharers.iter().any(|(_, sharer)| missed_aggregates(sharer, part.group).is_none()));
+        let members = any.iter().map(|aggregate| anywhere(index.in_aggregate(*aggregate)));
+        trees.intersect_with(&union(members.chain([helped])));
+    }
+    if !part.is_suffixed() {
+        for aggregate in &part.group.forbidden_aggregates {
+            trees.difference_with(at_root(index.in_aggregate(*aggregate)));
+        }
+    }
+    if let Some(tree) = part.in_tree {
+        trees.intersect_with(&union([&only(tree), served_if(part.is_suffixed())]));
+    }
+}
+
+static NO_TREES: FixedBitSet = FixedBitSet::new();
+
+fn at_root(trees: Option<&TreeSet>) -> &FixedBitSet {
+    trees.map_or(&NO_TREES, |trees| &trees.at_root)
+}
+
+fn anywhere(trees: Option<&TreeSet>) -> &FixedBitSet {
+    trees.map_or(&NO_TREES, |trees| &trees.anywhere)
+}
+
+fn union<'a>(sets: impl IntoIterator<Item = &'a FixedBitSet>) -> FixedBitSet {
+    let mut union = FixedBitSet::new();
+    sets.into_iter().for_each(|set| union.union_with(set));
+    union
+}
+
+fn only(tree: TreeId) -> FixedBitSet {
+    let mut set = FixedBitSet::new();
+    set.grow_and_insert(tree as usize);
+    set
+}

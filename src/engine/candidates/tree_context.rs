@@ -1,0 +1,210 @@
+//! One tree laid out for the search: the providers within its reach, and which of them can serve each part.
+
+use std::ops::Range;
+
+use uuid::Uuid;
+
+use super::plan::{Part, Plan, has_trait, inventory_of, is_in, missed_aggregates};
+use super::search::{Outcome, Pick, Visit, Walk};
+use crate::fleet::{Headroom, Providers, TreeId};
+use crate::model::{Allocation, Inventory, Name, Provider};
+
+/// The root's position among a board's members.
+pub const ROOT: usize = 0;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Usage {
+    Real,
+    /// As if nothing were allocated.
+    Empty,
+}
+
+/// A provider of the tree, or a sharing provider that serves it.
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub provider: &'a Provider,
+    pub tree: TreeId,
+}
+
+/// Why a provider may not serve a part, whatever it has in stock.
+#[derive(Clone, Copy)]
+pub enum Bar<'a> {
+    OtherTree,
+    Outside(&'a [Uuid]),
+    Inside(Uuid),
+    Has(&'a Name),
+    Lacks(&'a Name),
+}
+
+/// Its buffers are used again for each tree.
+pub struct TreeContext<'a> {
+    pub providers: &'a Providers,
+    pub plan: &'a Plan<'a>,
+    pub usage: Usage,
+    pub members: Vec<Member<'a>>,
+    /// By member, then by class.
+    pub headrooms: Vec<Headroom>,
+    options: Vec<usize>,
+    options_of_part: Vec<Range<usize>>,
+    walk: Walk,
+}
+
+impl<'a> TreeContext<'a> {
+    pub fn new(providers: &'a Providers, plan: &'a Plan<'a>, usage: Usage) -> Self {
+        let (members, headrooms, options, options_of_part, walk) = Default::default();
+        Self { providers, plan, usage, members, headrooms, options, options_of_part, walk }
+    }
+
+    /// Leaves out `root_required`, which the sieve settles exactly.
+    pub fn has_candidate(&mut self, tree: TreeId) -> bool {
+        self.lay_out(tree) && self.walk(&mut |_, _| true) == Outcome::Found
+    }
+
+    /// Shows the tree's candidates to `visit` until it takes one.
+    pub fn search(&mut self, tree: TreeId, visit: &mut Visit) -> Outcome {
+        let query = self.plan.query;
+        let suits = |root: &Provider| {
+            query.root_required.iter().all(|name| has_trait(root, name))
+                && !query.root_forbidden.iter().any(|name| has_trait(root, name))
+        };
+        if self.lay_out(tree) && suits(self.members[ROOT].provider) { self.walk(visit) } else { Outcome::None }
+    }
+
+    pub fn walk(&mut self, visit: &mut Visit) -> Outcome {
+        let mut walk = std::mem::take(&mut self.walk);
+        let outcome = walk.run(self, visit);
+        self.walk = walk;
+        outcome
+    }
+
+    /// Returns whether there is such a tree.
+    pub fn lay_out(&mut self, id: TreeId) -> bool {
+        let Some(tree) = self.providers.tree(id) else { return false };
+        self.members.clear();
+        self.members.extend(tree.providers.iter().map(|provider| Member { provider, tree: id }));
+        if self.providers.index().sharing_aggregates().len() > 0 {
+            tree.providers.iter().flat_map(|provider| &provider.aggregates).for_each(|it| self.add_sharers(*it));
+        }
+        self.count_stocks();
+        self.options.clear();
+        self.options_of_part.clear();
+        for part in &self.plan.parts {
+            let start = self.options.len();
+            for member in 0..self.members.len() {
+                let in_stock = part.amounts.iter().all(|&(class, amount)| self.headroom(member, class).gives(amount));
+                if in_stock && self.bar(member, part).is_none() {
+                    self.options.push(member);
+                }
+            }
+            self.options_of_part.push(start..self.options.len());
+        }
+        true
+    }
+
+    /// The members that could serve a part if it were the only one, in order.
+    pub fn options(&self, part: usize) -> &[usize] {
+        &self.options[self.options_of_part[part].clone()]
+    }
+
+    pub fn headroom(&self, member: usize, class: usize) -> &Headroom {
+        &self.headrooms[member * self.plan.classes.len() + class]
+    }
+
+    pub fn inventory(&self, member: usize, class: usize) -> Option<&'a Inventory> {
+        inventory_of(self.members[member].provider, self.plan.classes[class])
+    }
+
+    /// A suffixed group looks at its provider alone. For the unsuffixed group the root's aggregates span its tree, and
+    /// required traits may be on any of the providers used, which the walk checks.
+    pub fn bar(&self, member: usize, part: &Part<'a>) -> Option<Bar<'a>> {
+        let (Member { provider, tree }, root, group) = (self.members[member], self.members[ROOT], part.group);
+        let spread = !part.is_suffixed();
+        if part.in_tree.is_some_and(|wanted| wanted != tree || (spread && wanted != root.tree)) {
+            return Some(Bar::OtherTree);
+        }
+        if let Some(missed) = missed_aggregates(provider, group) {
+            let inherits = spread && tree == root.tree && missed_aggregates(root.provider, group).is_none();
+            if !inherits {
+                return Some(Bar::Outside(missed));
+            }
+        }
+        let is_inside = |aggregate: &&Uuid| is_in(provider, aggregate) || (spread && is_in(root.provider, aggregate));
+        if let Some(aggregate) = group.forbidden_aggregates.iter().find(is_inside) {
+            return Some(Bar::Inside(*aggregate));
+        }
+        if let Some(name) = group.forbidden_traits.iter().find(|name| has_trait(provider, name)) {
+            return Some(Bar::Has(name));
+        }
+        group.required_traits.iter().find(|name| !spread && !has_trait(provider, name)).map(Bar::Lacks)
+    }
+
+    /// Whether `member` is `top` or descends from it.
+    pub fn is_under(&self, member: usize, top: usize) -> bool {
+        let (Member { mut provider, tree }, top) = (self.members[member], self.members[top]);
+        let Some(family) = self.providers.tree(tree).filter(|_| tree == top.tree) else { return false };
+        // Bounded, since parents that form a cycle must not hang the search.
+        for _ in &family.providers {
+            if provider.uuid == top.provider.uuid {
+                return true;
+            }
+            let parent = provider.parent.and_then(|uuid| family.providers.iter().find(|it| it.uuid == uuid));
+            let Some(parent) = parent else { break };
+            provider = parent;
+        }
+        false
+    }
+
+    /// The room for a class on all the providers that may serve it.
+    pub fn pooled_room(&self, class: usize) -> i64 {
+        let members = self.members_for(|part| part.amount(class) > 0);
+        members.map(|member| self.headroom(member, class).room).fold(0, i64::saturating_add)
+    }
+
+    /// The members that are an option for any of some parts.
+    pub fn members_for(&self, wanted: impl Fn(&Part) -> bool) -> impl Iterator<Item = usize> {
+        (0..self.members.len()).filter(move |member| {
+            let mut parts = self.plan.parts.iter().enumerate();
+            parts.any(|(at, part)| wanted(part) && self.options(at).binary_search(member).is_ok())
+        })
+    }
+
+    pub fn allocation(&self, picks: &[Pick]) -> Allocation {
+        let mut allocation = Allocation::default();
+        for pick in picks {
+            let (part, uuid) = (&self.plan.parts[pick.part], self.members[pick.member].provider.uuid);
+            for &(class, amount) in &part.amounts {
+                let resources = &mut allocation.by_provider.entry(uuid).or_default().resources;
+                *resources.entry(self.plan.classes[class].clone()).or_default() += amount * pick.groups.len() as i64;
+            }
+            for suffix in &part.suffixes[pick.groups.clone()] {
+                let providers = allocation.mappings.entry((*suffix).to_owned()).or_default();
+                if let Err(position) = providers.binary_search(&uuid) {
+                    providers.insert(position, uuid);
+                }
+            }
+        }
+        allocation
+    }
+
+    fn add_sharers(&mut self, aggregate: Uuid) {
+        for &(tree, position) in self.providers.index().sharers_in(aggregate) {
+            let Some(provider) = self.providers.tree(tree).and_then(|it| it.providers.get(position)) else { continue };
+            if !self.members.iter().any(|member| member.provider.uuid == provider.uuid) {
+                self.members.push(Member { provider, tree });
+            }
+        }
+    }
+
+    fn count_stocks(&mut self) {
+        let classes = &self.plan.classes;
+        self.headrooms.clear();
+        self.headrooms.resize(self.members.len() * classes.len(), Headroom::default());
+        for (member, headrooms) in self.members.iter().zip(self.headrooms.chunks_mut(classes.len())) {
+            for inventory in &member.provider.inventories {
+                let Some(class) = classes.iter().position(|class| **class == inventory.class) else { continue };
+                headrooms[class] =
+                    Headroom::with_usage(inventory, if self.usage == Usage::Real { inventory.used } else { 0 });
+            }
+        }
+    }
+}

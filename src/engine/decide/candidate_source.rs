@@ -1,0 +1,160 @@
+//! One face for the ways in which a decision gets its allocation candidates.
+
+use foldhash::HashMap;
+use uuid::Uuid;
+
+use crate::engine::candidates::Search;
+use crate::engine::query::Queries;
+use crate::fleet::{Fleet, NodeIndex};
+use crate::model::{Allocation, AllocationCandidates, Name, Reason};
+
+/// Where candidates come from.
+#[derive(Clone, Copy)]
+pub enum Candidates<'a> {
+    /// A rebuild needs none.
+    Unneeded,
+    Mirror(&'a Queries),
+    Asked(&'a CandidateIndex),
+}
+
+/// Placement's answers, indexed by provider.
+#[derive(Debug, Default)]
+pub struct CandidateIndex {
+    candidates: AllocationCandidates,
+    by_provider: HashMap<Uuid, Vec<usize>>,
+    /// By node, why Placement offers it nothing, where someone has found that out.
+    excuses: HashMap<Uuid, Reason>,
+}
+
+impl CandidateIndex {
+    /// Adds an answer; its candidates come after those already there.
+    pub fn extend(&mut self, more: AllocationCandidates) {
+        for allocation in more.allocations {
+            for provider in allocation.by_provider.keys() {
+                self.by_provider.entry(*provider).or_default().push(self.candidates.allocations.len());
+            }
+            self.candidates.allocations.push(allocation);
+        }
+        self.candidates.free.extend(more.free);
+        self.candidates.truncated |= more.truncated;
+    }
+
+    pub fn is_truncated(&self) -> bool {
+        self.candidates.truncated
+    }
+
+    /// Stops offering a candidate that a claim has shown to be gone.
+    pub fn strike(&mut self, node: Uuid, allocation: &Allocation) {
+        if let Some(positions) = self.by_provider.get_mut(&node) {
+            positions.retain(|&position| self.candidates.allocations[position] != *allocation);
+        }
+    }
+
+    pub fn excuse(&mut self, node: Uuid, reason: Reason) {
+        self.excuses.insert(node, reason);
+    }
+
+    fn why_not(&self, node: Uuid, taken: &Taken) -> Reason {
+        let used_up = self.on(node).flat_map(amounts).find_map(|(key, amount)| {
+            let left = self.candidates.free.get(&key.0)?.get(&key.1)?.saturating_sub(*taken.0.get(&key)?);
+            (left < amount).then(|| Reason::for_now(format!("not enough {}", key.1)).short(amount, left))
+        });
+        (used_up.or_else(|| self.excuses.get(&node).cloned()))
+            .unwrap_or_else(|| Reason::for_now("not among Placement's candidates"))
+    }
+
+    fn on(&self, node: Uuid) -> impl Iterator<Item = &Allocation> {
+        self.by_provider.get(&node).into_iter().flatten().map(|&position| &self.candidates.allocations[position])
+    }
+
+    fn has_room(&self, allocation: &Allocation, taken: &Taken) -> bool {
+        amounts(allocation).all(|(key, amount)| {
+            let free =
+                || self.candidates.free.get(&key.0).and_then(|free| free.get(&key.1)).copied().unwrap_or(i64::MAX);
+            taken.0.get(&key).is_none_or(|taken| taken.saturating_add(amount) <= free())
+        })
+    }
+}
+
+/// What a request's earlier instances have taken since Placement answered.
+#[derive(Default)]
+pub(super) struct Taken(HashMap<(Uuid, Name), i64>);
+
+impl Taken {
+    pub fn add(&mut self, allocation: &Allocation) {
+        for (key, amount) in amounts(allocation) {
+            let taken = self.0.entry(key).or_default();
+            *taken = taken.saturating_add(amount);
+        }
+    }
+}
+
+fn amounts(allocation: &Allocation) -> impl Iterator<Item = ((Uuid, Name), i64)> {
+    allocation.by_provider.iter().flat_map(|(provider, share)| {
+        share.resources.iter().map(|(class, amount)| ((*provider, class.clone()), *amount))
+    })
+}
+
+/// The candidates on offer for one instance.
+pub(super) struct CandidateSource<'a> {
+    fleet: &'a Fleet,
+    kind: Kind<'a>,
+}
+
+enum Kind<'a> {
+    Mirror { primary: Box<Search<'a>>, fallback: Option<Box<Search<'a>>> },
+    Asked { candidate_index: &'a CandidateIndex, taken: &'a Taken },
+}
+
+impl<'a> CandidateSource<'a> {
+    pub fn new(fleet: &'a Fleet, candidates: Candidates<'a>, taken: &'a Taken) -> Option<Self> {
+        let search = |query| Box::new(Search::new(fleet.providers(), query));
+        let kind = match candidates {
+            Candidates::Unneeded => return None,
+            Candidates::Mirror(queries) => {
+                Kind::Mirror { primary: search(&queries.primary), fallback: queries.fallback.as_ref().map(search) }
+            }
+            Candidates::Asked(candidate_index) => Kind::Asked { candidate_index, taken },
+        };
+        Some(Self { fleet, kind })
+    }
+
+    /// Keeps the hosts that have a candidate. They are in ascending order.
+    pub fn retain(&self, hosts: &mut Vec<NodeIndex>) {
+        match &self.kind {
+            Kind::Mirror { primary, fallback: None } => primary.retain(hosts, self.fleet.summaries()),
+            Kind::Mirror { primary, fallback: Some(fallback) } => {
+                let mut others = hosts.clone();
+                primary.retain(hosts, self.fleet.summaries());
+                fallback.retain(&mut others, self.fleet.summaries());
+                hosts.append(&mut others);
+                // The stable sort merges two sorted runs in one pass.
+                hosts.sort();
+                hosts.dedup();
+            }
+            Kind::Asked { candidate_index, .. } => {
+                hosts.retain(|&id| candidate_index.on(self.fleet.host(id).node.uuid).next().is_some())
+            }
+        }
+    }
+
+    /// A host's first candidate that `accept` takes.
+    pub fn find(&self, id: NodeIndex, accept: &mut dyn FnMut(&Allocation) -> bool) -> Option<Allocation> {
+        match &self.kind {
+            Kind::Mirror { primary, fallback } => {
+                let tree = self.fleet.summaries()[id as usize].tree?;
+                primary.find(tree, accept).or_else(|| fallback.as_ref()?.find(tree, accept))
+            }
+            Kind::Asked { candidate_index, taken } => (candidate_index.on(self.fleet.host(id).node.uuid))
+                .find(|allocation| candidate_index.has_room(allocation, taken) && accept(allocation))
+                .cloned(),
+        }
+    }
+
+    pub fn why_not(&self, id: NodeIndex) -> Reason {
+        match &self.kind {
+            Kind::Mirror { primary, .. } => primary.why_not(self.fleet.summaries()[id as usize].tree),
+            Kind::Asked { candidate_index, taken } => candidate_index.why_not(self.fleet.host(id).node.uuid, taken),
+        }
+    }
+}

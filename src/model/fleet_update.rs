@@ -1,0 +1,43 @@
+//! What a source has read about the cloud.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::{Aggregate, Cell, Claim, HostInstances, Name, Node, Service, Tree, Versions};
+
+/// News for the fleet. What is not mentioned stays as it was; a key with `None` is gone.
+#[derive(Clone, Debug, Default)]
+pub struct FleetUpdate {
+    pub versions: Option<Versions>,
+    /// All cells.
+    pub cells: Option<Vec<Cell>>,
+    /// All aggregates. Hand over the same `Arc` while they are unchanged, and they are not even compared.
+    pub aggregates: Option<Arc<Vec<Aggregate>>>,
+    /// By host, the ids of all its aggregates.
+    pub memberships: Vec<(Name, Vec<i64>)>,
+    pub services: Vec<(Name, Option<Service>)>,
+    /// By host. Must be read no earlier than the host's nodes, or an instance that has just landed counts twice.
+    pub instances: Vec<(Name, HostInstances)>,
+    pub nodes: Vec<(Uuid, Option<Node>)>,
+    /// By root provider.
+    pub trees: Vec<(Uuid, Option<Tree>)>,
+    /// By node, every consumer that has an allocation in its tree, where `trees` does not tell.
+    pub consumers: Vec<(Uuid, Vec<Uuid>)>,
+    /// Recent claims, whoever made them, of instances that are neither on nor arriving at their node's host.
+    pub unreported: Vec<Claim>,
+}
+
+/// Names a node to a source.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NodeRef {
+    pub uuid: Uuid,
+    pub host: Name,
+    pub cell: Uuid,
+}
+
+impl From<&Node> for NodeRef {
+    fn from(node: &Node) -> Self {
+        Self { uuid: node.uuid, host: node.host.clone(), cell: node.cell }
+    }
+}

@@ -1,0 +1,116 @@
+//! What the scheduler needs of the world. A cloud and a cloud file each provide all of it.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use uuid::Uuid;
+
+use crate::model::{
+    AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, NetworkNeeds, NodeRef,
+    ProviderAllocation, Request, ServerGroup, Tree,
+};
+
+/// How hard a refresh looks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refresh {
+    /// Cheap enough for every few seconds; sees every change that Nova and Placement ordinarily make.
+    Incremental,
+    /// Misses nothing that was committed before it began. Refusals rest on this.
+    Full,
+}
+
+/// What a targeted read is to cover.
+#[derive(Clone, Debug, Default)]
+pub struct NodeQuery {
+    pub nodes: Vec<NodeRef>,
+    /// The first this many nodes need their consumers and unreported claims too, which may be slow to get.
+    pub with_claims: usize,
+    /// Sharing providers whose trees are wanted.
+    pub also_providers: Vec<Uuid>,
+    /// Whether to wait even for a cell that is known to be unreachable.
+    pub insist: bool,
+}
+
+/// Where the fleet's facts come from. Every method gives up in bounded time.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// What has changed since the last successful refresh; everything, the first time. Calls never overlap and are
+    /// never cancelled. A cell that does not answer is marked unreachable and fails nothing.
+    ///
+    /// Of two updates about one thing the fleet keeps the one that began later, which need not have seen more. So
+    /// whatever `read_nodes` has read must be reported again by the next refresh that begins after it has ended.
+    async fn refresh(&self, kind: Refresh) -> Result<FleetUpdate, Fault>;
+
+    /// Reads the aggregates and all about some nodes, changed or not. A node that is gone is reported as gone; one
+    /// whose cell does not answer is left out.
+    async fn read_nodes(&self, query: &NodeQuery) -> Result<FleetUpdate, Fault>;
+
+    /// Where a group's members count now: those that it lists, and those on record under its UUID.
+    async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault>;
+
+    async fn network_needs(&self, request: &Request, caller: &Caller) -> Result<NetworkNeeds, Fault>;
+
+    /// Whether updates carry Placement's providers. If not, candidates come from `ask`.
+    fn mirrors_providers(&self) -> bool;
+
+    async fn ask(&self, query: &CandidateQuery, caller: &Caller) -> Result<AllocationCandidates, Fault>;
+
+    /// Like `ask`, but for the operator: also gives the trees that the answer describes. Their inventories have no
+    /// units, and their aggregates and consumers are not known.
+    async fn probe(&self, query: &CandidateQuery) -> Result<(AllocationCandidates, Vec<Tree>), Fault> {
+        Ok((self.ask(query, &Caller::default()).await?, Vec::new()))
+    }
+
+    /// Takes in what SIGHUP announces, such as new cells; the next refresh reports it. On failure nothing changes.
+    async fn reload(&self) -> Result<(), Fault>;
+}
+
+/// The authority on capacity. Calls are never cancelled, and give up in bounded time.
+#[async_trait]
+pub trait Ledger: Send + Sync {
+    /// Writes all of the claims or none. An instance that holds an allocation elsewhere (it is being evacuated)
+    /// keeps that as well.
+    async fn claim(&self, claims: &[Claim], request: &Request, caller: &Caller) -> Result<Receipt, ClaimError>;
+
+    /// Whether something that these written claims take is now over capacity, for a ledger that can let
+    /// simultaneous claims take the same room.
+    async fn is_overfilled_by(&self, _claims: &[Claim], _caller: &Caller) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
+    /// Puts back what each consumer held before, unless it holds something other than what we wrote. Safe to
+    /// repeat, and to call for a write that never happened.
+    async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<(), Fault>;
+
+    /// Whether a source lists a claim as an instance as soon as it is written. If not, an instance is really running.
+    fn claims_are_guests(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Debug)]
+pub enum ClaimError {
+    /// Nothing was written, for want of room or of a provider. Names the providers at fault, if they are known.
+    Refused { providers: Vec<Uuid> },
+    /// Nothing was written, and another host would fare no better.
+    Failed(Fault),
+    /// Even after asking again it is not known whether the write happened, or will yet. It must be undone.
+    Unknown { attempt: Receipt, cause: Fault },
+}
+
+/// All that is needed to undo a write.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Receipt {
+    pub project_id: String,
+    pub user_id: String,
+    pub entries: Vec<Written>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Written {
+    pub consumer: Uuid,
+    pub before: BTreeMap<Uuid, ProviderAllocation>,
+    pub after: BTreeMap<Uuid, ProviderAllocation>,
+    /// The consumer's generation after the write, if the ledger keeps one. A later one is someone else's doing.
+    pub generation: Option<i64>,
+}

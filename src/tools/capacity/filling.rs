@@ -1,0 +1,126 @@
+//! Fills a copy of the fleet in sweeps, each of which gives every open host one more instance.
+//!
+//! Hosts bear on each other only through sharing providers and server groups, so the order matters nowhere else. Each
+//! instance lands before the next comes, so limits on builds at one time do not count.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::{HashMap, HashSet};
+use uuid::Uuid;
+
+use crate::engine::{self, Inspection};
+use crate::fleet::{Headroom, NodeIndex};
+use crate::model::{
+    Allocation, AllocationCandidates, Claim, Fault, FleetUpdate, Footprint, GroupRule, Member, Name, Node, Request,
+};
+use crate::scheduler::sandbox::{self, Sandbox};
+
+/// No real host holds this many instances.
+const MOST_SWEEPS: usize = 100_000;
+
+pub struct Filling<'a> {
+    pub sandbox: Sandbox,
+    /// What is left of Placement's answer, where there is no mirror.
+    pub candidates: Option<AllocationCandidates>,
+    /// By host.
+    pub counts: Vec<u64>,
+    request: &'a Request,
+    footprint: Arc<Footprint>,
+    open: Vec<NodeIndex>,
+    placed: u64,
+}
+
+impl<'a> Filling<'a> {
+    pub fn new(sandbox: Sandbox, request: &'a Request, candidates: Option<AllocationCandidates>) -> Self {
+        let (open, footprint) = (sandbox.all_hosts(), Arc::new(request.into()));
+        Self { counts: vec![0; open.len()], sandbox, candidates, request, footprint, open, placed: 0 }
+    }
+
+    /// Returns whether every host is full.
+    pub fn run(&mut self, progress: impl Fn(u64)) -> Result<bool, Fault> {
+        for _ in 0..MOST_SWEEPS {
+            let allocations = self.candidates.as_ref().map(|candidates| candidates.allocations.clone());
+            let candidate_index = allocations.map(|allocations| {
+                sandbox::indexed(AllocationCandidates { allocations, ..AllocationCandidates::default() })
+            });
+            let (open, picks) = self.sandbox.inspect(self.request, candidate_index.as_ref(), |inspection| {
+                let open = inspection.survivors(self.open.clone())?;
+                let picks = self.pick(inspection, &open)?;
+                Ok((open, picks))
+            })?;
+            if picks.is_empty() {
+                return Ok(true);
+            }
+            self.open = open;
+            self.land(picks);
+            progress(self.placed);
+        }
+        Ok(false)
+    }
+
+    /// The instances of one sweep. A host that another's instance may have spoilt waits for the next.
+    fn pick(&self, inspection: &Inspection, open: &[NodeIndex]) -> Result<Vec<(NodeIndex, Allocation)>, Fault> {
+        let mut hosts = open.to_vec();
+        if self.each_choice_bears_on_all_hosts() {
+            let weights = inspection.weights(open)?;
+            let best = (0..open.len()).min_by(|&a, &b| weights[b].total_cmp(&weights[a]));
+            hosts = best.map(|position| open[position]).into_iter().collect();
+        } else if self.request.group.is_some() {
+            let mut names = HashSet::default();
+            hosts.retain(|&id| names.insert(&self.sandbox.fleet.host(id).node.host));
+        }
+        let (mut picks, mut taken) = (Vec::new(), HashMap::<(Uuid, Name), i64>::default());
+        for id in hosts {
+            let Some(allocation) = inspection.select(id)?.and_then(|selection| selection.allocation) else { continue };
+            let still_fits = |(provider, class, amount): (Uuid, &Name, i64)| {
+                taken.get(&(provider, class.clone())).is_none_or(|taken| taken + amount <= self.room(provider, class))
+            };
+            if sandbox::amounts(&allocation.by_provider).all(still_fits) {
+                for (provider, class, amount) in sandbox::amounts(&allocation.by_provider) {
+                    *taken.entry((provider, class.clone())).or_default() += amount;
+                }
+                picks.push((id, allocation));
+            }
+        }
+        Ok(picks)
+    }
+
+    fn each_choice_bears_on_all_hosts(&self) -> bool {
+        let spreads_over_domains = !self.request.hint("different_failure_domain").is_empty();
+        self.request.group.as_ref().is_some_and(|group| group.policy == GroupRule::Affinity || spreads_over_domains)
+    }
+
+    fn room(&self, provider: Uuid, class: &Name) -> i64 {
+        let providers = self.sandbox.fleet.providers();
+        let mirrored = || {
+            let tree = providers.tree(providers.tree_of(provider)?)?;
+            let inventories = &tree.providers.iter().find(|it| it.uuid == provider)?.inventories;
+            Some(Headroom::of(inventories.iter().find(|inventory| inventory.class == *class)?).largest)
+        };
+        let asked = |candidates: &AllocationCandidates| candidates.free.get(&provider)?.get(class).copied();
+        self.candidates.as_ref().map_or_else(mirrored, asked).unwrap_or(0)
+    }
+
+    /// Has the fleet read what the computes and Placement would report.
+    fn land(&mut self, picks: Vec<(NodeIndex, Allocation)>) {
+        let by_provider = || picks.iter().flat_map(|(_, allocation)| &allocation.by_provider);
+        let trees =
+            sandbox::edited_trees(&self.sandbox.fleet, by_provider(), |it, share| sandbox::charge(it, share, 1));
+        self.candidates.iter_mut().for_each(|candidates| sandbox::spend(candidates, by_provider()));
+        let mut nodes = Vec::with_capacity(picks.len());
+        for (id, allocation) in picks {
+            self.counts[id as usize] += 1;
+            self.placed += 1;
+            let (before, instance) = (&self.sandbox.fleet.host(id).node, Uuid::from_u128(self.placed.into()));
+            let mut node = Node::clone(before);
+            let claim = Claim { instance, node: node.uuid, allocation, footprint: self.footprint.clone() };
+            engine::occupy(&mut node, &claim, self.sandbox.policy.pack_numa_cells);
+            if self.request.group.is_some() {
+                self.sandbox.members.push(Member { instance, host: node.host.clone(), settled: true });
+            }
+            nodes.push((node.uuid, Some(Node { io_ops: before.io_ops, ..node })));
+        }
+        self.sandbox.fleet.apply(FleetUpdate { nodes, trees, ..FleetUpdate::default() }, Instant::now());
+    }
+}

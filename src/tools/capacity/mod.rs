@@ -1,0 +1,123 @@
+//! How many more instances of a request fit, one after another.
+
+mod filling;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use self::filling::Filling;
+use super::explain::{describe, name_aggregates};
+use super::{aside, probe_providers};
+use crate::fleet::NodeIndex;
+use crate::model::{AllocationCandidates, Caller, Fault, Request};
+use crate::scheduler::Scheduler;
+use crate::scheduler::sandbox::{self, Sandbox};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Capacity {
+    /// The request, in a line.
+    pub request: String,
+    #[serde(flatten)]
+    pub whole: Portion,
+    /// What a request would be told that is refused before any host is looked at.
+    pub refusal: Option<String>,
+    /// Whether counting stopped before some host was full.
+    pub is_lower_bound: bool,
+    pub zones: BTreeMap<String, Portion>,
+    pub aggregates: BTreeMap<String, Portion>,
+}
+
+/// The room in some set of hosts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Portion {
+    pub instances: u64,
+    pub hosts: usize,
+    pub hosts_with_room: usize,
+    /// What ends the filling of the hosts with room, commonest first.
+    pub runs_out: Vec<Limit>,
+    /// Why the others take none, commonest first.
+    pub excluded: Vec<Limit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Limit {
+    pub step: &'static str,
+    pub cause: String,
+    pub hosts: usize,
+}
+
+/// Counts on the scheduler's fleet as it is. `progress` hears the count so far.
+pub async fn capacity(
+    scheduler: &Scheduler,
+    request: Request,
+    progress: impl Fn(u64) + Send + 'static,
+) -> Result<Capacity, Fault> {
+    let instance_uuids = Some(vec![uuid::Uuid::new_v4()]);
+    let request = Request { instance_uuids, instance_uuid: None, num_instances: 1, ..request };
+    let mut sandbox = Sandbox::of(scheduler, &request, &Caller::default()).await?;
+    let source = &**scheduler.source();
+    let mut candidates = None;
+    if let (false, Ok(Some(queries))) = (source.mirrors_providers(), sandbox.queries(&request)) {
+        candidates = Some(sandbox::ask(source, &queries, sandbox::without_limit).await?);
+        probe_providers::draw(source, &mut sandbox, &queries).await?;
+    }
+    aside(move || count(sandbox, &request, candidates, progress)).await?
+}
+
+fn count(
+    sandbox: Sandbox,
+    request: &Request,
+    candidates: Option<AllocationCandidates>,
+    progress: impl Fn(u64),
+) -> Result<Capacity, Fault> {
+    let mut capacity = Capacity { request: describe(request), ..Capacity::default() };
+    let queries = match sandbox.queries(request) {
+        Ok(Some(queries)) => queries,
+        Ok(None) => return Err(Fault::invalid("a rebuild takes no room")),
+        Err(refusal @ Fault::NoValidHost(_)) => {
+            capacity.whole.hosts = sandbox.fleet.hosts().len();
+            return Ok(Capacity { refusal: Some(refusal.to_string().trim_end().into()), ..capacity });
+        }
+        Err(fault) => return Err(fault),
+    };
+    let mut filling = Filling::new(sandbox, request, candidates);
+    capacity.is_lower_bound = !filling.run(progress)?;
+    let Filling { sandbox, candidates, counts, .. } = filling;
+    let candidate_index = candidates.map(|candidates| probe_providers::excused(&sandbox, &queries, candidates));
+    sandbox.inspect(request, candidate_index.as_ref(), |inspection| {
+        for (id, instances) in (0 as NodeIndex..).zip(counts) {
+            // A filter may fail on a host that an earlier step spares it.
+            let verdicts = inspection.verdicts(id).unwrap_or_default();
+            let mut end = verdicts.into_iter().find_map(|verdict| Some((verdict.step, verdict.objection?)));
+            end.iter_mut().for_each(|(_, reason)| name_aggregates(&sandbox.fleet, reason));
+            let end = end.as_ref().map(|(step, reason)| (*step, reason.cause.as_str()));
+            let membership = sandbox.fleet.membership(id);
+            let zone = membership.zone().unwrap_or(&sandbox.policy.default_availability_zone);
+            capacity.whole.add(instances, end);
+            capacity.zones.entry(zone.to_owned()).or_default().add(instances, end);
+            for aggregate in &membership.aggregates {
+                capacity.aggregates.entry(aggregate.name.clone()).or_default().add(instances, end);
+            }
+        }
+        Ok(())
+    })?;
+    Ok(capacity)
+}
+
+impl Portion {
+    fn add(&mut self, instances: u64, end: Option<(&'static str, &str)>) {
+        self.instances += instances;
+        self.hosts += 1;
+        self.hosts_with_room += usize::from(instances > 0);
+        let Some((step, cause)) = end else { return };
+        let limits = if instances > 0 { &mut self.runs_out } else { &mut self.excluded };
+        match limits.iter_mut().find(|limit| limit.step == step && limit.cause == cause) {
+            Some(limit) => limit.hosts += 1,
+            None => limits.push(Limit { step, cause: cause.into(), hosts: 1 }),
+        }
+        limits.sort_by_key(|limit| std::cmp::Reverse(limit.hosts));
+    }
+}

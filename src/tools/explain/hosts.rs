@@ -1,0 +1,141 @@
+//! Every step's verdict on single hosts, which the report's first-objection counts cannot give.
+
+use serde::Serialize;
+
+use crate::engine::{CandidateIndex, Inspection};
+use crate::fleet::{Fleet, NodeIndex};
+use crate::model::{Fault, Name, Reason, Request, Score, Verdict};
+use crate::scheduler::sandbox::Sandbox;
+use crate::standalone::file::unknown;
+
+const NEAREST_MISSES: usize = 3;
+/// The most nodes of one bare-metal host that are accounted for.
+const MOST_NODES: usize = 20;
+const MOST_OUT_OF_SERVICE: usize = 20;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HostAccount {
+    pub host: Name,
+    pub node: Name,
+    /// In the order of the steps.
+    pub verdicts: Vec<Verdict>,
+    /// For a host that passes them all.
+    pub standing: Option<Standing>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Standing {
+    /// 1 for the best. Hosts that weigh the same share a rank.
+    pub rank: usize,
+    pub weight: f64,
+    pub scores: Vec<Score>,
+}
+
+impl HostAccount {
+    pub fn objections(&self) -> impl Iterator<Item = &Reason> {
+        self.verdicts.iter().filter_map(|verdict| verdict.objection.as_ref())
+    }
+
+    fn is_hopeful(&self) -> bool {
+        !self.objections().any(|reason| reason.permanent)
+    }
+
+    /// Each objection counts 1, less the part of an amount that the host does have.
+    fn distance(&self) -> f64 {
+        let met = |reason: &Reason| {
+            let part = reason.shortfall.filter(|short| short.asked > short.available);
+            part.map_or(0.0, |short| short.available.max(0) as f64 / short.asked.max(1) as f64)
+        };
+        // Placement's verdict names one objection, and a host outside the aggregates may well have more.
+        let extra = |reason: &Reason| match reason.permanent {
+            true if reason.cause.contains("aggregate") => 0.5,
+            true => 0.01,
+            false => 0.0,
+        };
+        self.objections().map(|reason| 1.0 - met(reason) + extra(reason)).sum()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Survey {
+    pub wanted: Vec<HostAccount>,
+    pub nearest_misses: Vec<HostAccount>,
+    /// How many hosts have no objection that is for good.
+    pub hopeful: usize,
+    /// Hopeful hosts whose service is disabled or down, nearest first.
+    pub out_of_service: Vec<NodeIndex>,
+    /// How many hosts Placement does not have in a requested aggregate, though Nova does.
+    pub unsynced: usize,
+}
+
+impl Survey {
+    /// Accounts for the `wanted` hosts and, if none fits, goes through all.
+    pub fn take(
+        sandbox: &Sandbox,
+        request: &Request,
+        candidate_index: Option<&CandidateIndex>,
+        wanted: &[NodeIndex],
+        none_fits: bool,
+    ) -> Result<Self, Fault> {
+        sandbox.inspect(request, candidate_index, |inspection| {
+            let mut survey = if none_fits { Self::of_misses(sandbox, inspection)? } else { Self::default() };
+            let survivors = inspection.survivors(sandbox.all_hosts())?;
+            let weights = inspection.weights(&survivors)?;
+            for &id in wanted {
+                let mut account = account(&sandbox.fleet, inspection, id)?;
+                if let Ok(position) = survivors.binary_search(&id) {
+                    let (weight, scores) = (weights[position], inspection.scores(&survivors, position)?);
+                    let rank = 1 + weights.iter().filter(|&&other| other > weight).count();
+                    account.standing = Some(Standing { rank, weight, scores });
+                }
+                survey.wanted.push(account);
+            }
+            Ok(survey)
+        })
+    }
+
+    fn of_misses(sandbox: &Sandbox, inspection: &Inspection) -> Result<Self, Fault> {
+        let fleet = &sandbox.fleet;
+        // A filter may fail on a host that an earlier step spares it.
+        let accounts =
+            sandbox.all_hosts().into_iter().filter_map(|id| Some((id, account(fleet, inspection, id).ok()?)));
+        let mut misses: Vec<_> = accounts.map(|(id, account)| (account.distance(), id, account)).collect();
+        misses.sort_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.2.host.cmp(&b.2.host)));
+        let hopeful = || misses.iter().filter(|(_, _, account)| account.is_hopeful());
+        let is_out = |id: NodeIndex, account: &HostAccount| {
+            !fleet.summaries()[id as usize].enabled
+                || account.verdicts.iter().any(|it| it.step == "ComputeFilter" && it.objection.is_some())
+        };
+        let out_of_service = hopeful().filter(|(_, id, account)| is_out(*id, account)).map(|miss| miss.1);
+        Ok(Self {
+            hopeful: hopeful().count(),
+            out_of_service: out_of_service.take(MOST_OUT_OF_SERVICE).collect(),
+            unsynced: misses.iter().filter(|(_, id, account)| is_unsynced(fleet, *id, account)).count(),
+            nearest_misses: misses.into_iter().take(NEAREST_MISSES).map(|miss| miss.2).collect(),
+            wanted: Vec::new(),
+        })
+    }
+}
+
+fn account(fleet: &Fleet, inspection: &Inspection, id: NodeIndex) -> Result<HostAccount, Fault> {
+    let (node, verdicts) = (&fleet.host(id).node, inspection.verdicts(id)?);
+    Ok(HostAccount { host: node.host.clone(), node: node.name.clone(), verdicts, standing: None })
+}
+
+fn is_unsynced(fleet: &Fleet, id: NodeIndex, account: &HostAccount) -> bool {
+    let own = &fleet.membership(id).aggregates;
+    let mut outside = account.objections().filter(|it| it.cause.starts_with("is ") && !it.cause.contains("forbidden"));
+    outside.any(|reason| own.iter().any(|aggregate| reason.cause.contains(&aggregate.uuid.to_string())))
+}
+
+/// The nodes that a host's name, a node's name or a node's UUID stands for.
+pub(super) fn named(fleet: &Fleet, name: &str) -> Result<Vec<NodeIndex>, Fault> {
+    let nodes = || (0..).zip(fleet.hosts().iter().map(|host| &host.node));
+    let (uuid, is_it) = (name.parse().ok(), |other: &str| other.eq_ignore_ascii_case(name));
+    let found = nodes().filter(|(_, node)| is_it(&node.host) || is_it(&node.name) || Some(node.uuid) == uuid);
+    let found: Vec<NodeIndex> = found.map(|(id, _)| id).take(MOST_NODES).collect();
+    match found.is_empty() {
+        true => Err(Fault::invalid(unknown("host", name, nodes().map(|(_, node)| &*node.host)))),
+        false => Ok(found),
+    }
+}
