@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::Policy;
@@ -14,6 +15,8 @@ use crate::model::{Claim, GroupRule, Member, Name, Request, ServerGroup};
 pub struct GroupView {
     /// By host, how many members count there. Hosts with none are left out.
     pub members_on: BTreeMap<Name, u32>,
+    /// The same counts by [`NodeIndex`], so that a rule's cost does not grow with the group.
+    pub members_by_node: Vec<u32>,
     /// The hosts that affinity allows; any host, if there are none.
     pub homes: BTreeSet<Name>,
     /// Whether `homes` rests on more than claims that may yet be undone.
@@ -24,36 +27,84 @@ pub struct GroupView {
 
 impl GroupView {
     pub fn of(fleet: &Fleet, request: &Request, located: &[Member], placing: Option<Uuid>) -> Self {
-        let view = |group| Self::from_members(group, members(fleet, request, located).into_iter(), placing);
-        request.group.as_ref().map(view).unwrap_or_default()
+        let mut counter = GroupCounter::new(fleet, request.group.as_ref(), members(fleet, request, located));
+        counter.set_placing(fleet, placing);
+        counter.view
     }
 
-    /// The instance being placed counts where it runs now, as in Nova, but not where it was last headed.
-    pub fn from_members(group: &ServerGroup, members: impl Iterator<Item = Member>, placing: Option<Uuid>) -> Self {
-        let mut view = Self { homes: group.hosts.iter().cloned().collect(), ..Self::default() };
-        let mut counted = HashSet::default();
-        for member in members.filter(|member| member.settled || Some(member.instance) != placing) {
-            if member.settled {
-                view.homes.insert(member.host.clone());
-            }
-            if counted.insert((member.instance, member.host.clone())) {
-                *view.members_on.entry(member.host).or_default() += 1;
-            }
-        }
-        view.homes_are_settled = !view.homes.is_empty();
-        if !view.homes_are_settled {
-            view.homes = view.members_on.keys().cloned().collect();
-        }
-        view
+    pub fn count_on_node(&self, id: NodeIndex) -> u32 {
+        self.members_by_node.get(id as usize).copied().unwrap_or(0)
     }
 
     pub fn count_on(&self, host: &str) -> u32 {
         self.members_on.get(host).copied().unwrap_or(0)
     }
 
-    /// Whether only unsettled claims give the group a home, and they disagree: other workers are in mid-race.
-    pub fn is_torn(&self) -> bool {
+    /// Whether the group's only members are claims on different hosts, which means that workers are racing.
+    pub fn is_split(&self) -> bool {
         !self.homes_are_settled && self.homes.len() > 1
+    }
+
+    /// Counts one member more on a host, or one fewer.
+    pub fn count(&mut self, fleet: &Fleet, host: &Name, change: i32) {
+        let count = self.count_on(host).saturating_add_signed(change);
+        match count {
+            0 => self.members_on.remove(host),
+            _ => self.members_on.insert(host.clone(), count),
+        };
+        self.members_by_node.resize(fleet.hosts().len(), 0);
+        fleet.nodes_of(host).for_each(|id| self.members_by_node[id as usize] = count);
+        if !self.homes_are_settled {
+            match count {
+                0 => self.homes.remove(host),
+                _ => self.homes.insert(host.clone()),
+            };
+        }
+    }
+}
+
+/// Keeps a [`GroupView`] up to date while a request's instances are placed one after another.
+pub struct GroupCounter {
+    pub view: GroupView,
+    /// By instance, the hosts on which it counts and whether it is settled there.
+    hosts_of: HashMap<Uuid, SmallVec<[(Name, bool); 1]>>,
+    placing: Option<Uuid>,
+}
+
+impl GroupCounter {
+    pub fn new(fleet: &Fleet, group: Option<&ServerGroup>, members: impl IntoIterator<Item = Member>) -> Self {
+        let homes: BTreeSet<Name> = group.iter().flat_map(|group| &group.hosts).cloned().collect();
+        let view = GroupView { homes_are_settled: !homes.is_empty(), homes, ..GroupView::default() };
+        let mut counter = Self { view, hosts_of: HashMap::default(), placing: None };
+        members.into_iter().for_each(|member| counter.add(fleet, member));
+        counter
+    }
+
+    pub fn add(&mut self, fleet: &Fleet, Member { instance, host, settled }: Member) {
+        self.set_placing(fleet, None);
+        if settled {
+            if !std::mem::replace(&mut self.view.homes_are_settled, true) {
+                self.view.homes.clear();
+            }
+            self.view.homes.insert(host.clone());
+        }
+        let hosts = self.hosts_of.entry(instance).or_default();
+        match hosts.iter_mut().find(|(known, _)| *known == host) {
+            Some((_, is_settled)) => *is_settled |= settled,
+            None => {
+                self.view.count(fleet, &host, 1);
+                hosts.push((host, settled));
+            }
+        }
+    }
+
+    /// The instance being placed counts where it runs now, as in Nova, but not where an earlier attempt claimed.
+    pub fn set_placing(&mut self, fleet: &Fleet, placing: Option<Uuid>) {
+        let before = std::mem::replace(&mut self.placing, placing);
+        for (instance, change) in [(before, 1), (placing, -1)] {
+            let hosts = instance.and_then(|instance| self.hosts_of.get(&instance)).into_iter().flatten();
+            hosts.filter(|(_, settled)| !settled).for_each(|(host, _)| self.view.count(fleet, host, change));
+        }
     }
 }
 
@@ -67,7 +118,7 @@ pub fn members(fleet: &Fleet, request: &Request, located: &[Member]) -> Vec<Memb
     let belongs = |claim: &Claim| {
         known.contains(&claim.instance) || (group.uuid.is_some() && claim.footprint.server_group == group.uuid)
     };
-    // Where this worker is placing an instance, it knows better than an update of some earlier attempt.
+    // If this worker has a claim for an instance, a located claim of that instance is from an earlier attempt.
     let own: HashSet<Uuid> = fleet.own_claimants().collect();
     let located = located.iter().filter(|member| member.settled || !own.contains(&member.instance));
     located.cloned().chain(fleet.members_in_flight(belongs)).collect()
@@ -88,27 +139,29 @@ pub fn is_enforced(rule: GroupRule, policy: &Policy) -> bool {
 /// Whether `chosen`, decided with the members at `then` in mind, is wrong now that they are found at `now`.
 ///
 /// Two workers that race both claim before they look, so at least one of them sees the other.
-pub fn clashes(group: &ServerGroup, chosen: &[Member], then: &[Member], now: &[Member]) -> bool {
+pub fn clashes(fleet: &Fleet, group: &ServerGroup, chosen: &[Member], then: &[Member], now: &[Member]) -> bool {
     let ours: HashSet<Uuid> = chosen.iter().map(|member| member.instance).collect();
     let view = |members: &[Member]| {
         let others = members.iter().filter(|member| !ours.contains(&member.instance));
         let origins = then.iter().filter(|member| member.settled && ours.contains(&member.instance));
-        GroupView::from_members(group, others.chain(origins).cloned(), None)
+        GroupCounter::new(fleet, Some(group), others.chain(origins).cloned()).view
     };
     let (before, after) = (view(then), view(now));
     let has_grown = |host: &str| after.count_on(host) > before.count_on(host);
-    let chosen_on = |host: &str| chosen.iter().filter(|member| &*member.host == host).count() as u32;
-    chosen.iter().any(|Member { host, .. }| match group.policy {
+    let mut chosen_on = BTreeMap::<&Name, u32>::new();
+    chosen.iter().for_each(|member| *chosen_on.entry(&member.host).or_default() += 1);
+    let grown: Vec<_> = after.members_on.iter().filter(|(host, _)| has_grown(host)).collect();
+    chosen_on.into_iter().any(|(host, count)| match group.policy {
         GroupRule::AntiAffinity { max_per_host } => {
-            has_grown(host) && after.count_on(host).saturating_add(chosen_on(host)) > max_per_host
+            has_grown(host) && after.count_on(host).saturating_add(count) > max_per_host
         }
         GroupRule::Affinity if after.homes_are_settled => !after.homes.contains(host),
         GroupRule::Affinity => after.homes.iter().any(|home| home != host),
         GroupRule::SoftAntiAffinity => has_grown(host),
         GroupRule::SoftAffinity => {
-            // Claims beside ours are no support, since they may be about to be undone too.
+            // Only settled members are a reason to stay: other claims on our host may be undone as well.
             let support = if after.homes_are_settled && after.homes.contains(host) { after.count_on(host) } else { 0 };
-            after.members_on.iter().any(|(other, &count)| other != host && has_grown(other) && count > support)
+            grown.iter().any(|&(other, &count)| other != host && count > support)
         }
     })
 }
@@ -116,6 +169,7 @@ pub fn clashes(group: &ServerGroup, chosen: &[Member], then: &[Member], now: &[M
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::fixtures::Cloud;
 
     /// "1a" is member 1 settled on host a; "1a?" is its claim there.
     fn members(text: &str) -> Vec<Member> {
@@ -133,13 +187,22 @@ mod tests {
 
     #[test]
     fn a_member_counts_once_on_each_of_its_hosts_and_claims_give_no_home_beside_a_settled_one() {
-        let view = GroupView::from_members(
-            &group(GroupRule::Affinity),
-            members("1a 1a? 1b 2c? 3d?").into_iter(),
-            Some(Uuid::from_u128(3)),
-        );
-        assert_eq!(view.members_on, BTreeMap::from([("a".into(), 1), ("b".into(), 1), ("c".into(), 1)]));
-        assert_eq!(view.homes, BTreeSet::from(["a".into(), "b".into()]));
+        let fleet = Cloud::named(&["a", "b", "c", "d"]).fleet();
+        let mut counter = GroupCounter::new(&fleet, None, members("2c? 1a 1a? 1b 3d?"));
+        counter.set_placing(&fleet, Some(Uuid::from_u128(3)));
+        assert_eq!(counter.view.members_on, BTreeMap::from([("a".into(), 1), ("b".into(), 1), ("c".into(), 1)]));
+        assert_eq!(counter.view.members_by_node, [1, 1, 1, 0]);
+        assert_eq!(counter.view.homes, BTreeSet::from(["a".into(), "b".into()]));
+    }
+
+    #[test]
+    fn an_earlier_claim_counts_again_once_another_instance_is_being_placed() {
+        let fleet = Cloud::named(&["a", "b"]).fleet();
+        let mut counter = GroupCounter::new(&fleet, None, members("1a? 2b?"));
+        for (placing, counts, home) in [(1, [0, 1], "b"), (2, [1, 0], "a")] {
+            counter.set_placing(&fleet, Some(Uuid::from_u128(placing)));
+            assert_eq!((&counter.view.members_by_node[..], &counter.view.homes), (&counts[..], &[home.into()].into()));
+        }
     }
 
     #[test]
@@ -168,7 +231,8 @@ mod tests {
             (SoftAffinity, "2a", "2a 3b?", false),
             (SoftAffinity, "2b", "2b", false),
         ] {
-            let found = clashes(&group(policy), &members("1a?"), &members(then), &members(now));
+            let found =
+                clashes(&Cloud::named(&[]).fleet(), &group(policy), &members("1a?"), &members(then), &members(now));
             assert_eq!(found, expected, "{policy:?}, then {then:?}, now {now:?}");
         }
     }

@@ -1,5 +1,5 @@
-//! The decision, in pure steps: request to demand, demand to candidates, candidates to a ranking and its report.
-//! Time and seed are arguments.
+//! The decision: from a request to a query, from the query to candidates, and from those to a ranking and its report.
+//! It does no I/O, and the time and the seed are arguments.
 
 pub mod candidates;
 mod decide;

@@ -71,7 +71,7 @@ impl Fleet {
         }
         for claim in update.unreported {
             touched.nodes.insert(claim.node);
-            self.adopt_quietly(claim, began, Origin::FleetUpdate);
+            self.begin_adopted(claim, began, Origin::Ledger);
         }
         for (root, tree) in update.trees {
             if self.is_newest(Subject::Tree(root), began) {
@@ -145,7 +145,7 @@ impl Fleet {
             node: node.clone(),
             service: None,
             instances: Arc::default(),
-            expected: Vec::new(),
+            expected: Default::default(),
             reported: node,
             revised: self.revision,
         });

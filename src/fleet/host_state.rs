@@ -1,5 +1,6 @@
 //! One node as the engine sees it: joined with its host's facts, and with claims in flight counted.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use uuid::Uuid;
@@ -18,7 +19,7 @@ pub struct HostState {
     pub service: Option<Service>,
     pub instances: Arc<HostInstances>,
     /// Instances with a claim in flight here.
-    pub expected: Vec<Uuid>,
+    pub expected: BTreeSet<Uuid>,
     pub(super) reported: Arc<Node>,
     /// The fleet's revision when an update last brought news of this node.
     pub(super) revised: u64,

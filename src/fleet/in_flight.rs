@@ -6,13 +6,14 @@
 
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
 use super::Fleet;
 use crate::model::{Claim, Member, NodeRef};
 
-/// A compute saves its usage moments after it takes an instance; if its count still lags after this, it is just off.
+/// A compute saves its usage moments after it takes an instance. After this long, a claim ends even if the compute's
+/// count of instances still seems to lack it.
 const REPORTING_GRACE: Duration = Duration::from_secs(5);
 
 /// Names one claim to the request that made it.
@@ -28,7 +29,7 @@ pub(super) enum Origin {
     /// Another worker said that it has answered with it.
     Peer,
     /// Found in the ledger, so possibly an attempt that has since been undone.
-    FleetUpdate,
+    Ledger,
 }
 
 #[derive(Clone, Debug)]
@@ -43,7 +44,7 @@ struct Entry {
     confirmed_at: Option<Instant>,
     /// When the instance was first seen on the host.
     landed_at: Option<Instant>,
-    /// A resize in place: the instance being on the host says nothing.
+    /// True for a resize in place, where finding the instance on the host does not show that the claim has landed.
     was_here: bool,
     /// Used vCPUs and free memory as the node reported them when the claim began.
     usage_then: (i64, i64),
@@ -51,7 +52,11 @@ struct Entry {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct InFlight {
+    /// Each list is in order of serial.
     by_node: HashMap<Uuid, Vec<Entry>>,
+    /// By node and instance, how many entries there are.
+    counts: HashMap<(Uuid, Uuid), usize>,
+    total: usize,
     serials: u64,
 }
 
@@ -65,45 +70,47 @@ impl InFlight {
     }
 
     fn entry(&mut self, ticket: Ticket) -> Option<&mut Entry> {
-        self.by_node.get_mut(&ticket.node)?.iter_mut().find(|entry| entry.serial == ticket.serial)
+        let entries = self.by_node.get_mut(&ticket.node)?;
+        let position = entries.binary_search_by_key(&ticket.serial, |entry| entry.serial).ok()?;
+        entries.get_mut(position)
     }
 }
 
 impl Fleet {
     pub fn assume(&mut self, claim: Claim) -> Ticket {
-        let ticket = self.begin(claim, None, Origin::Own);
-        self.derive_node(ticket.node);
+        let ticket = self.begin(claim.clone(), None, Origin::Own);
+        self.add_claim(&claim);
         ticket
     }
 
-    pub fn mark_written(&mut self, ticket: Ticket, now: Instant) {
-        if let Some(entry) = self.in_flight.entry(ticket) {
-            entry.written_at = Some(now);
-        }
+    pub fn mark_written(&mut self, tickets: &[Ticket], now: Instant) {
+        self.edit_entries(tickets, |entry| entry.written_at = Some(now));
     }
 
-    /// Hides a claim from filters and weighers. It still holds capacity.
-    pub fn stop_weighing(&mut self, ticket: Ticket) {
-        if let Some(entry) = self.in_flight.entry(ticket) {
-            entry.weighs = false;
-            self.derive_node(ticket.node);
-        }
+    /// Hides claims from filters and weighers. They still hold capacity.
+    pub fn stop_weighing(&mut self, tickets: &[Ticket]) {
+        self.edit_entries(tickets, |entry| entry.weighs = false);
+        nodes_of(tickets).into_iter().for_each(|node| self.derive_node(node));
     }
 
-    pub fn withdraw(&mut self, ticket: Ticket) {
-        self.retire(ticket.node, |entry| entry.serial == ticket.serial);
-        self.derive_node(ticket.node);
+    /// Takes a request's tickets together, since each node has to be derived again from its remaining claims.
+    pub fn withdraw(&mut self, tickets: &[Ticket]) {
+        let serials: HashSet<u64> = tickets.iter().map(|ticket| ticket.serial).collect();
+        for node in nodes_of(tickets) {
+            self.retire(node, |entry| serials.contains(&entry.serial));
+            self.derive_node(node);
+        }
     }
 
     /// Counts a claim that another worker has written, unless it counts already.
     pub fn adopt(&mut self, claim: Claim, now: Instant) {
-        let node = claim.node;
-        self.adopt_quietly(claim, now, Origin::Peer);
-        self.derive_node(node);
+        if self.begin_adopted(claim.clone(), now, Origin::Peer) {
+            self.add_claim(&claim);
+        }
     }
 
     pub fn claims_in_flight(&self) -> usize {
-        self.in_flight.by_node.values().map(Vec::len).sum()
+        self.in_flight.total
     }
 
     /// The instances that this worker's claims in flight are for.
@@ -112,15 +119,15 @@ impl Fleet {
         own.map(|entry| entry.claim.instance)
     }
 
-    /// The claims in flight that `belongs` picks out, as members of a server group. Those that only an update told
-    /// of are left to the source, which locates members afresh.
+    /// The claims in flight that `belongs` picks out, as members of a server group. Those found in the ledger
+    /// are left out, since the source finds them there again when it locates the members.
     pub fn members_in_flight(&self, belongs: impl Fn(&Claim) -> bool) -> impl Iterator<Item = Member> {
         let claims = self
             .in_flight
             .by_node
             .values()
             .flatten()
-            .filter(|entry| entry.origin != Origin::FleetUpdate)
+            .filter(|entry| entry.origin != Origin::Ledger)
             .map(|entry| &entry.claim);
         claims.filter(move |claim| belongs(claim)).filter_map(|claim| {
             let host = self.host(self.id_of(claim.node)?).node.host.clone();
@@ -141,14 +148,17 @@ impl Fleet {
         nodes.into_iter().take(most).map(|(_, id)| NodeRef::from(&*self.host(id).node)).collect()
     }
 
-    pub(super) fn adopt_quietly(&mut self, claim: Claim, now: Instant, origin: Origin) {
-        let Some(id) = self.id_of(claim.node) else { return };
+    /// Returns whether the claim is new. It is for the caller to bring the node's usage up to date.
+    pub(super) fn begin_adopted(&mut self, claim: Claim, now: Instant, origin: Origin) -> bool {
+        let Some(id) = self.id_of(claim.node) else { return false };
         let landed = self.facts.get(&self.host(id).reported.host).is_some_and(|facts| {
             facts.instances.contains(claim.instance) || facts.instances.arriving.contains(&claim.instance)
         });
-        if !landed && !self.in_flight.on(claim.node).iter().any(|entry| entry.claim.instance == claim.instance) {
+        let is_new = !landed && !self.in_flight.counts.contains_key(&(claim.node, claim.instance));
+        if is_new {
             self.begin(claim, Some(now), origin);
         }
+        is_new
     }
 
     /// Ends the claims on a node whose allocations an update should have shown, but did not.
@@ -214,6 +224,8 @@ impl Fleet {
             claim,
         };
         self.providers.hold(entry.claim.instance, &entry.claim.allocation);
+        *self.in_flight.counts.entry((ticket.node, entry.claim.instance)).or_default() += 1;
+        self.in_flight.total += 1;
         self.in_flight.by_node.entry(ticket.node).or_default().push(entry);
         ticket
     }
@@ -226,9 +238,20 @@ impl Fleet {
             self.in_flight.by_node.remove(&node);
         }
         for entry in &ended {
-            self.providers.release(entry.claim.instance, &entry.claim.allocation);
+            let key = (node, entry.claim.instance);
+            if let Some(count @ 2..) = self.in_flight.counts.remove(&key) {
+                self.in_flight.counts.insert(key, count - 1);
+            }
         }
+        self.in_flight.total -= ended.len();
+        self.providers.release(ended.iter().map(|entry| (entry.claim.instance, &entry.claim.allocation)));
         !ended.is_empty()
+    }
+
+    fn edit_entries(&mut self, tickets: &[Ticket], edit: impl Fn(&mut Entry)) {
+        for &ticket in tickets {
+            self.in_flight.entry(ticket).map(&edit);
+        }
     }
 
     fn derive_node(&mut self, node: Uuid) {
@@ -236,4 +259,8 @@ impl Fleet {
             self.derive(id);
         }
     }
+}
+
+fn nodes_of(tickets: &[Ticket]) -> HashSet<Uuid> {
+    tickets.iter().map(|ticket| ticket.node).collect()
 }

@@ -9,6 +9,7 @@ mod host_state;
 mod in_flight;
 mod providers;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -143,10 +144,9 @@ impl Fleet {
         let facts = self.facts.get(&reported.host).unwrap_or(&no_facts);
 
         let mut node = reported.clone();
-        let mut expected = Vec::new();
+        let mut expected = BTreeSet::new();
         for claim in self.in_flight.weighing_on(reported.uuid) {
-            if !expected.contains(&claim.instance) {
-                expected.push(claim.instance);
+            if expected.insert(claim.instance) {
                 (self.occupy)(Arc::make_mut(&mut node), claim);
             }
         }
@@ -161,9 +161,6 @@ impl Fleet {
             cell: service.and(self.cells.iter().position(|cell| cell.uuid == reported.cell)).map(|cell| cell as u16),
             enabled: service.is_some_and(|service| !service.disabled && !service.forced_down),
         };
-        for weigher_input in WeigherInput::ALL {
-            self.weigher_inputs[weigher_input as usize][index] = weigher_input.read(&node);
-        }
 
         let old_summary = std::mem::replace(&mut self.summaries[index], summary);
         let host = &mut self.hosts[index];
@@ -173,6 +170,23 @@ impl Fleet {
         host.expected = expected;
         host.service = facts.service.clone();
         host.instances = facts.instances.clone();
+        self.derive_weigher_inputs(id);
         changed
+    }
+
+    /// Adds a node's newest claim to its usage. Deriving the node again would fit all its earlier claims anew.
+    fn add_claim(&mut self, claim: &Claim) {
+        let Some(id) = self.id_of(claim.node) else { return };
+        let host = &mut self.hosts[id as usize];
+        if host.expected.insert(claim.instance) {
+            (self.occupy)(Arc::make_mut(&mut host.node), claim);
+            self.derive_weigher_inputs(id);
+        }
+    }
+
+    fn derive_weigher_inputs(&mut self, id: NodeIndex) {
+        for input in WeigherInput::ALL {
+            self.weigher_inputs[input as usize][id as usize] = input.read(&self.hosts[id as usize].node);
+        }
     }
 }

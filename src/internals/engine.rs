@@ -68,7 +68,7 @@ impl Engine {
             seed: 0,
         };
         let plan = engine::decide(&mut self.fleet, &input).0.unwrap();
-        plan.tickets.into_iter().for_each(|ticket| self.fleet.withdraw(ticket));
+        self.fleet.withdraw(&plan.tickets);
         plan.selections.iter().map(Vec::len).sum()
     }
 }

@@ -134,16 +134,14 @@ impl ClaimGuard {
     fn mark_written(&mut self) {
         let (mut fleet, now) = (self.scheduler.fleet(), Instant::now());
         if self.scheduler.settings.count_claims_in_flight {
-            self.tickets.iter().for_each(|&ticket| fleet.mark_written(ticket, now));
+            fleet.mark_written(&self.tickets, now);
         } else {
-            self.tickets.drain(..).for_each(|ticket| fleet.withdraw(ticket));
+            fleet.withdraw(&std::mem::take(&mut self.tickets));
         }
     }
 
     fn take_back(&mut self, why: &'static str) {
-        for ticket in self.tickets.drain(..) {
-            self.scheduler.fleet().withdraw(ticket);
-        }
+        self.scheduler.fleet().withdraw(&std::mem::take(&mut self.tickets));
         let (receipt, pauses) = match std::mem::take(&mut self.state) {
             State::Assumed => return,
             State::Written(receipt) | State::Kept(receipt) => (receipt, &[Duration::ZERO][..]),

@@ -68,7 +68,7 @@ impl Sandbox {
         let (avoid, Self { fleet, policy, members, now, .. }) = (HashSet::default(), self);
         let input = input(request, policy, queries.as_ref(), candidate_index, members, &avoid, *now);
         let (result, report) = engine::decide(fleet, &DecisionInput { detail, ..input });
-        result.iter().flat_map(|decision| &decision.tickets).for_each(|&ticket| fleet.withdraw(ticket));
+        result.iter().for_each(|decision| fleet.withdraw(&decision.tickets));
         (result.map(|decision| decision.selections), report)
     }
 

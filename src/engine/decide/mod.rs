@@ -10,7 +10,7 @@ mod ranking;
 mod tests;
 
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use fastrand::Rng;
 use foldhash::{HashMap, HashSet};
@@ -23,6 +23,8 @@ use self::funnel::Funnel;
 pub use self::inspection::{Inspection, inspect};
 use self::instance_cycle::InstanceCycle;
 use self::ranking::Ranking;
+use super::group::GroupCounter;
+use super::query::Queries;
 use super::{GroupView, Policy, RuleContext, group};
 use crate::fleet::{Fleet, NodeIndex, Ticket};
 use crate::model::{Claim, Fault, Footprint, Member, Report, Request, Selection, Timestamp};
@@ -47,11 +49,42 @@ pub struct DecisionInput<'a> {
     pub avoid: &'a HashSet<Uuid>,
     /// Nodes to choose before any other that passes.
     pub prefer: Option<&'a HashSet<Uuid>>,
-    /// Lets workers that have collided on one of several equal hosts part.
+    /// Picks among equally good hosts at random, so that workers whose claims collided do not collide again.
     pub shuffle_ties: bool,
     pub detail: Detail,
     pub now: Timestamp,
     pub seed: u64,
+}
+
+impl<'a> DecisionInput<'a> {
+    /// For a decision that gives counts and leaves nothing to chance. There are no `queries` for a rebuild, and no
+    /// `answer` from Placement where the fleet mirrors its providers.
+    pub fn new(
+        request: &'a Request,
+        policy: &'a Policy,
+        queries: Option<&'a Queries>,
+        answer: Option<&'a CandidateIndex>,
+        now: Timestamp,
+    ) -> Self {
+        static NO_NODES: LazyLock<HashSet<Uuid>> = LazyLock::new(HashSet::default);
+        Self {
+            request,
+            policy,
+            candidates: match (queries, answer) {
+                (None, _) => Candidates::Unneeded,
+                (Some(_), Some(answer)) => Candidates::Asked(answer),
+                (Some(queries), None) => Candidates::Mirror(queries),
+            },
+            named_node: queries.and_then(|queries| queries.named_node),
+            members: &[],
+            avoid: &NO_NODES,
+            prefer: None,
+            shuffle_ties: false,
+            detail: Detail::Counts,
+            now,
+            seed: 0,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -73,10 +106,10 @@ pub fn decide(fleet: &mut Fleet, input: &DecisionInput) -> (Result<Decision, Fau
         input,
         funnel: Funnel::new(fleet, input.detail == Detail::Reasons),
         report: Report { hosts: fleet.hosts().len(), ..Report::default() },
+        group: GroupCounter::new(fleet, input.request.group.as_ref(), members.iter().cloned()),
         fleet,
         rng: Rng::with_seed(input.seed),
-        decision: Decision { members: members.clone(), ..Decision::default() },
-        members,
+        decision: Decision { members, ..Decision::default() },
         taken: Taken::default(),
         chosen: Vec::new(),
     };
@@ -97,16 +130,14 @@ struct PartialDecision<'a> {
     rng: Rng,
     decision: Decision,
     /// Grows by each instance that is placed.
-    members: Vec<Member>,
+    group: GroupCounter,
     taken: Taken,
     chosen: Vec<NodeIndex>,
 }
 
 impl Drop for PartialDecision<'_> {
     fn drop(&mut self) {
-        for ticket in self.decision.tickets.drain(..) {
-            self.fleet.withdraw(ticket);
-        }
+        self.fleet.withdraw(&self.decision.tickets);
     }
 }
 
@@ -124,7 +155,7 @@ impl PartialDecision<'_> {
         }
         let mut decision = std::mem::take(&mut self.decision);
         if request.claimants().is_none() {
-            // Those claims served only to make later instances see earlier ones; dropping withdraws them.
+            // These claims were only for later instances to see earlier ones. Dropping `self` withdraws them.
             self.decision.tickets = std::mem::take(&mut decision.tickets);
             decision.claims.clear();
         }
@@ -134,8 +165,9 @@ impl PartialDecision<'_> {
     /// The host for one instance; for a lone instance, its alternates too, since they come from the same ranking.
     fn choose(&mut self, index: usize) -> Result<Vec<Selection>, Fault> {
         let instance = self.instance(index);
-        let group = self.group_view(instance);
-        let cycle = InstanceCycle::new(self.input, context(self.fleet, self.input, instance, &group), &self.taken)?;
+        self.group.set_placing(self.fleet, instance);
+        let cycle =
+            InstanceCycle::new(self.input, context(self.fleet, self.input, instance, &self.group.view), &self.taken)?;
         match self.chosen.last() {
             None => cycle.narrow(&mut self.funnel)?,
             Some(&previous) => cycle.narrow_again(&mut self.funnel, previous)?,
@@ -163,8 +195,9 @@ impl PartialDecision<'_> {
     fn add_alternates(&mut self) -> Result<(), Fault> {
         let Some(&last) = self.chosen.last() else { return Ok(()) };
         let instance = self.instance(self.chosen.len() - 1);
-        let group = GroupView { just_chosen: Some(last), ..self.group_view(None) };
-        let cycle = InstanceCycle::new(self.input, context(self.fleet, self.input, instance, &group), &self.taken)?;
+        self.group.view.just_chosen = Some(last);
+        let cycle =
+            InstanceCycle::new(self.input, context(self.fleet, self.input, instance, &self.group.view), &self.taken)?;
         cycle.narrow_again(&mut self.funnel, last)?;
         let (mut ranking, _) = cycle.rank(&self.funnel.survivors, &mut self.rng)?;
         let chosen: HashSet<NodeIndex> = self.chosen.iter().copied().collect();
@@ -202,7 +235,10 @@ impl PartialDecision<'_> {
             footprint: footprint.clone(),
         };
         self.taken.add(&claim.allocation);
-        self.members.push(Member { instance: claim.instance, host: selection.host.clone(), settled: false });
+        if self.input.request.group.is_some() {
+            self.group
+                .add(self.fleet, Member { instance: claim.instance, host: selection.host.clone(), settled: false });
+        }
         self.decision.tickets.push(self.fleet.assume(claim.clone()));
         self.decision.claims.push(claim);
     }
@@ -213,11 +249,6 @@ impl PartialDecision<'_> {
 
     fn instance(&self, index: usize) -> Option<Uuid> {
         self.listed_instance(index).or(self.input.request.instance_uuid)
-    }
-
-    fn group_view(&self, placing: Option<Uuid>) -> GroupView {
-        let view = |group| GroupView::from_members(group, self.members.iter().cloned(), placing);
-        self.input.request.group.as_ref().map(view).unwrap_or_default()
     }
 
     fn alternates_wanted(&self) -> usize {

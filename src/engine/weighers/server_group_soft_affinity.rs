@@ -17,11 +17,5 @@ pub(super) fn count_members(
 ) -> Option<Scale> {
     let context = weighing.context;
     context.request.group.as_ref().filter(|group| group.policy == rule)?;
-    let mut counts = vec![0; context.fleet.hosts().len()];
-    for (host, &count) in &context.group.members_on {
-        for id in context.fleet.nodes_of(host) {
-            counts[id as usize] = count;
-        }
-    }
-    weighing.each(figures, Origin::Lowest, |id| worth * f64::from(counts[id as usize]))
+    weighing.each(figures, Origin::Lowest, |id| worth * f64::from(context.group.count_on_node(id)))
 }

@@ -115,7 +115,7 @@ fn a_corrupt_ratio_leaves_every_weight_finite() {
 
 #[test]
 fn soft_groups_count_members() {
-    let group = GroupView { members_on: [("a".into(), 4), ("b".into(), 1)].into(), ..GroupView::default() };
+    let group = GroupView { members_by_node: vec![4, 1, 0], ..GroupView::default() };
     for (weigher, rule, expected) in [
         ("ServerGroupSoftAffinityWeigher", GroupRule::SoftAffinity, [1.0, 0.25, 0.0]),
         ("ServerGroupSoftAffinityWeigher", GroupRule::Affinity, [0.0; 3]),

@@ -30,7 +30,7 @@ pub struct TreeHeadroom {
     pub at_most: u32,
     /// All its providers together give no more.
     pub in_all: u32,
-    /// So many groups that each ask for 1 can be served, as the devices of a PCI request are.
+    /// How many request groups of one unit each the tree can serve. A PCI request has such a group for each device.
     pub singly: u32,
 }
 

@@ -7,7 +7,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
 pub use self::headroom::Headroom;
@@ -28,8 +28,8 @@ pub struct Providers {
     slots: Vec<Option<Slot>>,
     vacant: Vec<TreeId>,
     tree_of_provider: HashMap<Uuid, TreeId>,
-    /// By provider, what claims in flight take from it, and for which consumer.
-    holds: HashMap<Uuid, Vec<(Uuid, Resources)>>,
+    /// By provider and consumer, what claims in flight take.
+    holds: HashMap<Uuid, HashMap<Uuid, Vec<Resources>>>,
     index: Index,
 }
 
@@ -76,32 +76,45 @@ impl Providers {
 
     /// Counts an allocation until it is released, except on providers whose usage already includes the consumer.
     pub fn hold(&mut self, consumer: Uuid, allocation: &Allocation) {
-        for (provider, share) in &allocation.by_provider {
-            self.holds.entry(*provider).or_default().push((consumer, share.resources.clone()));
-        }
-        self.recount(allocation);
-    }
-
-    pub fn release(&mut self, consumer: Uuid, allocation: &Allocation) {
-        for (provider, share) in &allocation.by_provider {
-            let Some(holds) = self.holds.get_mut(provider) else { continue };
-            if let Some(position) = holds.iter().position(|held| held.0 == consumer && held.1 == share.resources) {
-                holds.swap_remove(position);
-            }
-            if holds.is_empty() {
-                self.holds.remove(provider);
+        for (uuid, share) in &allocation.by_provider {
+            self.holds.entry(*uuid).or_default().entry(consumer).or_default().push(share.resources.clone());
+            let Some(id) = self.tree_of(*uuid) else { continue };
+            let Some(slot) = &mut self.slots[id as usize] else { continue };
+            let lacks_it = |provider: &Provider| provider.uuid == *uuid && !includes(provider, consumer);
+            if let Some(position) = slot.reported.providers.iter().position(lacks_it) {
+                add_usage(&mut Arc::make_mut(&mut slot.with_holds).providers[position], &share.resources);
+                self.index.recount(id, &slot.with_holds);
             }
         }
-        self.recount(allocation);
     }
 
-    fn recount(&mut self, allocation: &Allocation) {
-        for provider in allocation.by_provider.keys() {
-            let Some(id) = self.tree_of(*provider) else { continue };
+    /// Takes many holds together, since each tree has to be counted again from its remaining ones.
+    pub fn release<'a>(&mut self, holds: impl IntoIterator<Item = (Uuid, &'a Allocation)>) {
+        let mut trees = HashSet::default();
+        for (consumer, allocation) in holds {
+            for (provider, share) in &allocation.by_provider {
+                self.remove_hold(*provider, consumer, &share.resources);
+                trees.extend(self.tree_of(*provider));
+            }
+        }
+        for id in trees {
             if let Some(slot) = &self.slots[id as usize] {
                 let tree = self.store(id, slot.reported.clone());
                 self.index.recount(id, &tree);
             }
+        }
+    }
+
+    fn remove_hold(&mut self, provider: Uuid, consumer: Uuid, resources: &Resources) {
+        let Some(consumers) = self.holds.get_mut(&provider) else { return };
+        let mut holds = consumers.remove(&consumer).unwrap_or_default();
+        if let Some(position) = holds.iter().position(|held| held == resources) {
+            holds.swap_remove(position);
+        }
+        if !holds.is_empty() {
+            consumers.insert(consumer, holds);
+        } else if consumers.is_empty() {
+            self.holds.remove(&provider);
         }
     }
 
@@ -121,14 +134,22 @@ impl Providers {
         let mut with_holds = reported.clone();
         for (position, provider) in reported.providers.iter().enumerate() {
             let holds = self.holds.get(&provider.uuid).into_iter().flatten();
-            for (_, resources) in holds.filter(|(consumer, _)| provider.consumers.binary_search(consumer).is_err()) {
-                for inventory in &mut Arc::make_mut(&mut with_holds).providers[position].inventories {
-                    inventory.used = inventory.used.saturating_add(resources.get(&inventory.class).map_or(0, |n| *n));
-                }
+            for resources in holds.filter(|(consumer, _)| !includes(provider, **consumer)).flat_map(|(_, held)| held) {
+                add_usage(&mut Arc::make_mut(&mut with_holds).providers[position], resources);
             }
         }
         self.slots[id as usize] = Some(Slot { reported, with_holds: with_holds.clone() });
         with_holds
+    }
+}
+
+fn includes(provider: &Provider, consumer: Uuid) -> bool {
+    provider.consumers.binary_search(&consumer).is_ok()
+}
+
+fn add_usage(provider: &mut Provider, resources: &Resources) {
+    for inventory in &mut provider.inventories {
+        inventory.used = inventory.used.saturating_add(resources.get(&inventory.class).copied().unwrap_or(0));
     }
 }
 

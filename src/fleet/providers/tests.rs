@@ -50,7 +50,7 @@ fn a_hold_counts_once_and_not_in_an_earlier_clone() {
     (provider.inventories[0].used, provider.consumers) = (3, vec![consumer]);
     assert!(!providers.put(root, Some(Tree { providers: vec![provider] })));
     assert_eq!(room(&providers), 5);
-    providers.release(consumer, &taking(root, 3));
+    providers.release([(consumer, &taking(root, 3))]);
     assert_eq!(room(&providers), 5);
 }
 
@@ -109,7 +109,7 @@ fn the_index_follows_every_change_and_keeps_nothing_that_is_gone() {
                 providers.hold(consumer, &allocation);
                 held.push((consumer, allocation));
             }
-            2 | 3 => held.pop().into_iter().for_each(|(consumer, it)| providers.release(consumer, &it)),
+            2 | 3 => held.pop().into_iter().for_each(|(consumer, it)| providers.release([(consumer, &it)])),
             _ => _ = providers.put(Uuid::from_u128(root), Some(any_tree(rng, root))),
         }
         (0..roots.len() as TreeId).for_each(|id| assert_indexed(&providers, id));

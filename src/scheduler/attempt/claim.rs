@@ -97,7 +97,7 @@ impl Attempt<'_> {
     pub(super) fn torn_group(&self) -> Option<GroupRule> {
         let policy = self.enforced_group()?.policy;
         let view = || GroupView::of(&self.scheduler.fleet(), &self.request, self.located(), self.request.instance_uuid);
-        (matches!(policy, GroupRule::Affinity | GroupRule::SoftAffinity) && view().is_torn()).then_some(policy)
+        (matches!(policy, GroupRule::Affinity | GroupRule::SoftAffinity) && view().is_split()).then_some(policy)
     }
 
     /// Whether claims that may yet be undone could be all that stands in the request's way.
@@ -141,7 +141,7 @@ impl Attempt<'_> {
             let own: HashSet<Uuid> = self.scheduler.fleet().own_claimants().collect();
             then.extend(now.iter().filter(|member| own.contains(&member.instance)).cloned());
         }
-        Ok(group::clashes(group, chosen, &then, &now))
+        Ok(group::clashes(&self.scheduler.fleet(), group, chosen, &then, &now))
     }
 
     fn learn_from_refusal(&mut self, claims: &[Claim], providers: &[Uuid]) {

@@ -54,7 +54,7 @@ impl Attempt<'_> {
         if let Ok(decision) = &result
             && !scheduler.settings.count_claims_in_flight
         {
-            decision.tickets.iter().for_each(|&ticket| fleet.stop_weighing(ticket));
+            fleet.stop_weighing(&decision.tickets);
         }
         drop((fleet, turn));
         self.timings.decide += began.elapsed();

@@ -22,14 +22,6 @@ impl HostSet {
     pub fn except<'a>(fleet: &Fleet, hosts: impl IntoIterator<Item = &'a str>, reason: Reason) -> Self {
         Self { members_pass: false, ..Self::only(fleet, hosts, reason) }
     }
-
-    /// Lets this node pass, whatever its host.
-    pub fn sparing(mut self, node: Option<NodeIndex>) -> Self {
-        if let Some(id) = node {
-            self.nodes.set(id as usize, self.members_pass);
-        }
-        self
-    }
 }
 
 impl Filter for HostSet {
