@@ -1,9 +1,11 @@
-"""Fixtures shared by the tests that need real services."""
+"""How the tests are run, and the fixtures of those that need real services."""
 
+import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
+from xdist.scheduler import LoadScopeScheduling
 
 from lab.plain import PlainClient
 from lab.process import run_folder
@@ -14,12 +16,46 @@ if TYPE_CHECKING:
     from lab.stack import Stack
 
 
-#: Files are dealt out to parallel runners in order, so the long ones must not come last.
-LONGEST_FIRST = ("test_differential", "test_compose", "test_end_to_end", "reliability")
+#: Tests are dealt out to parallel runners in order, so the long ones must not come last.
+LONGEST_FIRST = ("test_chaos", "reliability", "parity", "test_compose", "messaging")
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     items.sort(key=lambda item: [name not in item.nodeid for name in LONGEST_FIRST])
+
+
+class _BySharedServices(LoadScopeScheduling):
+    """Gives one runner the tests that share a fixture, so that the others need not start it too."""
+
+    def _split_scope(self, nodeid: str) -> str:
+        file, _, test = nodeid.partition("::")
+        folder = file.split("/")[1]
+        if folder == "reliability" and (mode := re.search(r"[\[-](mirror|ask)[\]-]", test)):
+            return mode[1]
+        return folder if folder in ("messaging", "standalone") else file
+
+
+def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> LoadScopeScheduling:
+    return _BySharedServices(config, log)
+
+
+class _PromptFailures:
+    """Shows each failure when it happens, and not only when the run ends."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        if report.failed and terminal:
+            lines = report.longreprtext.splitlines()
+            errors = [line for line in lines if line.startswith("E ")]
+            terminal.write_line("\n".join(["", f"FAILED {report.nodeid}", *errors[:10]]))
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(_PromptFailures(config))
 
 
 @pytest.fixture(scope="session")

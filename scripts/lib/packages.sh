@@ -1,8 +1,12 @@
-# Sourced by the other scripts: installs Debian or Ubuntu packages, as root or with sudo.
+# Sourced: installs Debian or Ubuntu packages, as root or with sudo.
 # shellcheck shell=bash
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+is_ubuntu() {
+    grep -qx ID=ubuntu /etc/os-release
 }
 
 install_system_packages() {

@@ -71,6 +71,7 @@ def assert_refused(nova, server_id, reason):
     assert server_id not in nova.stack.allocations()
 
 
+@pytest.mark.quick
 def test_boot(nova, flavors):
     (server,) = nova.boot(flavors["small"])
 
@@ -108,6 +109,7 @@ def test_affinity_group(nova, flavors):
     assert len({server["host"] for server in servers}) == 1
 
 
+@pytest.mark.quick
 def test_anti_affinity_group(nova, flavors):
     hint = group_hint(nova, "anti-affinity")
 
@@ -124,6 +126,7 @@ def test_a_flavor_that_is_too_big(nova, flavors):
     assert_refused(nova, server_id, "")
 
 
+@pytest.mark.quick
 def test_boot_right_after_disabling_hosts(nova, flavors):
     # The one host left is the fullest, which a stale view would choose last.
     (first,) = nova.boot(flavors["medium"])
@@ -163,6 +166,7 @@ def test_cold_migration(nova, flavors):
     assert_holds(nova, after, SMALL)
 
 
+@pytest.mark.quick
 def test_live_migration(nova, flavors):
     (before,) = nova.boot(flavors["small"])
 

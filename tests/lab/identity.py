@@ -35,6 +35,8 @@ def write_config(folder: Path, database_url: str) -> Path:
         "DEFAULT": {"use_stderr": True},
         "database": {"connection": database_url},
         "identity": {"password_hash_rounds": 4},
+        # Without a cache, each worker's login costs Keystone half a second of processor time.
+        "cache": {"enabled": True, "backend": "oslo_cache.dict"},
         "token": {"expiration": 24 * 3600},
         "fernet_tokens": {"key_repository": keys},
         "fernet_receipts": {"key_repository": keys},

@@ -10,6 +10,7 @@ from typing import Any
 
 import oslo_messaging
 import pika
+import pytest
 from oslo_config import cfg
 
 from lab.process import PATIENCE, LabError, Process, novasched_binary, wait_until
@@ -81,7 +82,7 @@ class Rig:
         }
         for name, options in (settings or {}).items():
             sections.setdefault(name, {}).update(options)
-        path = self.folder / f"{self.vhost}-{uuid.uuid4().hex[:6]}.conf"
+        path = self.folder / f"{self.vhost.strip('/') or 'root'}-{uuid.uuid4().hex[:6]}.conf"
         path.touch(0o600)
         with path.open("w") as file:
             for name, options in sections.items():
@@ -140,6 +141,13 @@ class Rig:
 def _close(connection: Any) -> None:
     with contextlib.suppress(pika.exceptions.AMQPError):
         connection.close()
+
+
+def remote_error(client: Any, method: str, **args: object) -> tuple[str, str]:
+    """The class and message of the error with which a call must fail."""
+    with pytest.raises(oslo_messaging.RemoteError) as caught:
+        client.call(CONTEXT, method, **args)
+    return caught.value.exc_type, caught.value.value
 
 
 def raw_call(method: str, reply_queue: str, **args: object) -> str:

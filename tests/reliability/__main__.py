@@ -13,7 +13,7 @@ from reliability.rig import Rig
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/stress chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--calls", type=int, default=10_000, help="at least so many (10,000)")
     parser.add_argument("--round", type=int, default=100, help="calls for each fault (100)")

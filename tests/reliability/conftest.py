@@ -3,11 +3,11 @@ from collections.abc import Iterator
 import pytest
 
 from lab.cloud import Cloud
-from lab.stack import Mode, Stack
+from lab.stack import MODES, Mode, Stack
 from reliability.rig import Rig
 
 
-@pytest.fixture(scope="package", params=["mirror", pytest.param("ask", marks=pytest.mark.long)])
+@pytest.fixture(scope="package", params=MODES)
 def mode(request: pytest.FixtureRequest) -> Mode:
     chosen: Mode = request.param
     return chosen

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+import pymysql
 from oslo_serialization import jsonutils
+from pymysql.constants import ER
 
 from lab import caller
 from lab.cloud import PROJECT, USER, Cloud, Group, Host, cell_uuid
 from lab.mariadb import MariaDB, insert
+from lab.process import wait_until
 from reliability.conductor import DATA, Call
 
 CELLS = ("nova_cell1", "nova_cell2")
@@ -72,8 +75,21 @@ class Records:
 
     def erase(self, instances: Sequence[str]) -> None:
         """Delete servers and their allocations, far faster than the APIs would."""
-        if not instances:
-            return
+
+        def is_erased() -> bool:
+            try:
+                self._erase(instances)
+            except pymysql.OperationalError as error:
+                # Placement may still be writing a worker's undo, and then one of us must retry.
+                if error.args[0] != ER.LOCK_DEADLOCK:
+                    raise
+                return False
+            return True
+
+        if instances:
+            wait_until(is_erased, "the servers to be deleted")
+
+    def _erase(self, instances: Sequence[str]) -> None:
         with self._database.transaction() as cursor:
             for table, column in [
                 ("placement.allocations", "consumer_id"),

@@ -1,7 +1,5 @@
 """Two workers and Nova's own scheduler serve one cloud, as during a roll-out."""
 
-import pytest
-
 from lab.cloud import Cloud, Group
 from reliability.checker import Verdict, check
 from reliability.rig import SMALL, alike
@@ -9,7 +7,6 @@ from reliability.rig import SMALL, alike
 HOSTS, BOOTS = 4, 18
 
 
-@pytest.mark.long
 def test_two_workers_and_a_python_scheduler(bare_rig):
     rig, group = bare_rig, Group("apart", "anti-affinity")
     # With room to spare, since Python does not notice when Placement lets it overfill a host.

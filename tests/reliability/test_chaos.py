@@ -1,4 +1,4 @@
-"""A slice of `scripts/chaos`, and proof that its checker can fail."""
+"""A slice of `scripts/stress chaos`, and proof that its checker can fail."""
 
 import pytest
 

@@ -7,8 +7,9 @@ import pytest
 from lab import caller
 from lab.cloud import Aggregate, Cloud, Guest, Host, Inventory, uuid_of
 from lab.process import wait_until
+from reliability.conductor import Call
 from reliability.records import spec
-from reliability.rig import alike
+from reliability.rig import SMALL, alike
 
 FAST = spec(caller.flavor(extra_specs={"aggregate_instance_extra_specs:disk": "fast"}))
 
@@ -109,3 +110,27 @@ def test_a_large_cell_that_hangs_does_not_use_up_a_request(bare_rig, mode):
     bare_rig.cell2.hang()
 
     assert bare_rig.boot().host == "healthy"
+
+
+@pytest.mark.alone
+def test_refusals_that_wait_for_a_refresh_hold_up_no_boot(bare_rig, mode):
+    rig, slots = bare_rig, 4
+    rig.seed(Cloud([Host("healthy", cell=1, memory_mb=2**20), Host("hung", cell=2)]))
+    config = {
+        "DEFAULT": {"executor_thread_pool_size": slots},
+        "novasched": {"refresh_interval": 3600},
+    }
+    rig.start([mode], config)
+    assert rig.boot().host == "healthy"
+    vast, boot = spec(caller.flavor(memory_mb=2**30)), rig.records.boot(SMALL)
+
+    # A refusal waits for every cell to be read, or found hung. The boot needs only the first cell.
+    rig.cell2.hang()
+    refusals = [rig.conductor.send(Call(vast, [])) for _ in range(3 * slots)]
+    rig.conductor.send(boot)
+    rig.conductor.wait([boot, *refusals])
+
+    assert boot.host == "healthy"
+    assert {call.answer.error for call in refusals} == {"NoValidHost"}
+    booted_at = boot.sent_at + boot.took
+    assert sum(call.sent_at + call.took < booted_at for call in refusals) == 0

@@ -60,7 +60,8 @@ def test_a_call_during_an_outage_fails_and_leaves_nothing(rig, cloud, outage):
     rig.seed(cloud)
     OUTAGES[outage](rig)
 
-    assert rig.boot().answer.error
+    # As in Nova, a Placement that fails looks to the caller like one with no candidates.
+    assert rig.boot().answer.error == ("NoValidHost" if "Placement" in outage else "NovaException")
 
     assert rig.stack.allocations() == {}
     assert_recovers(rig)
@@ -72,7 +73,7 @@ def test_a_placement_that_hangs_is_given_up_and_its_late_work_undone(bare_rig, c
     bare_rig.start([mode], {"placement": {"timeout": 3}})
     bare_rig.placement.hang()
 
-    assert bare_rig.boot().answer.error
+    assert bare_rig.boot().answer.error == "NoValidHost"
 
     assert_recovers(bare_rig)
 
@@ -105,7 +106,7 @@ def test_keystone_is_missed_only_once_the_token_is_refused(rig, cloud, outage):
     rig.records.erase(call.instances)
 
     rig.placement.inject(page(401))
-    assert rig.boot().answer.error
+    assert rig.boot().answer.error == "NoValidHost"
 
     assert rig.stack.allocations() == {}
     assert_recovers(rig)

@@ -113,7 +113,7 @@ def soak(broker: rabbit.RabbitMQ, folder: Path, requests: int) -> list[Sample]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/stress soak", description=__doc__)
     parser.add_argument("--requests", type=int, default=100_000, help="in steps of 1,000")
     requests = parser.parse_args().requests
     folder, began = run_folder("soak"), time.monotonic()

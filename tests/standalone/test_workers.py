@@ -13,6 +13,8 @@ from lab.plain import REPLY, REQUEST, SCHEMA
 from lab.process import LOOPBACK, ROOT, free_port, run, wait_until
 from lab.site import SAMPLE, Site
 
+pytestmark = pytest.mark.quick
+
 PLACED, FAILED, MISUSED, REFUSED = 0, 1, 2, 3
 TINY = {"vcpus": 1, "memory": "1GiB"}
 
