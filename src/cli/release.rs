@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::Ending;
 use super::client::{ClientFlags, ask, print};
-use crate::wire::plain::Released;
+use crate::model::Released;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 if all were freed, 2 wrong usage, 1 an unknown instance or any other error.")]

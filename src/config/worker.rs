@@ -6,6 +6,7 @@ use std::time::Duration;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::oslo::{Conf, ConfError, Name};
+use crate::model::suggest::nearest;
 use crate::scheduler::Settings;
 
 const DEFAULT_HTTP_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9470);
@@ -68,8 +69,8 @@ impl WorkerOptions {
 pub fn scheduler_settings(conf: &Conf) -> Result<Settings, ConfError> {
     let own = conf.section("novasched");
     if let Some(unknown) = own.keys().into_iter().find(|key| !OWN_KEYS.contains(&key.as_str())) {
-        let nearest = OWN_KEYS.iter().copied().min_by_key(|key| strsim::levenshtein(key, &unknown)).unwrap_or_default();
-        return Err(own.invalid(unknown.as_str(), format_args!("is not an option; did you mean {nearest}?")));
+        let advice = nearest(&unknown, OWN_KEYS.iter().copied()).map(|key| format!("; did you mean {key}?"));
+        return Err(own.invalid(unknown.as_str(), format_args!("is not an option{}", advice.unwrap_or_default())));
     }
     let usual = Settings::default();
     let seconds = |key: &str, usual: Duration| own.integer_in(key, 1..=A_DAY, usual.as_secs()).map(Duration::from_secs);

@@ -42,3 +42,11 @@ impl From<&Request> for Footprint {
         }
     }
 }
+
+/// The answer to a release. It is sent to clients, so its field names are a format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Released {
+    pub released: Vec<Uuid>,
+    /// Not in the ledger.
+    pub unknown: Vec<Uuid>,
+}

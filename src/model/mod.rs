@@ -1,5 +1,6 @@
 //! Plain data.
 
+mod cast;
 mod claim;
 pub mod cpu_set;
 mod fault;
@@ -7,6 +8,7 @@ mod finding;
 mod fleet_update;
 mod host;
 pub mod image_names;
+pub mod lenient;
 pub mod numa;
 pub mod pci;
 mod provider;
@@ -14,7 +16,9 @@ pub mod python;
 mod report;
 mod request;
 mod size;
+pub mod suggest;
 
+pub use self::cast::*;
 pub use self::claim::*;
 pub use self::fault::*;
 pub use self::finding::{Finding, Severity};

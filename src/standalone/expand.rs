@@ -7,9 +7,10 @@ use uuid::Uuid;
 
 use super::catalog::Catalog;
 use super::cloud::{Cloud, Host, HostFacts, NodeSlot, Pattern, derive_uuid};
-use super::file::{At, CloudFile, HostEntry, Problem, unknown};
+use super::file::{At, CloudFile, HostEntry, Problem};
 use super::hardware;
 use crate::model::numa::MAX_CELLS;
+use crate::model::suggest::unknown;
 use crate::model::{Aggregate, Cell, HostInstances, MAX_AMOUNT, Member, Name, Node, Provider, Service, Tree, Versions};
 
 const MAX_HOSTS: usize = 1_000_000;

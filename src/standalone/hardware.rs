@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
-use super::file::{At, ChildEntry, DeviceEntry, HostEntry, NumaEntry, Problem, Whole, unknown};
+use super::file::{At, ChildEntry, DeviceEntry, HostEntry, NumaEntry, Problem, Whole};
 use crate::model::cpu_set::MAX_CPUS;
 use crate::model::numa::{HostCell, HostNuma, MAX_CELLS, PagePool};
 use crate::model::pci::PciPool;
+use crate::model::suggest::unknown;
 use crate::model::{Inventory, MAX_AMOUNT, Name, Node, Platform, Provider, Size};
 
 const MAX_CHILD_PROVIDERS: u64 = 256;

@@ -8,10 +8,8 @@ use super::book::{Book, Record, Stay, allocations};
 use super::cloud::Cloud;
 use super::database::{Database, LedgerError};
 use super::view::View;
-use crate::model::{Claim, Request};
+use crate::model::{Cast, Claim, Released, Request};
 use crate::scheduler::Written;
-use crate::wire::cast::Cast;
-use crate::wire::plain::Released;
 
 /// Casts alone can put no more instances than this on a node.
 const MAX_ANNOUNCED: usize = 10_000;

@@ -33,12 +33,10 @@ use self::file::{CloudFile, Problem};
 use self::ledger::SharedLedger;
 use self::state::State;
 use crate::model::{
-    AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Request,
-    ServerGroup, Timestamp,
+    AllocationCandidates, Caller, CandidateQuery, Cast, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Released,
+    Request, ServerGroup, Timestamp,
 };
 use crate::scheduler::{ClaimError, Ledger, NodeQuery, Receipt, Refresh, Source};
-use crate::wire::cast::Cast;
-use crate::wire::plain::Released;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {

@@ -3,9 +3,9 @@
 use uuid::Uuid;
 
 use super::catalog::{Catalog, Group, Sizes};
-use super::file::unknown;
 use crate::engine::numa::constraints;
 use crate::model::pci::{PciNumaPolicy, PciRequest};
+use crate::model::suggest::unknown;
 use crate::model::{Fault, Flavor, Image, MAX_INSTANCES, MAX_REQUEST_GROUPS, Request, ServerGroup};
 use crate::wire::plain::Order;
 

@@ -7,10 +7,10 @@ use uuid::Uuid;
 
 use super::aliases;
 use crate::backend::Backend;
+use crate::model::suggest::unknown;
 use crate::model::{Fault, Flavor, GroupRule, Request, ServerGroup, Size};
 use crate::openstack::Cloud;
 use crate::scheduler::Scheduler;
-use crate::standalone::file::unknown;
 use crate::standalone::{Catalog, Group, Sizes};
 use crate::wire::plain::{Order, Policy};
 

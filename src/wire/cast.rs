@@ -1,4 +1,4 @@
-//! The fanout casts by which computes and the API announce changes.
+//! Reads the arguments of Nova's fanout casts.
 
 use std::collections::BTreeMap;
 
@@ -7,38 +7,9 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::object::{List, Listed, Object, Primitive};
-use super::read::{self, Text, or_default};
-use crate::model::{Aggregate, Fault, Name};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Cast {
-    UpdateInstances {
-        host: Name,
-        instances: Vec<CastInstance>,
-    },
-    DeleteInstance {
-        host: Name,
-        instance: Uuid,
-    },
-    /// All the instances of a host.
-    SyncInstances {
-        host: Name,
-        instances: Vec<Uuid>,
-    },
-    /// Each aggregate with all its hosts.
-    UpdateAggregates(Vec<(Aggregate, Vec<Name>)>),
-    DeleteAggregate(Aggregate),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CastInstance {
-    pub uuid: Uuid,
-    pub node: Option<Name>,
-    pub vcpus: i64,
-    pub memory_mb: i64,
-    /// Root and ephemeral disks together.
-    pub disk_gb: i64,
-}
+use super::read;
+use crate::model::lenient::{Text, or_default};
+use crate::model::{Aggregate, Cast, CastInstance, Fault, Name};
 
 impl Cast {
     /// `None` if the method is not one of the casts.

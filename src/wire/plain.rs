@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::cast::{Cast, CastInstance};
-use super::read::{self, Text};
-use crate::model::{Fault, Name, Report, Selection, Size};
+use super::read;
+use crate::model::lenient::Text;
+use crate::model::{Cast, CastInstance, Fault, Name, Report, Selection, Size};
 
 const WHAT: &str = "message";
 
@@ -207,13 +207,6 @@ impl Placements {
         };
         Self { placements: hosts.into_iter().enumerate().filter_map(placement).collect() }
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Released {
-    pub released: Vec<Uuid>,
-    /// Not in the ledger.
-    pub unknown: Vec<Uuid>,
 }
 
 /// The answer to any message that fails, under the key `error`.

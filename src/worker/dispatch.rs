@@ -12,13 +12,12 @@ use tokio_util::sync::CancellationToken;
 use super::notify::Notifications;
 use super::{Backend, peers};
 use crate::config::worker::WorkerOptions;
-use crate::model::{Caller, Fault, Request};
+use crate::model::{Caller, Cast, Fault, Request};
 use crate::observe::Observer;
 use crate::rpc::{Api, Context, Delivery, Failure, Handler, Incoming, Rejection, Responder, Version};
 use crate::scheduler::{Outcome, Placed, Scheduler};
 use crate::tools::check_zone;
 use crate::wire;
-use crate::wire::cast::Cast;
 use crate::wire::select::Call;
 
 const VERSION: Version = Version::new(4, 5);

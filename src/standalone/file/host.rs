@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::number::{Whole, ratio, whole};
 use super::{At, is_default};
+use crate::model::lenient::or_default;
 use crate::model::{Name, Node, Size};
-use crate::wire::read::or_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -14,11 +14,11 @@ use uuid::Uuid;
 pub use self::host::{ChildEntry, DeviceEntry, HostEntry, NumaEntry};
 pub use self::number::Whole;
 use self::number::whole;
-pub use self::problem::{At, Problem, unknown};
+pub use self::problem::{At, Problem};
+use crate::model::lenient::or_default;
 use crate::model::pci::PciNumaPolicy;
 use crate::model::{Name, Provider, Size, Timestamp, Versions};
 use crate::wire::plain::Policy;
-use crate::wire::read::or_default;
 
 /// The newest format that we can read, and the one that we write.
 pub const FORMAT: u32 = 1;

@@ -6,6 +6,8 @@ use std::ops::Deref;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_saphyr::{Error, Spanned};
 
+use crate::model::suggest::unknown;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     /// Counts from 1; 0 stands for the file as a whole.
@@ -39,22 +41,6 @@ impl From<Error> for Problem {
         };
         Self::new(error.location().map_or(0, |location| location.line()), message)
     }
-}
-
-/// Says that a name is unknown, and what may have been meant.
-pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const LISTED: usize = 30;
-    let name: String = name.chars().take(255).collect();
-    let known: Vec<_> = known.into_iter().collect();
-    let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-    let closest = known.iter().map(|other| (likeness(other), other)).max_by(|a, b| a.0.total_cmp(&b.0));
-    let advice = match closest {
-        None => "none is defined".to_owned(),
-        Some((likeness, other)) if likeness > 0.8 => format!("did you mean {other:?}?"),
-        Some(_) if known.len() > LISTED => format!("expected one of {}, ...", known[..LISTED].join(", ")),
-        Some(_) => format!("expected one of {}", known.join(", ")),
-    };
-    format!("unknown {what} {name:?}; {advice}")
 }
 
 /// A value and the line that it stands on, which takes no part in comparing or writing.

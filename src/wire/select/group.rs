@@ -6,9 +6,10 @@ use std::num::IntErrorKind;
 use serde::Deserialize;
 use uuid::Uuid;
 
+use crate::model::lenient::{Text, or_default};
 use crate::model::{Fault, GroupRule, Name, ServerGroup};
 use crate::wire::object::{Field, Object};
-use crate::wire::read::{self, Text, or_default};
+use crate::wire::read;
 
 pub const MAX_PER_HOST_RULE: &str = "max_server_per_host";
 

@@ -9,10 +9,11 @@ use serde_json::value::RawValue;
 use super::group::InstanceGroup;
 use super::legacy_image;
 use super::spec::{DestinationData, FlavorData, ImageMeta, ImageMetaProps, Spec};
+use crate::model::lenient::{Text, or_default};
 use crate::model::{Fault, Name};
 use crate::wire::object::{Field, Object, Primitive};
 use crate::wire::pci;
-use crate::wire::read::{self, Text, or_default};
+use crate::wire::read;
 
 #[derive(Deserialize)]
 #[serde(expecting = "a dictionary")]

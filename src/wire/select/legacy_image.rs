@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::model::Fault;
+use crate::model::lenient::Text;
 use crate::model::{image_names, python};
-use crate::wire::read::{self, Text};
+use crate::wire::read;
 
 const TEXTS: &str = "\
     hw_architecture hw_emulation_architecture hw_auto_disk_config hw_cdrom_bus hw_cpu_policy hw_cpu_thread_policy \

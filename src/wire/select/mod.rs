@@ -18,7 +18,8 @@ use uuid::Uuid;
 pub use self::args::{alternatives, to_args};
 use self::spec::Spec;
 use super::object::Primitive;
-use super::read::{self, or_default};
+use super::read;
+use crate::model::lenient::or_default;
 use crate::model::{Caller, Fault, MAX_INSTANCES, Request, Selection};
 
 const METHOD: &str = "select_destinations";

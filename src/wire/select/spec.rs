@@ -8,12 +8,13 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::group::InstanceGroup;
+use crate::model::lenient::{Text, or_default};
 use crate::model::{
     Destination, Fault, Flavor, Image, MAX_AMOUNT, MAX_REQUEST_GROUPS, Name, Request, RequestGroup, RequestedGroup,
     RequestedNetwork, Resources,
 };
 use crate::wire::object::{List, Listed, Object, Primitive};
-use crate::wire::read::{self, Text, or_default};
+use crate::wire::read;
 use crate::wire::{numa, pci};
 
 #[derive(Default, Deserialize)]
