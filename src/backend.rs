@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::catalog::Catalog;
 use crate::config::oslo::{Conf, ConfError};
 use crate::config::{self, worker::scheduler_settings};
 use crate::engine::{Policy, filters};
+use crate::model::{Fault, Request};
 use crate::openstack::{Cloud, CloudOptions, Needs, StartError};
 use crate::scheduler::{Ledger, Refresh, Scheduler, Settings, Source};
 use crate::standalone::Standalone;
@@ -41,6 +43,22 @@ impl Backend {
             Self::OpenStack(_) => "ask",
             Self::Standalone(_) => "standalone",
         }
+    }
+
+    /// What a caller may name in an order. Empty in OpenStack, where only Nova's API may give out flavors and groups.
+    pub fn catalog(&self) -> Arc<Catalog> {
+        match self {
+            Self::OpenStack(_) => Arc::default(),
+            Self::Standalone(standalone) => standalone.catalog(),
+        }
+    }
+
+    /// Makes the checks that Nova's API makes before it calls a scheduler, since a cloud file has no such API.
+    pub fn admit(&self, request: &Request, policy: &Policy) -> Result<(), Fault> {
+        let Self::Standalone(standalone) = self else { return Ok(()) };
+        let catalog = standalone.catalog();
+        catalog.check_zone(request.availability_zone.as_deref(), &policy.default_availability_zone)?;
+        request.group.iter().try_for_each(|group| catalog.check_group(group))
     }
 }
 

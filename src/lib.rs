@@ -1,6 +1,7 @@
 //! A drop-in replacement for nova-scheduler.
 
 mod backend;
+mod catalog;
 mod cli;
 mod config;
 mod engine;

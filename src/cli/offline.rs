@@ -13,10 +13,10 @@ use super::REFUSED;
 use super::order_flags::OrderFlags;
 use super::setup_flags::CloudFlags;
 use crate::backend::{Access, Backend, Setup};
+use crate::catalog::Order;
 use crate::observe::logging::{self, LogOptions};
 use crate::scheduler::Scheduler;
 use crate::tools::Inquiry;
-use crate::wire::plain::Order;
 
 /// A request: by the flags of `request`, or by an instance that Nova has one for.
 #[derive(clap::Args)]

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
+use crate::catalog::{Order, ServerGroupPolicy};
 use crate::model::Size;
-use crate::wire::plain::{Order, Policy};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Request")]
@@ -36,7 +36,7 @@ pub struct OrderFlags {
     group: Option<String>,
     /// The policy of a group that the cloud does not define
     #[arg(long, requires = "group")]
-    policy: Option<Policy>,
+    policy: Option<ServerGroupPolicy>,
     /// How many members of an anti-affinity group may share a host
     #[arg(long, value_name = "N", requires = "policy")]
     max_server_per_host: Option<u32>,

@@ -1,4 +1,7 @@
 //! `novasched request`.
+//!
+//! It makes Nova's own call and sends no plain order. Python's scheduler answers only that call, and only that call
+//! names a project for `restrict_callers_to_own_project` and causes Nova's notifications.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -11,9 +14,9 @@ use super::client::{ClientFlags, WORKERS, ask, print};
 use super::order_flags::OrderFlags;
 use super::text::table;
 use super::{Ending, REFUSED};
+use crate::catalog::Order;
 use crate::rpc::{self, Client, ClientError, Context};
-use crate::standalone::Catalog;
-use crate::wire::plain::{Error, Order, Placements, Reason, Why};
+use crate::wire::plain::{CatalogReply, Error, Placements, Reason, Why};
 use crate::wire::select;
 
 /// Python's scheduler never answers a plain question, and the refusal must not wait long for it.
@@ -36,11 +39,11 @@ pub async fn run(flags: Flags) -> Ending {
 }
 
 async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Ending {
-    let catalog: Catalog = match Catalog::is_needed_for(&order) {
+    let CatalogReply { catalog, pci_in_placement } = match order.needs_catalog() {
         true => ask(client, &json!({"action": "catalog"}), flags.timeout()).await??,
-        false => Catalog::default(),
+        false => CatalogReply::default(),
     };
-    let request = catalog.request(&order)?;
+    let request = catalog.request(&order, pci_in_placement)?;
     let mut context = Context::default();
     (context.project_id, context.user_id) = (Some(request.project_id.clone()), Some(request.user_id.clone()));
     let args = select::to_args(&request);

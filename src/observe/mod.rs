@@ -7,4 +7,4 @@ mod metrics;
 mod observer;
 mod recent;
 
-pub use self::observer::{ExplainForm, Explainer, Observer, Running};
+pub use self::observer::{Observer, Running};

@@ -3,41 +3,23 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use async_trait::async_trait;
-use serde::Deserialize;
 use tokio::sync::watch;
-use uuid::Uuid;
 
 use super::audit;
 use super::metrics::Metrics;
 use super::recent::Recent;
-use crate::model::{Caller, Claim, Fault, Request};
+use crate::backend::Backend;
+use crate::model::{Caller, Claim, Request};
 use crate::scheduler::{Outcome, Scheduler};
-use crate::wire::plain::Order;
 
 /// A fleet is stale once this many refreshes in a row have not succeeded.
 const MISSED_REFRESHES: u32 = 10;
 
-/// Answers the page's form, which takes the backend to look up flavors and instances.
-#[async_trait]
-pub trait Explainer: Send + Sync {
-    async fn explain(&self, form: ExplainForm) -> Result<serde_json::Value, Fault>;
-}
-
-#[derive(Deserialize)]
-pub struct ExplainForm {
-    pub order: Order,
-    /// Takes the place of the order.
-    pub instance: Option<Uuid>,
-    pub host: Option<String>,
-}
-
 /// The parts of a worker that exist only once it has started.
 pub struct Running {
     pub scheduler: Arc<Scheduler>,
-    pub mode: &'static str,
+    pub backend: Backend,
     pub consuming: watch::Receiver<bool>,
-    pub explainer: Box<dyn Explainer>,
 }
 
 pub struct Observer {
@@ -73,7 +55,7 @@ impl Observer {
 
     /// The mode that the worker schedules in, or why it cannot now.
     pub(super) fn readiness(&self) -> Result<&'static str, &'static str> {
-        let Running { scheduler, mode, consuming, .. } =
+        let Running { scheduler, backend, consuming } =
             self.running.get().ok_or("the fleet has not been loaded yet")?;
         let limit = scheduler.settings().refresh_interval * MISSED_REFRESHES;
         if !*consuming.borrow() {
@@ -81,7 +63,7 @@ impl Observer {
         } else if scheduler.staleness().is_none_or(|age| age > limit) {
             Err("the fleet is stale")
         } else {
-            Ok(mode)
+            Ok(backend.mode())
         }
     }
 }

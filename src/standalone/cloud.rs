@@ -6,15 +6,8 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 use uuid::Uuid;
 
-use super::catalog::Catalog;
+use crate::catalog::Catalog;
 use crate::model::{Aggregate, Cell, HostInstances, Member, Name, Node, Provider, Service, Tree, Versions};
-
-/// The namespace of derived UUIDs. Ledgers hold such UUIDs, so neither this nor `derive_uuid` may ever change.
-const NAMESPACE: Uuid = uuid::uuid!("0d9a6c1e-7b52-4f38-9c44-5e21a8b3f670");
-
-pub fn derive_uuid(kind: &str, name: &str) -> Uuid {
-    Uuid::new_v5(&NAMESPACE, format!("{kind}:{name}").as_bytes())
-}
 
 #[derive(Debug, Default)]
 pub struct Cloud {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
-use super::catalog::Catalog;
-use super::cloud::{Cloud, Host, HostFacts, NodeSlot, Pattern, derive_uuid};
+use super::catalog::catalog_of;
+use super::cloud::{Cloud, Host, HostFacts, NodeSlot, Pattern};
 use super::file::{At, CloudFile, HostEntry, Problem};
 use super::hardware;
+use crate::catalog::derive_uuid;
 use crate::model::numa::MAX_CELLS;
 use crate::model::suggest::unknown;
 use crate::model::{Aggregate, Cell, HostInstances, MAX_AMOUNT, Member, Name, Node, Provider, Service, Tree, Versions};
@@ -26,12 +27,13 @@ pub fn expand(file: CloudFile) -> Result<Cloud, Problem> {
     if file.hosts.is_empty() {
         return Err(Problem::new(0, "there are no `hosts`; `novasched init` writes a sample to start from"));
     }
+    let (cells, aggregates) = (cells(&file)?, aggregates(&file)?);
     let mut cloud = Cloud {
         captured: file.captured,
         versions: file.nova.unwrap_or(Versions { oldest_compute: COMPUTE_VERSION, ..Versions::default() }),
-        cells: cells(&file)?,
-        aggregates: Arc::new(aggregates(&file)?),
-        catalog: Arc::new(Catalog::of(&file)?),
+        cells,
+        catalog: Arc::new(catalog_of(&file, &aggregates)?),
+        aggregates: Arc::new(aggregates),
         ..Cloud::default()
     };
     add_trees(&mut cloud, file.providers)?;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::catalog::Catalog;
 use super::file::{At, ChildEntry, DeviceEntry, HostEntry, NumaEntry, Problem, Whole};
+use crate::catalog::Catalog;
 use crate::model::cpu_set::MAX_CPUS;
 use crate::model::numa::{HostCell, HostNuma, MAX_CELLS, PagePool};
 use crate::model::pci::PciPool;

@@ -11,7 +11,6 @@ mod expand;
 pub mod file;
 mod hardware;
 mod ledger;
-mod order;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -24,7 +23,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use uuid::Uuid;
 
-pub use self::catalog::{Alias, Catalog, Group, Sizes};
 use self::cloud::Cloud;
 use self::database::{Database, LedgerError, PATIENCE};
 #[cfg(feature = "internals")]
@@ -32,6 +30,7 @@ pub use self::expand::expand;
 use self::file::{CloudFile, Problem};
 use self::ledger::SharedLedger;
 use self::state::State;
+use crate::catalog::Catalog;
 use crate::model::{
     AllocationCandidates, Caller, CandidateQuery, Cast, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Released,
     Request, ServerGroup, Timestamp,

@@ -1,6 +1,5 @@
 //! Answers to the operator's questions. Everything here works on copies of the fleet, and writes nothing anywhere.
 
-mod aliases;
 mod capacity;
 pub mod check;
 mod explain;
@@ -13,7 +12,7 @@ mod snapshot;
 
 pub use self::capacity::{Capacity, Limit, Portion, capacity};
 pub use self::explain::{Explanation, HostAccount, Outlook, explain};
-pub use self::inquiry::{Inquiry, check_zone};
+pub use self::inquiry::Inquiry;
 pub use self::snapshot::snapshot;
 use crate::model::Fault;
 

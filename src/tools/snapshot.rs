@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
-use super::{aliases, inquiry};
 use crate::backend::Backend;
+use crate::catalog::{Catalog, Group, Order, Sizes, parse_aliases};
 use crate::engine::Policy;
 use crate::fleet::{Fleet, HostState};
 use crate::model::{Fault, GroupRule, Name, Node, Provider, ServerGroup, Service, Timestamp, Tree};
@@ -15,8 +15,6 @@ use crate::scheduler::Scheduler;
 use crate::standalone::file::{
     AggregateEntry, AliasEntry, At, CellEntry, CloudFile, FORMAT, FlavorEntry, GroupEntry, HostEntry, Whole,
 };
-use crate::standalone::{Catalog, Group, Sizes};
-use crate::wire::plain::Order;
 
 /// Free-form metadata under a key that ends so is left out.
 const SECRET_ENDINGS: [&str; 7] = ["password", "passwd", "_pass", "secret", "token", "_key", "credentials"];
@@ -62,11 +60,12 @@ pub async fn snapshot(
 async fn catalog_of(cloud: &Cloud) -> Result<Catalog, Fault> {
     let (flavors, groups) = (cloud.flavors().await?, cloud.server_groups(None).await?);
     let names = distinct_names(groups.iter().map(|(name, group)| (group.uuid.unwrap_or_default(), name.as_str())));
-    let group = |group: &ServerGroup| (names[&group.uuid.unwrap_or_default()].to_string(), inquiry::group(group));
+    let group = |group: &ServerGroup| (names[&group.uuid.unwrap_or_default()].to_string(), Group::from(group));
     Ok(Catalog {
-        flavors: flavors.iter().map(|(_, flavor)| (flavor.name.clone(), inquiry::sizes(flavor))).collect(),
+        flavors: flavors.iter().map(|(_, flavor)| (flavor.name.clone(), Sizes::from(flavor))).collect(),
         server_groups: groups.iter().map(|(_, it)| group(it)).collect(),
-        pci_aliases: aliases::parse(cloud.pci_aliases())?,
+        pci_aliases: parse_aliases(cloud.pci_aliases())?,
+        ..Catalog::default()
     })
 }
 
@@ -160,7 +159,7 @@ fn flavor_entries(catalog: &Catalog, left_out: &mut Vec<String>) -> Vec<FlavorEn
     for (name, sizes) in &catalog.flavors {
         let Sizes { vcpus, memory, disk, ephemeral, swap, mut extra_specs } = sizes.clone();
         extra_specs.retain(|key, _| !is_secret(key));
-        match catalog.request(&Order { flavor: Some(name.clone()), ..Order::default() }) {
+        match catalog.request(&Order { flavor: Some(name.clone()), ..Order::default() }, false) {
             Ok(_) if is_fit_name(name) => {
                 let name = Name::from(name.as_str()).into();
                 entries.push(FlavorEntry { name, vcpus, memory, disk, ephemeral, swap, extra_specs });
@@ -221,7 +220,7 @@ mod tests {
         let fleet = with_providers(cloud).fleet();
         let mut catalog = Catalog::default();
         let sizes = Sizes { vcpus: 1, memory: Size::from_mib(512), ..Sizes::default() };
-        let extra_specs = [(inquiry::ALIAS_SPEC.to_owned(), "gone:1".to_owned())].into();
+        let extra_specs = [(crate::catalog::ALIAS_SPEC.to_owned(), "gone:1".to_owned())].into();
         catalog.flavors.extend([("gpu".into(), Sizes { extra_specs, ..sizes.clone() }), ("tiny".into(), sizes)]);
 
         let trees = fleet.providers().trees().cloned().collect();

@@ -1,15 +1,12 @@
 //! Plain JSON messages, for AMQP clients that know nothing of Nova. `config/messages.schema.json` describes them.
 
-use std::collections::BTreeMap;
-
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::read;
-use crate::model::lenient::Text;
-use crate::model::{Cast, CastInstance, Fault, Name, Report, Selection, Size};
+use crate::catalog::{Catalog, Order};
+use crate::model::{Cast, CastInstance, Fault, Name, Report, Selection};
 
 const WHAT: &str = "message";
 
@@ -21,64 +18,6 @@ pub enum Message {
     /// Asks for the flavors, server groups and PCI aliases that orders can name.
     Catalog,
     Cast(Cast),
-}
-
-/// A request for hosts, in a person's terms. Sizes and extra specs override the flavor's.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Order {
-    pub flavor: Option<String>,
-    pub vcpus: Option<u32>,
-    pub memory: Option<Size>,
-    pub disk: Option<Size>,
-    pub count: Option<usize>,
-    /// Made up if there are none.
-    pub instances: Vec<Uuid>,
-    pub zone: Option<String>,
-    pub group: Option<String>,
-    /// Makes `group` one that the cloud file need not define.
-    pub policy: Option<Policy>,
-    pub max_server_per_host: Option<u32>,
-    #[serde(deserialize_with = "texts")]
-    pub extra_specs: IndexMap<String, String>,
-    #[serde(deserialize_with = "hints")]
-    pub hints: BTreeMap<String, Vec<String>>,
-    pub project: Option<String>,
-    pub user: Option<String>,
-    /// Chooses hosts, and claims nothing.
-    pub dry_run: bool,
-}
-
-/// A server group's policy, by Nova's name for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum Policy {
-    Affinity,
-    AntiAffinity,
-    SoftAffinity,
-    SoftAntiAffinity,
-}
-
-fn texts<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<IndexMap<String, String>, D::Error> {
-    let texts = IndexMap::<String, Text>::deserialize(deserializer)?;
-    Ok(texts.into_iter().map(|(key, Text(value))| (key, value)).collect())
-}
-
-fn hints<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Vec<String>>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "a hint is a string or a list of strings")]
-    enum Hint {
-        One(Text),
-        Many(Vec<Text>),
-    }
-    let values = |hint| match hint {
-        Hint::One(Text(value)) => vec![value],
-        Hint::Many(values) => values.into_iter().map(|Text(value)| value).collect(),
-    };
-    Ok(BTreeMap::<String, Hint>::deserialize(deserializer)?
-        .into_iter()
-        .map(|(key, hint)| (key, values(hint)))
-        .collect())
 }
 
 #[derive(Deserialize)]
@@ -127,7 +66,7 @@ impl Message {
                 let HostInstances { host, instances } = read::parse(WHAT, &fields)?;
                 Self::Cast(Cast::SyncInstances { host, instances })
             }
-            // Aggregates are always read from where they are kept, so the news alone is enough.
+            // A worker reads aggregates from the database or the cloud file, so these need no arguments.
             "update_aggregates" | "delete_aggregate" => {
                 read::parse(WHAT, &fields).map(|Nothing {}| Self::Cast(Cast::UpdateAggregates(Vec::new())))?
             }
@@ -138,6 +77,16 @@ impl Message {
             }
         })
     }
+}
+
+/// The answer to `catalog`: all that a client needs to build a request as the worker would.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct CatalogReply {
+    #[serde(flatten)]
+    pub catalog: Catalog,
+    /// Older workers do not send it.
+    #[serde(default)]
+    pub pci_in_placement: bool,
 }
 
 /// The answer to an order.

@@ -16,7 +16,6 @@ use crate::model::{Caller, Cast, Fault, Request};
 use crate::observe::Observer;
 use crate::rpc::{Api, Context, Delivery, Failure, Handler, Incoming, Rejection, Responder, Version};
 use crate::scheduler::{Outcome, Placed, Scheduler};
-use crate::tools::check_zone;
 use crate::wire;
 use crate::wire::select::Call;
 
@@ -64,13 +63,12 @@ impl Handler for Dispatch {
 }
 
 impl Dispatch {
-    /// Checks the caller's right, and beside a cloud file the zone too, since no API has done so.
+    /// Checks the caller's right, and whatever else no API has checked.
     pub fn admit(&self, request: &Request, caller: &Caller) -> Result<(), Fault> {
         let is_own_project = caller.project_id.as_deref() == Some(&request.project_id);
         match self.options.restrict_callers_to_own_project && !caller.is_admin && !is_own_project {
             true => Err(Fault::nova("Forbidden", "Only an administrator may schedule for another project.")),
-            false if matches!(self.backend, Backend::OpenStack(_)) => Ok(()),
-            false => check_zone(request.availability_zone.as_deref().filter(|zone| !zone.is_empty()), &self.scheduler),
+            false => self.backend.admit(request, self.scheduler.policy()),
         }
     }
 

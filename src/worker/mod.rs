@@ -1,7 +1,6 @@
 //! The running service: start-up, dispatch, periodic tasks, signals and shutdown.
 
 mod dispatch;
-mod explainer;
 mod notify;
 mod peers;
 mod periodic;
@@ -18,7 +17,6 @@ use tokio_util::sync::CancellationToken;
 
 use self::dispatch::Dispatch;
 pub use self::dispatch::caller;
-use self::explainer::PageExplainer;
 use self::notify::Notifications;
 use crate::backend::{Access, Backend, Setup};
 use crate::config::oslo::Conf;
@@ -62,13 +60,7 @@ pub async fn serve(conf: &Conf, setup: Setup, broker_options: BrokerOptions) -> 
     let wants_peers = matches!(backend, Backend::OpenStack(_)) && setup.settings().count_claims_in_flight;
     let peers = wants_peers.then(|| peers::Link::start(&mut background, &broker, &scheduler, &abandon));
     let server = Server::new(&broker, server_options);
-    let explainer = Box::new(PageExplainer { backend: backend.clone(), scheduler: scheduler.clone() });
-    observer.watch(Running {
-        scheduler: scheduler.clone(),
-        mode: backend.mode(),
-        consuming: server.consuming(),
-        explainer,
-    });
+    observer.watch(Running { scheduler: scheduler.clone(), backend: backend.clone(), consuming: server.consuming() });
     background.spawn(announce_readiness(server.consuming(), scheduler.clone(), backend.mode()));
     background.spawn(reload_on_hangup(hangup, scheduler.clone()));
     let dispatch = Dispatch {

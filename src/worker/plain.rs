@@ -6,23 +6,23 @@ use serde_json::{Value, json};
 
 use super::Backend;
 use super::dispatch::Dispatch;
+use crate::catalog::{Catalog, Order};
 use crate::model::{Caller, Fault};
 use crate::rpc::Responder;
-use crate::standalone::{Catalog, Standalone};
-use crate::wire::plain::{Error, Message, Order, Place, Placements};
+use crate::wire::plain::{CatalogReply, Error, Message, Place, Placements};
 
 impl Dispatch {
     pub async fn take_plain(&self, body: &str, request_id: String, responder: Option<Responder>) {
-        // Such a message says nothing of who sent it.
+        // A plain message names no user or project.
         let caller = Arc::new(Caller { request_id, ..Caller::default() });
         let answer = match Message::parse(body) {
             Ok(Message::Schedule(order)) => return self.take_order(&order, caller, responder).await,
-            Ok(Message::Catalog) => Ok(json!(self.catalog())),
+            Ok(Message::Catalog) => Ok(json!(self.catalog_reply())),
             Ok(Message::Cast(cast)) => self.apply_cast(&cast).await.map(|()| json!({})),
             Ok(Message::Release(instances)) => self.release(instances).await,
             Err(fault) => Err(fault),
         };
-        let answer = answer.unwrap_or_else(|fault| self.turn_away(&caller, &fault));
+        let answer = answer.unwrap_or_else(|fault| self.reject(&caller, &fault));
         if let Some(responder) = responder {
             responder.send(Ok(answer)).await;
         }
@@ -32,9 +32,12 @@ impl Dispatch {
         let Some(responder) = responder else {
             return self.observer.rejected(&caller, "an order has no reply_to, so nobody would learn of its claims");
         };
-        let request = self.catalog().request(order).and_then(|request| {
+        let pci_in_placement = self.scheduler.policy().pci_in_placement;
+        let request = self.backend.catalog().request(order, pci_in_placement).and_then(|request| {
             if order.dry_run {
-                self.standalone("A dry run is not open to callers in an OpenStack cloud.")?;
+                if matches!(self.backend, Backend::OpenStack(_)) {
+                    return Err(Fault::invalid("A dry run is not open to callers in an OpenStack cloud."));
+                }
                 self.admit(&request, &caller)?;
             }
             Ok(Arc::new(request))
@@ -51,41 +54,34 @@ impl Dispatch {
                         let answer = Placements::new(instances.unwrap_or_default(), hosts);
                         return self.answer_with(placed, responder, answer).await;
                     }
-                    Err(fault @ Fault::Internal(_)) if order.dry_run => self.turn_away(&caller, &fault),
+                    Err(fault @ Fault::Internal(_)) if order.dry_run => self.reject(&caller, &fault),
                     Err(fault) => {
                         let report = matches!(self.backend, Backend::Standalone(_)).then_some(&outcome.report);
                         Error::new(&fault, &caller.request_id, report).reply()
                     }
                 }
             }
-            Err(fault) => self.turn_away(&caller, &fault),
+            Err(fault) => self.reject(&caller, &fault),
         };
         responder.send(Ok(answer)).await;
     }
 
     async fn release(&self, instances: Vec<uuid::Uuid>) -> Result<Value, Fault> {
-        let standalone = self.standalone("In an OpenStack cloud, delete the server or its allocation in Placement.")?;
+        let Backend::Standalone(standalone) = &self.backend else {
+            return Err(Fault::invalid("In an OpenStack cloud, delete the server or its allocation in Placement."));
+        };
         let outcome = standalone.release(instances).await?;
         tracing::info!(target: "audit", event = "release", outcome = "released", instances = ?outcome.released);
         Ok(json!(outcome))
     }
 
-    fn standalone(&self, otherwise: &str) -> Result<&Standalone, Fault> {
-        match &self.backend {
-            Backend::Standalone(standalone) => Ok(standalone),
-            Backend::OpenStack(_) => Err(Fault::invalid(otherwise)),
-        }
+    fn catalog_reply(&self) -> CatalogReply {
+        let is_standalone = matches!(self.backend, Backend::Standalone(_));
+        let pci_in_placement = is_standalone && self.scheduler.policy().pci_in_placement;
+        CatalogReply { catalog: Catalog::clone(&self.backend.catalog()), pci_in_placement }
     }
 
-    /// A cloud's flavors and groups are its API's to give out.
-    fn catalog(&self) -> Arc<Catalog> {
-        match &self.backend {
-            Backend::Standalone(standalone) => standalone.catalog(),
-            Backend::OpenStack(_) => Arc::default(),
-        }
-    }
-
-    fn turn_away(&self, caller: &Caller, fault: &Fault) -> Value {
+    fn reject(&self, caller: &Caller, fault: &Fault) -> Value {
         self.observer.rejected(caller, &fault.to_string());
         Error::new(fault, &caller.request_id, None).reply()
     }

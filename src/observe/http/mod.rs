@@ -14,12 +14,15 @@ use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
+use uuid::Uuid;
 
 use self::guard::Guard;
 use self::listener::Listener;
-use super::{ExplainForm, Observer};
+use super::Observer;
+use crate::catalog::Order;
 use crate::config::oslo::Conf;
 use crate::config::worker::{http_address, http_token};
+use crate::tools::{self, Inquiry};
 
 const LARGEST_FORM: usize = 64 << 10;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -32,6 +35,14 @@ pub struct Readiness {
     pub why: Option<String>,
 }
 
+#[derive(Deserialize)]
+struct ExplainForm {
+    order: Order,
+    /// Takes the place of the order.
+    instance: Option<Uuid>,
+    host: Option<String>,
+}
+
 pub struct Site {
     listener: Listener,
     guard: Guard,
@@ -40,7 +51,7 @@ pub struct Site {
 struct Shared {
     observer: Arc<Observer>,
     /// One explanation at a time, so that the page cannot take the cores from scheduling.
-    explaining: Semaphore,
+    explaining: Arc<Semaphore>,
 }
 
 impl Site {
@@ -71,7 +82,7 @@ impl Site {
             .route("/page/fleet.js", file("text/javascript", include_str!("page/fleet.js")))
             .route("/page/report.js", file("text/javascript", include_str!("page/report.js")))
             .layer(middleware::map_response(guard::harden))
-            .with_state(Arc::new(Shared { observer, explaining: Semaphore::new(1) }));
+            .with_state(Arc::new(Shared { observer, explaining: Arc::new(Semaphore::new(1)) }));
         if let Err(error) = axum::serve(self.listener, routes).await {
             tracing::error!("the HTTP listener failed: {error}");
         }
@@ -104,12 +115,21 @@ async fn decisions(State(shared): State<Arc<Shared>>) -> Response {
 
 async fn explain(State(shared): State<Arc<Shared>>, Json(form): Json<ExplainForm>) -> Response {
     let Some(running) = shared.observer.running.get() else { return starting() };
-    let Ok(_turn) = shared.explaining.try_acquire() else {
+    let Ok(permit) = shared.explaining.clone().try_acquire_owned() else {
         return (StatusCode::TOO_MANY_REQUESTS, "Another explanation is being worked out.").into_response();
     };
-    match running.explainer.explain(form).await {
-        Ok(explanation) => Json(explanation).into_response(),
-        Err(fault) => (StatusCode::UNPROCESSABLE_ENTITY, fault.to_string()).into_response(),
+    let (backend, scheduler) = (running.backend.clone(), running.scheduler.clone());
+    // The computing goes on if the browser leaves, so a task of its own holds the permit until that has ended.
+    let explained = tokio::spawn(async move {
+        let _permit = permit;
+        let inquiry = form.instance.map_or_else(|| Inquiry::Order(Box::new(form.order)), Inquiry::Instance);
+        let request = inquiry.request(&backend, &scheduler).await?;
+        tools::explain(&scheduler, request, form.host.as_deref()).await
+    });
+    match explained.await {
+        Ok(Ok(explanation)) => Json(explanation).into_response(),
+        Ok(Err(fault)) => (StatusCode::UNPROCESSABLE_ENTITY, fault.to_string()).into_response(),
+        Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "The explanation failed; see the worker's log.").into_response(),
     }
 }
 

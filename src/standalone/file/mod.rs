@@ -15,10 +15,10 @@ pub use self::host::{ChildEntry, DeviceEntry, HostEntry, NumaEntry};
 pub use self::number::Whole;
 use self::number::whole;
 pub use self::problem::{At, Problem};
+use crate::catalog::ServerGroupPolicy;
 use crate::model::lenient::or_default;
 use crate::model::pci::PciNumaPolicy;
 use crate::model::{Name, Provider, Size, Timestamp, Versions};
-use crate::wire::plain::Policy;
 
 /// The newest format that we can read, and the one that we write.
 pub const FORMAT: u32 = 1;
@@ -113,7 +113,7 @@ pub struct FlavorEntry {
 #[serde(deny_unknown_fields)]
 pub struct GroupEntry {
     pub name: At<Name>,
-    pub policy: Policy,
+    pub policy: ServerGroupPolicy,
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "whole")]
     pub max_server_per_host: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -48,12 +48,12 @@ impl Site {
 }
 
 fn node_of(host: &str) -> Uuid {
-    cloud::derive_uuid("node", host)
+    crate::catalog::derive_uuid("node", host)
 }
 
 fn request(worker: &Standalone, order: &str) -> Request {
     let Ok(Message::Schedule(order)) = Message::parse(order) else { panic!("not an order: {order}") };
-    worker.catalog().request(&order).unwrap()
+    worker.catalog().request(&order, false).unwrap()
 }
 
 /// Claims one of the request's instances on each host, past the engine and all of its checks.

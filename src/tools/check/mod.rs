@@ -4,8 +4,8 @@ mod fleet;
 
 use serde::Serialize;
 
-use super::aliases;
 use crate::backend::{Access, CloudFile, Setup};
+use crate::catalog::parse_aliases;
 use crate::config::oslo::{Conf, ConfError};
 use crate::config::worker::{WorkerOptions, http_address};
 use crate::model::Finding;
@@ -75,7 +75,7 @@ fn configuration(
     let exposed = if is_strict { Finding::problem } else { Finding::warning };
     findings.extend(exposures.map(|exposure| exposed(CONFIGURATION, exposure)));
     let cloud = setup.as_ref().ok().and_then(Setup::cloud_options);
-    let bad_alias = cloud.and_then(|cloud| aliases::parse(&cloud.pci_aliases).err());
+    let bad_alias = cloud.and_then(|cloud| parse_aliases(&cloud.pci_aliases).err());
     findings.extend(bad_alias.map(|fault| Finding::warning(CONFIGURATION, fault)));
     if findings.is_empty() {
         findings.push(Finding::ok(CONFIGURATION, "every option is understood"));

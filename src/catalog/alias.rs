@@ -1,16 +1,75 @@
-//! `[pci] alias`, and what an alias asks of Placement.
+//! PCI aliases, and what they ask of a host and of Placement.
+
+use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::{Catalog, lookup};
 use crate::engine::query::STANDARD_CLASSES;
-use crate::model::pci::{PciNumaPolicy, PciRequest};
-use crate::model::{Fault, MAX_REQUEST_GROUPS, Name, Request, RequestGroup, RequestedGroup, python};
-use crate::standalone::Alias;
+use crate::model::pci::{PciNumaPolicy, PciRequest, PciSpec};
+use crate::model::{Fault, Flavor, MAX_REQUEST_GROUPS, Name, Request, RequestGroup, RequestedGroup, python};
 
-/// How the names of standard traits that a device can have begin.
+/// The extra spec by which a flavor asks for devices.
+pub const ALIAS_SPEC: &str = "pci_passthrough:alias";
+/// The prefixes of the standard traits that a device can have.
 const STANDARD_TRAITS: [&str; 5] = ["COMPUTE_", "HW_", "MISC_", "OWNER_", "STORAGE_"];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Alias {
+    pub vendor_id: String,
+    pub product_id: String,
+    /// Alternative sets of tags. If there are any, they take the place of the two ids.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub specs: Vec<BTreeMap<String, String>>,
+    pub numa_policy: PciNumaPolicy,
+}
+
+impl Alias {
+    fn ids(&self) -> [(String, String); 2] {
+        [("vendor_id".into(), self.vendor_id.clone()), ("product_id".into(), self.product_id.clone())]
+    }
+
+    fn wanted(&self) -> Vec<PciSpec> {
+        let ids = self.specs.is_empty().then(|| BTreeMap::from(self.ids()));
+        let spec = |tags: BTreeMap<_, _>| tags.into_iter().map(|(tag, value)| (tag, Some(value))).collect();
+        ids.into_iter().chain(self.specs.iter().cloned()).map(spec).collect()
+    }
+
+    /// What a pool of such devices reports.
+    pub fn tags(&self) -> BTreeMap<String, String> {
+        self.ids().into_iter().chain([("dev_type".into(), "type-PCI".into())]).collect()
+    }
+}
+
+impl Catalog {
+    pub(super) fn pci_requests(
+        &self,
+        flavor: &Flavor,
+        policy: Option<PciNumaPolicy>,
+    ) -> Result<Vec<PciRequest>, String> {
+        let request = |item: &str| {
+            let (name, count) = item.rsplit_once(':').unwrap_or((item, ""));
+            let count = count.trim().parse().ok().filter(|&count| count > 0);
+            let count =
+                count.ok_or_else(|| format!("write {ALIAS_SPEC} as NAME:COUNT, such as gpu:1 or gpu:1,nic:2"))?;
+            let alias = lookup("PCI alias", name.trim(), &self.pci_aliases)?;
+            Ok(PciRequest {
+                count,
+                specs: alias.wanted(),
+                alias_name: Some(name.trim().to_owned()),
+                numa_policy: policy.unwrap_or(alias.numa_policy),
+                ..PciRequest::default()
+            })
+        };
+        let items: Vec<_> = flavor.extra_specs.get(ALIAS_SPEC).into_iter().flat_map(|list| list.split(',')).collect();
+        if items.len() > MAX_REQUEST_GROUPS {
+            return Err(format!("{ALIAS_SPEC} may list {MAX_REQUEST_GROUPS} aliases at most"));
+        }
+        items.into_iter().map(request).collect()
+    }
+}
 
 #[derive(Deserialize)]
 struct Written {
@@ -20,8 +79,8 @@ struct Written {
     tags: IndexMap<String, String>,
 }
 
-/// A name that is repeated has alternatives.
-pub fn parse(written: &[String]) -> Result<IndexMap<String, Alias>, Fault> {
+/// Reads the values of `[pci] alias`. Several values with one name are alternatives.
+pub fn parse_aliases(written: &[String]) -> Result<IndexMap<String, Alias>, Fault> {
     let mut aliases = IndexMap::new();
     for text in written {
         let Written { name, numa_policy, tags } = serde_json::from_str(text)
@@ -38,8 +97,8 @@ pub fn parse(written: &[String]) -> Result<IndexMap<String, Alias>, Fault> {
     Ok(aliases)
 }
 
-/// Adds a request group for each device of the flavor's, as Nova does with `pci_in_placement`.
-pub fn ask_placement_for_devices(request: &mut Request) -> Result<(), Fault> {
+/// Adds a request group for each device that the flavor asks for, as Nova does with `pci_in_placement`.
+pub fn add_device_groups(request: &mut Request) -> Result<(), Fault> {
     for wanted in request.pci_requests.iter_mut().filter(|wanted| wanted.alias_name.is_some()) {
         if request.requested_resources.len().saturating_add(wanted.count as usize) > MAX_REQUEST_GROUPS {
             return Err(Fault::too_many_request_groups());
@@ -91,7 +150,7 @@ mod tests {
     use super::*;
 
     fn group_for(alias: &str) -> RequestGroup {
-        let tags = parse(&[alias.to_owned()]).unwrap()[0].specs[0].clone();
+        let tags = parse_aliases(&[alias.to_owned()]).unwrap()[0].specs[0].clone();
         let spec = tags.into_iter().map(|(tag, value)| (tag, Some(value))).collect();
         device_group(&PciRequest { specs: vec![spec], ..PciRequest::default() }).unwrap()
     }
@@ -102,10 +161,10 @@ mod tests {
             r#"{"name": "nic ", "vendor_id": "8086", "device_type": "type-PF", "numa_policy": "required"}"#,
             r#"{"name": "nic", "vendor_id": "15b3", "live_migratable": "yes", "numa_policy": "required"}"#,
         ];
-        let alias = &parse(&written.map(String::from)).unwrap()["nic"];
+        let alias = &parse_aliases(&written.map(String::from)).unwrap()["nic"];
         assert_eq!(alias.numa_policy, PciNumaPolicy::Required);
         assert_eq!((&*alias.specs[0]["dev_type"], &*alias.specs[1]["live_migratable"]), ("type-PF", "true"));
-        assert!(parse(&["{'name': 1}".into()]).unwrap_err().to_string().starts_with("[pci] alias"));
+        assert!(parse_aliases(&["{'name': 1}".into()]).unwrap_err().to_string().starts_with("[pci] alias"));
     }
 
     #[test]
