@@ -6,6 +6,7 @@ use super::client::print;
 use super::setup_flags::{BrokerFlags, CloudFlags};
 use super::text::{self, clean};
 use super::{Ending, offline};
+use crate::config::Config;
 use crate::model::{Finding, Severity};
 use crate::tools::check::{Checkup, check};
 
@@ -25,7 +26,7 @@ pub async fn run(flags: Flags) -> Ending {
     offline::log_warnings()?;
     let progress = offline::progress("checking");
     let checkup = match flags.cloud.conf() {
-        Ok(conf) => check(&conf, flags.cloud.cloud_file(), flags.broker.options(&conf)).await,
+        Ok(conf) => check(Config::read(&conf, flags.cloud.overrides(flags.broker))).await,
         Err(error) => error.into(),
     };
     drop(progress);

@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use super::setup_flags::{BrokerFlags, ConfFlags};
 use crate::rpc::{Client, Target};
+use crate::wire::TOPIC;
 use crate::wire::plain;
-use crate::worker::TOPIC;
 
 pub const WORKERS: Target<'_> = Target::Topic(TOPIC);
 
@@ -56,7 +56,7 @@ pub async fn ask<T: DeserializeOwned>(
     Ok(read.map_err(|error| format!("the worker's answer cannot be read: {error}"))?)
 }
 
-/// Unlike `println!`, takes it calmly if the reader has gone, as `head` does.
+/// Unlike `println!`, does not panic when the reader has closed the pipe, as `head` does.
 pub fn print(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
         .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })

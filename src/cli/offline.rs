@@ -12,9 +12,11 @@ use uuid::Uuid;
 use super::REFUSED;
 use super::order_flags::OrderFlags;
 use super::setup_flags::CloudFlags;
-use crate::backend::{Access, Backend, Setup};
+use crate::backend::{Access, Backend};
 use crate::catalog::Order;
-use crate::observe::logging::{self, LogOptions};
+use crate::config::Setup;
+use crate::config::logging::LogOptions;
+use crate::observe::logging;
 use crate::scheduler::Scheduler;
 use crate::tools::Inquiry;
 
@@ -50,7 +52,7 @@ pub fn progress(message: &'static str) -> ProgressBar {
 /// Reads the configuration, with warnings on standard error.
 pub fn setup(cloud: &CloudFlags) -> Result<Setup, Box<dyn Error>> {
     log_warnings()?;
-    Ok(Setup::read(&cloud.conf()?, cloud.cloud_file())?)
+    Ok(Setup::read(&cloud.conf()?, cloud.standalone())?)
 }
 
 pub fn log_warnings() -> Result<(), Box<dyn Error>> {
@@ -59,7 +61,7 @@ pub fn log_warnings() -> Result<(), Box<dyn Error>> {
 
 pub async fn open(setup: &Setup) -> Result<(Backend, Arc<Scheduler>), Box<dyn Error>> {
     let _progress = progress("reading the cloud");
-    Ok(setup.open(Access::ReadOnly).await?)
+    Ok(Backend::open(setup, Access::ReadOnly).await?)
 }
 
 pub fn exit_code(is_yes: bool) -> ExitCode {

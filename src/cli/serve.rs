@@ -8,8 +8,9 @@ use tracing::Level;
 
 use super::Ending;
 use super::setup_flags::{BrokerFlags, CloudFlags};
-use crate::backend::Setup;
-use crate::observe::logging::{self, LogOptions};
+use super::text::clean;
+use crate::config::{Config, Overrides};
+use crate::observe::logging;
 use crate::worker;
 
 #[derive(Args)]
@@ -33,20 +34,33 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    let conf = flags.cloud.conf()?;
-    let mut log = LogOptions::from_conf(&conf, flags.log_dir, flags.log_file)?;
-    if flags.debug || flags.nodebug {
-        log.level = if flags.debug { Level::DEBUG } else { Level::INFO };
+    let overrides =
+        Overrides { log_dir: flags.log_dir, log_file: flags.log_file, ..flags.cloud.overrides(flags.broker) };
+    let mut reading = Config::read(&flags.cloud.conf()?, overrides);
+    let mut logs_to_file = false;
+    if let Some(log) = &mut reading.log {
+        if flags.debug || flags.nodebug {
+            log.level = if flags.debug { Level::DEBUG } else { Level::INFO };
+        }
+        logging::init(log)?;
+        logs_to_file = log.file.is_some();
     }
-    logging::init(&log)?;
-    let served = async {
-        conf.check_permissions()?;
-        worker::serve(&conf, Setup::read(&conf, flags.cloud.cloud_file())?, flags.broker.options(&conf)?).await
+    if !reading.is_strict {
+        reading.exposures.iter().for_each(|exposure| tracing::warn!("{exposure}"));
+    }
+    let errors = match reading.into_config() {
+        Ok(config) => match worker::serve(config).await {
+            Ok(()) => return Ok(ExitCode::SUCCESS),
+            Err(error) => vec![error],
+        },
+        Err(errors) => errors.into_iter().map(Into::into).collect(),
     };
-    // The error is printed as well, but whoever reads only the log file must find it there.
-    served.await.map(|()| ExitCode::SUCCESS).inspect_err(|error| {
-        if log.file.is_some() {
+    for error in errors {
+        // Whoever reads only the log file must find the error there too.
+        if logs_to_file {
             tracing::error!("{error}");
         }
-    })
+        eprintln!("novasched: {}", clean(error));
+    }
+    Ok(ExitCode::FAILURE)
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
 use secrecy::SecretString;
 
-use crate::backend::CloudFile;
 use crate::config::oslo::{Conf, ConfError, ConfSource};
+use crate::config::{Overrides, StandaloneFiles};
 use crate::rpc::BrokerOptions;
 
 const FILE: &str = "config-file";
@@ -74,9 +74,13 @@ impl CloudFlags {
         self.conf.load(self.cloud.is_none())
     }
 
-    pub fn cloud_file(&self) -> Option<CloudFile> {
-        let path = self.cloud.clone()?;
-        Some(CloudFile { ledger: self.ledger.clone().unwrap_or_else(|| path.with_extension("ledger")), path })
+    pub fn standalone(&self) -> Option<StandaloneFiles> {
+        let cloud = self.cloud.clone()?;
+        Some(StandaloneFiles { ledger: self.ledger.clone().unwrap_or_else(|| cloud.with_extension("ledger")), cloud })
+    }
+
+    pub fn overrides(&self, broker: BrokerFlags) -> Overrides {
+        Overrides { standalone: self.standalone(), transport_url: broker.transport_url, ..Overrides::default() }
     }
 }
 
@@ -89,10 +93,7 @@ pub struct BrokerFlags {
 
 impl BrokerFlags {
     pub fn options(&self, conf: &Conf) -> Result<BrokerOptions, ConfError> {
-        match &self.transport_url {
-            Some(url) => BrokerOptions::from_url(url, conf),
-            None => BrokerOptions::from_conf(conf),
-        }
+        BrokerOptions::read(conf, self.transport_url.as_ref())
     }
 }
 

@@ -13,12 +13,14 @@ use super::client::print;
 use super::setup_flags::{BrokerFlags, ConfFlags};
 use super::text::{self, clean};
 use super::{Ending, offline};
-use crate::backend::{Backend, Setup};
+use crate::backend::Backend;
+use crate::config::Setup;
 use crate::model::{Caller, Request};
 use crate::rpc::{Broker, Incoming, Tap};
 use crate::tools::shadow::{Agreement, Comparison, Shadow, Spread, Tally};
+use crate::wire::TOPIC;
 use crate::wire::select::Call;
-use crate::worker::{self, StopSignals, TOPIC};
+use crate::worker::{self, StopSignals};
 
 /// Each holds copies of the fleet. A request beyond them is skipped, since a late look would be a false one.
 const MOST_AT_ONCE: usize = 32;

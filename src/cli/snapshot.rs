@@ -12,6 +12,7 @@ use super::client::print;
 use super::setup_flags::CloudFlags;
 use super::text::{self, clean};
 use super::{Ending, offline};
+use crate::config::Setup;
 use crate::tools;
 
 #[derive(Args)]
@@ -30,7 +31,9 @@ pub async fn run(flags: Flags) -> Ending {
     if let Some(path) = flags.output.as_ref().filter(|path| path.exists()) {
         return Err(format!("{} exists already; remove it or name another file", path.display()).into());
     }
-    let (backend, scheduler) = offline::open(&offline::setup(&flags.cloud)?.reading_everything()).await?;
+    // The snapshot may later be read with other weighers, so it holds what the configured ones do not need.
+    let setup = Setup { reads_image_properties: true, ..offline::setup(&flags.cloud)? };
+    let (backend, scheduler) = offline::open(&setup).await?;
     let progress = offline::progress("taking the snapshot");
     let report = |done, all| progress.set_message(format!("reading Placement: {done} of {all} providers"));
     let snapshot = tools::snapshot(&backend, &scheduler, report).await?;

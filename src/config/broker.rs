@@ -30,9 +30,12 @@ impl BrokerOptions {
         from_section(conf, &conf.section("DEFAULT"))
     }
 
-    /// Takes `url` in place of `transport_url`, and the rest from `conf`, which may be `Conf::default()`.
-    pub fn from_url(url: &SecretString, conf: &Conf) -> Result<Self, ConfError> {
-        read(conf, url.expose_secret(), |why| ConfError::new(format!("the broker's URL {why}")))
+    /// Takes `url`, if there is one, in place of `transport_url`.
+    pub fn read(conf: &Conf, url: Option<&SecretString>) -> Result<Self, ConfError> {
+        match url {
+            Some(url) => read(conf, url.expose_secret(), |why| ConfError::new(format!("the broker's URL {why}"))),
+            None => Self::from_conf(conf),
+        }
     }
 }
 
@@ -220,7 +223,7 @@ mod tests {
 
     #[test]
     fn amqps_never_falls_back_to_plain_text() {
-        let options = BrokerOptions::from_url(&"amqps://h/?ssl=false&heartbeat=7".into(), &Conf::default()).unwrap();
+        let options = BrokerOptions::read(&Conf::default(), Some(&"amqps://h/?ssl=false&heartbeat=7".into())).unwrap();
         assert!(options.tls.is_some());
         assert_eq!(options.heartbeat_timeout, Duration::from_secs(7));
     }

@@ -5,9 +5,24 @@ use std::path::PathBuf;
 use tracing::Level;
 
 use super::oslo::{Conf, ConfError, Name};
-use crate::observe::logging::LogOptions;
+
+#[derive(Debug, Clone)]
+pub struct LogOptions {
+    pub level: Level,
+    /// Without a file, the log goes to standard error.
+    pub file: Option<PathBuf>,
+    pub also_stderr: bool,
+    pub json: bool,
+    /// Options that are set but have no effect here, to be warned of.
+    pub unsupported: Vec<&'static str>,
+}
 
 impl LogOptions {
+    /// Text on standard error, for commands.
+    pub fn stderr(level: Level) -> Self {
+        Self { level, file: None, also_stderr: true, json: false, unsupported: Vec::new() }
+    }
+
     /// `dir` and `name` are from the command line, and take the place of `log_dir` and `log_file`.
     pub fn from_conf(conf: &Conf, dir: Option<PathBuf>, name: Option<PathBuf>) -> Result<Self, ConfError> {
         let section = conf.section("DEFAULT");

@@ -83,18 +83,27 @@ pub fn scheduler_settings(conf: &Conf) -> Result<Settings, ConfError> {
     })
 }
 
-/// What a client of the page and the metrics must present, if anything.
-pub fn http_token(conf: &Conf) -> Result<Option<SecretString>, ConfError> {
-    const SHORTEST: usize = 16;
-    let own = conf.section("novasched");
-    match own.secret("http_token")? {
-        Some(token) if token.expose_secret().len() < SHORTEST => {
-            Err(own.invalid("http_token", format_args!("must have at least {SHORTEST} characters")))
+/// The listener for health, metrics and the web page.
+pub struct HttpOptions {
+    pub address: SocketAddr,
+    /// The bearer token that the metrics and the page's data need, if any.
+    pub token: Option<SecretString>,
+}
+
+impl HttpOptions {
+    /// `None` if the listener is turned off.
+    pub fn from_conf(conf: &Conf) -> Result<Option<Self>, ConfError> {
+        const SHORTEST: usize = 16;
+        let own = conf.section("novasched");
+        match (http_address(conf)?, own.secret("http_token")?) {
+            (_, Some(token)) if token.expose_secret().len() < SHORTEST => {
+                Err(own.invalid("http_token", format_args!("must have at least {SHORTEST} characters")))
+            }
+            (Some(address), None) if !address.ip().is_loopback() => {
+                Err(own.invalid("http_listen", "is not a loopback address, so [novasched] http_token must be set"))
+            }
+            (address, token) => Ok(address.map(|address| Self { address, token })),
         }
-        None if http_address(conf)?.is_some_and(|address| !address.ip().is_loopback()) => {
-            Err(own.invalid("http_listen", "is not a loopback address, so [novasched] http_token must be set"))
-        }
-        token => Ok(token),
     }
 }
 

@@ -12,3 +12,6 @@ mod placement_query;
 pub mod plain;
 pub mod read;
 pub mod select;
+
+/// The RPC topic of Nova's scheduler.
+pub const TOPIC: &str = "scheduler";

@@ -18,36 +18,33 @@ use tokio_util::sync::CancellationToken;
 use self::dispatch::Dispatch;
 pub use self::dispatch::caller;
 use self::notify::Notifications;
-use crate::backend::{Access, Backend, Setup};
-use crate::config::oslo::Conf;
-use crate::config::worker::WorkerOptions;
-use crate::observe::{Observer, Running, http};
+use crate::backend::{Access, Backend};
+use crate::config::{Config, Setup};
+use crate::observe::http::Site;
+use crate::observe::{Observer, Running};
 use crate::openstack::StartError;
 use crate::retry::Backoff;
-use crate::rpc::{Broker, BrokerOptions, NotifierOptions, Server, ServerOptions};
+use crate::rpc::{Broker, Server};
 use crate::scheduler::{Refresh, Scheduler};
+use crate::wire::TOPIC;
 
-/// The RPC topic of Nova's scheduler.
-pub const TOPIC: &str = "scheduler";
 /// How long undos may go on once the last request has ended.
 const LAST_WRITES: Duration = Duration::from_secs(15);
 
-/// Serves until SIGTERM or SIGINT. An error is one that only the operator can mend.
-pub async fn serve(conf: &Conf, setup: Setup, broker_options: BrokerOptions) -> Result<(), Box<dyn Error>> {
-    let options = WorkerOptions::from_conf(conf)?;
-    let server_options = ServerOptions::from_conf(conf, TOPIC)?;
-    let notifier_options = NotifierOptions::from_conf(conf, &broker_options)?;
-    let notifications = Arc::new(Notifications::start(notifier_options, &options, server_options.host.clone())?);
+/// Serves until SIGTERM or SIGINT. It returns only errors that waiting would not mend.
+pub async fn serve(config: Config) -> Result<(), Box<dyn Error>> {
+    let Config { setup, broker: broker_options, server: server_options, notifier, worker: options, http } = config;
+    let notifications = Arc::new(Notifications::start(notifier, &options, server_options.host.clone())?);
     // Registered before start-up, so that none of them kills a worker that is still starting.
     let (mut stop_signals, hangup) = (StopSignals::new()?, signal(SignalKind::hangup())?);
     let mut background = JoinSet::new();
     let observer = Observer::new();
-    if let Some(site) = http::Site::bind(conf).await? {
-        background.spawn(site.serve(observer.clone()));
+    if let Some(http) = http {
+        background.spawn(Site::bind(http).await?.serve(observer.clone()));
     }
 
     let (backend, scheduler) = tokio::select! {
-        opened = open_patiently(&setup) => opened?,
+        opened = open_with_retries(&setup) => opened?,
         () = stop_signals.next() => return Ok(()),
     };
     background.spawn(scheduler.clone().keep_fresh());
@@ -57,7 +54,7 @@ pub async fn serve(conf: &Conf, setup: Setup, broker_options: BrokerOptions) -> 
 
     let (stop, abandon) = (CancellationToken::new(), CancellationToken::new());
     let broker = Broker::start(broker_options, "novasched")?;
-    let wants_peers = matches!(backend, Backend::OpenStack(_)) && setup.settings().count_claims_in_flight;
+    let wants_peers = matches!(backend, Backend::OpenStack(_)) && setup.settings.count_claims_in_flight;
     let peers = wants_peers.then(|| peers::Link::start(&mut background, &broker, &scheduler, &abandon));
     let server = Server::new(&broker, server_options);
     observer.watch(Running { scheduler: scheduler.clone(), backend: backend.clone(), consuming: server.consuming() });
@@ -118,7 +115,7 @@ impl StopSignals {
     }
 }
 
-/// A worker whose upkeep has died would go on with a fleet ever staler; it is better restarted.
+/// Without its background tasks a worker would serve from an ever staler fleet, so it stops and can be restarted.
 async fn first_panic(background: &mut JoinSet<()>) -> String {
     while let Some(ended) = background.join_next().await {
         if let Err(error) = ended {
@@ -128,10 +125,10 @@ async fn first_panic(background: &mut JoinSet<()>) -> String {
     std::future::pending().await
 }
 
-async fn open_patiently(setup: &Setup) -> Result<(Backend, Arc<Scheduler>), StartError> {
+async fn open_with_retries(setup: &Setup) -> Result<(Backend, Arc<Scheduler>), StartError> {
     let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(5));
     loop {
-        match setup.open(Access::ReadWrite).await {
+        match Backend::open(setup, Access::ReadWrite).await {
             Err(StartError::Unavailable(why)) => tracing::warn!("cannot start yet, and will keep trying: {why}"),
             opened => return opened,
         }

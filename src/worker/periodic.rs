@@ -1,4 +1,4 @@
-//! What a scheduler owes its cloud besides answers: heartbeats, and the discovery of new hosts.
+//! Nova's periodic tasks: the service's heartbeat, and the discovery of new hosts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,8 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::notify::Notifications;
 use crate::openstack::{Cloud, CloudOptions};
 
-/// Beats once before it returns, so that the worker is listed, and may win the election, by the time it is ready.
+/// Sends the first heartbeat before it returns. A worker that is ready is then in Nova's list of services, from which
+/// the one that discovers hosts is chosen.
 pub async fn start(
     tasks: &mut JoinSet<()>,
     cloud: &Arc<Cloud>,

@@ -76,18 +76,6 @@ impl Conf {
         &self.files
     }
 
-    /// Logs a warning for each file that exposes a secret, or fails under `[novasched] strict_file_permissions`.
-    pub fn check_permissions(&self) -> Result<(), ConfError> {
-        let strict = self.section("novasched").boolean_or("strict_file_permissions", false)?;
-        for exposure in self.files().iter().flat_map(ConfFile::exposures) {
-            if strict {
-                return Err(ConfError::new(format!("{exposure} ([novasched] strict_file_permissions is on)")));
-            }
-            tracing::warn!("{exposure}");
-        }
-        Ok(())
-    }
-
     /// The setting in force. Within a file the current name wins, but any name in a later file beats it.
     fn setting(&self, section: &str, name: &Name<'_>) -> Option<Setting<'_>> {
         self.variable(section, name).or_else(|| {

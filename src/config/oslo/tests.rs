@@ -1,7 +1,6 @@
 //! What a comparison with oslo.config cannot show: messages, default places, permissions and leniency.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -58,25 +57,6 @@ fn default_places_serve_each_kind_of_source_that_is_not_given() {
         paths(&[ConfSource::Dir(at("own"))]),
         ["home/nova.conf", "etc/nova-scheduler.conf", "own/b.conf"].map(at)
     );
-}
-
-#[test]
-fn strict_permissions_refuse_only_secrets_that_everyone_can_reach() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    for (line, mode, is_refused) in [
-        ("password = planted", 0o644, true),
-        ("password = planted", 0o602, true),
-        ("password = planted", 0o640, false),
-        ("connection = mysql://nova:planted@db/nova", 0o644, true),
-        ("auth_url = https://keystone:5000/v3", 0o666, false),
-        ("send_service_user_token = true", 0o644, false),
-    ] {
-        fs::write(file.path(), format!("[novasched]\nstrict_file_permissions = true\n{line}")).unwrap();
-        fs::set_permissions(file.path(), fs::Permissions::from_mode(mode)).unwrap();
-        let verdict = Conf::load(&[ConfSource::File(file.path().to_owned())], false).unwrap().check_permissions();
-        assert_eq!(verdict.is_err(), is_refused, "{line} {mode:o}");
-        assert!(!format!("{verdict:?}").contains("planted"));
-    }
 }
 
 proptest! {

@@ -20,8 +20,7 @@ use self::guard::Guard;
 use self::listener::Listener;
 use super::Observer;
 use crate::catalog::Order;
-use crate::config::oslo::Conf;
-use crate::config::worker::{http_address, http_token};
+use crate::config::worker::HttpOptions;
 use crate::tools::{self, Inquiry};
 
 const LARGEST_FORM: usize = 64 << 10;
@@ -55,11 +54,8 @@ struct Shared {
 }
 
 impl Site {
-    /// `None` if the listener is turned off.
-    pub async fn bind(conf: &Conf) -> Result<Option<Self>, Box<dyn Error>> {
-        let guard = Guard::new(http_token(conf)?);
-        let Some(first) = http_address(conf)? else { return Ok(None) };
-        Ok(Some(Self { listener: Listener::bind_from(first).await?, guard }))
+    pub async fn bind(options: HttpOptions) -> Result<Self, Box<dyn Error>> {
+        Ok(Self { listener: Listener::bind_from(options.address).await?, guard: Guard::new(options.token) })
     }
 
     pub async fn serve(self, observer: Arc<Observer>) {

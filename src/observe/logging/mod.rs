@@ -16,26 +16,10 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::config::logging::LogOptions;
+
 /// These can print frames, queries or headers even in their errors. We report their failures ourselves.
 const SILENCED: [&str; 7] = ["lapin", "amq_protocol", "mysql", "reqwest", "hyper", "h2", "rustls"];
-
-#[derive(Debug, Clone)]
-pub struct LogOptions {
-    pub level: Level,
-    /// Without a file, the log goes to standard error.
-    pub file: Option<PathBuf>,
-    pub also_stderr: bool,
-    pub json: bool,
-    /// Options that are set but have no effect here, to be warned of.
-    pub unsupported: Vec<&'static str>,
-}
-
-impl LogOptions {
-    /// Text on standard error, for commands.
-    pub fn stderr(level: Level) -> Self {
-        Self { level, file: None, also_stderr: true, json: false, unsupported: Vec::new() }
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {

@@ -4,15 +4,14 @@ mod fleet;
 
 use serde::Serialize;
 
-use crate::backend::{Access, CloudFile, Setup};
+use crate::backend::{Access, Backend};
 use crate::catalog::parse_aliases;
-use crate::config::oslo::{Conf, ConfError};
-use crate::config::worker::{WorkerOptions, http_address};
+use crate::config::oslo::ConfError;
+use crate::config::{Reading, Setup};
 use crate::model::Finding;
-use crate::observe::logging::LogOptions;
 use crate::openstack;
-use crate::rpc::{self, BrokerOptions, NotifierOptions, Rehearsal, ServerOptions, Stumble};
-use crate::worker::TOPIC;
+use crate::rpc::{self, BrokerOptions, Rehearsal, Stumble};
+use crate::wire::TOPIC;
 
 const CONFIGURATION: &str = "configuration";
 const BROKER: &str = "RabbitMQ";
@@ -32,15 +31,14 @@ impl From<ConfError> for Checkup {
 }
 
 /// Goes on past a problem wherever it can, so that one run shows them all.
-pub async fn check(conf: &Conf, cloud_file: Option<CloudFile>, broker: Result<BrokerOptions, ConfError>) -> Checkup {
-    let setup = Setup::read(conf, cloud_file);
-    let mut findings = configuration(conf, &setup, &broker);
+pub async fn check(reading: Reading) -> Checkup {
+    let mut findings = configuration(&reading);
     let of_broker = async {
-        let Ok(options) = &broker else { return Vec::new() };
+        let Some(options) = &reading.broker else { return Vec::new() };
         describe_broker(options, rpc::rehearse(options, TOPIC).await)
     };
     let of_cloud = async {
-        let Ok(setup) = &setup else { return Checkup::default() };
+        let Some(setup) = &reading.setup else { return Checkup::default() };
         cloud(setup).await
     };
     let (of_broker, of_cloud) = tokio::join!(of_broker, of_cloud);
@@ -48,33 +46,11 @@ pub async fn check(conf: &Conf, cloud_file: Option<CloudFile>, broker: Result<Br
     Checkup { mode: of_cloud.mode, findings }
 }
 
-fn configuration(
-    conf: &Conf,
-    setup: &Result<Setup, ConfError>,
-    broker: &Result<BrokerOptions, ConfError>,
-) -> Vec<Finding> {
-    fn error<T>(read: &Result<T, ConfError>) -> Option<String> {
-        read.as_ref().err().map(ToString::to_string)
-    }
-    let mut errors: Vec<String> = Vec::new();
-    for found in [
-        error(setup),
-        error(broker),
-        error(&WorkerOptions::from_conf(conf)),
-        error(&ServerOptions::from_conf(conf, TOPIC)),
-        error(&LogOptions::from_conf(conf, None, None)),
-        error(&http_address(conf)),
-        error(&conf.section("novasched").boolean("strict_file_permissions")),
-        broker.as_ref().ok().and_then(|broker| error(&NotifierOptions::from_conf(conf, broker))),
-    ] {
-        errors.extend(found.filter(|found| !errors.contains(found)));
-    }
-    let mut findings: Vec<_> = errors.iter().map(|error| Finding::problem(CONFIGURATION, error)).collect();
-    let is_strict = conf.section("novasched").boolean("strict_file_permissions") == Ok(Some(true));
-    let exposures = conf.files().iter().flat_map(|file| file.exposures());
-    let exposed = if is_strict { Finding::problem } else { Finding::warning };
-    findings.extend(exposures.map(|exposure| exposed(CONFIGURATION, exposure)));
-    let cloud = setup.as_ref().ok().and_then(Setup::cloud_options);
+fn configuration(reading: &Reading) -> Vec<Finding> {
+    let mut findings: Vec<_> = reading.errors.iter().map(|error| Finding::problem(CONFIGURATION, error)).collect();
+    let exposed = if reading.is_strict { Finding::problem } else { Finding::warning };
+    findings.extend(reading.exposures.iter().map(|exposure| exposed(CONFIGURATION, exposure)));
+    let cloud = reading.setup.as_ref().and_then(Setup::cloud_options);
     let bad_alias = cloud.and_then(|cloud| parse_aliases(&cloud.pci_aliases).err());
     findings.extend(bad_alias.map(|fault| Finding::warning(CONFIGURATION, fault)));
     if findings.is_empty() {
@@ -114,7 +90,7 @@ async fn cloud(setup: &Setup) -> Checkup {
         Some(options) => openstack::audit(options).await,
         None => Vec::new(),
     };
-    let (backend, scheduler) = match setup.open(Access::ReadOnly).await {
+    let (backend, scheduler) = match Backend::open(setup, Access::ReadOnly).await {
         Ok(opened) => opened,
         Err(error) => {
             if !findings.iter().any(Finding::is_problem) {
