@@ -1,6 +1,6 @@
 //! What Nova's API knows and a scheduler does not: flavors, server groups, PCI aliases and zones, by name.
 //!
-//! [`Catalog::request`] is the one way from an [`Order`] to a request. Plain messages, `novasched request`, `explain`,
+//! [`Catalog::build_request`] is the one way from an [`Order`] to a request. Plain messages, `novasched request`, `explain`,
 //! `capacity` and the web page all take it.
 
 mod alias;

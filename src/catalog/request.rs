@@ -11,7 +11,7 @@ const ANONYMOUS: &str = "novasched";
 
 impl Catalog {
     /// `pci_in_placement` is the option of `[filter_scheduler]`, which in Nova changes what the API asks for.
-    pub fn request(&self, order: &Order, pci_in_placement: bool) -> Result<Request, Fault> {
+    pub fn build_request(&self, order: &Order, pci_in_placement: bool) -> Result<Request, Fault> {
         let count = order.count.unwrap_or(order.instances.len().max(1));
         if !(1..=MAX_INSTANCES).contains(&count) {
             return Err(Fault::invalid(format!("`count` must be from 1 to {MAX_INSTANCES}, not {count}")));

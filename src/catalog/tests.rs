@@ -23,7 +23,7 @@ fn order(mut fields: Value) -> Order {
 }
 
 fn request(fields: Value) -> Result<Request, String> {
-    catalog().request(&order(fields), false).map_err(|fault| fault.to_string())
+    catalog().build_request(&order(fields), false).map_err(|fault| fault.to_string())
 }
 
 #[test]
@@ -39,8 +39,8 @@ fn the_group_hint_names_a_server_group_by_name_or_by_uuid() {
 #[test]
 fn with_pci_in_placement_each_device_is_a_request_group() {
     let order = order(json!({"extra_specs": {ALIAS_SPEC: "t4:2"}}));
-    assert_eq!(catalog().request(&order, false).unwrap().requested_resources, []);
-    let groups = catalog().request(&order, true).unwrap().requested_resources;
+    assert_eq!(catalog().build_request(&order, false).unwrap().requested_resources, []);
+    let groups = catalog().build_request(&order, true).unwrap().requested_resources;
     let resources: Vec<_> = groups.iter().map(|requested| json!(requested.group.resources)).collect();
     assert_eq!(resources, [json!({"CUSTOM_PCI_10DE_1EB8": 1}), json!({"CUSTOM_PCI_10DE_1EB8": 1})]);
 }
@@ -55,7 +55,7 @@ fn a_group_made_without_the_catalog_is_refused_if_it_differs_from_the_catalogs()
         (json!({"group": "legacy", "policy": "affinity"}), Some("name it without a policy")),
         (json!({"group": "listed", "policy": "affinity"}), Some("name it without a policy")),
     ] {
-        let made_up = Catalog::default().request(&order(fields.clone()), false).unwrap().group.unwrap();
+        let made_up = Catalog::default().build_request(&order(fields.clone()), false).unwrap().group.unwrap();
         match (catalog().check_group(&made_up), complaint) {
             (Ok(()), None) => assert_eq!(request(fields).unwrap().group, Some(made_up)),
             (Err(fault), Some(complaint)) => assert!(fault.to_string().contains(complaint), "{fault}"),

@@ -1,4 +1,4 @@
-//! The flags that describe a request for hosts. `Catalog::request` turns their order into a request.
+//! The flags that describe a request for hosts. `Catalog::build_request` turns their order into a request.
 
 use std::collections::BTreeMap;
 

@@ -43,7 +43,7 @@ async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Ending {
         true => ask(client, &json!({"action": "catalog"}), flags.timeout()).await??,
         false => CatalogReply::default(),
     };
-    let request = catalog.request(&order, pci_in_placement)?;
+    let request = catalog.build_request(&order, pci_in_placement)?;
     let mut context = Context::default();
     (context.project_id, context.user_id) = (Some(request.project_id.clone()), Some(request.user_id.clone()));
     let args = select::to_args(&request);

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use crate::backend::Backend;
-use crate::catalog::{ALIAS_SPEC, Catalog, Order, add_device_groups, parse_aliases, zones_of};
+pub use crate::catalog::ALIAS_SPEC; // Temporary alias.
+use crate::catalog::{Catalog, Order, add_device_groups, parse_aliases, zones_of};
 use crate::model::{Fault, Request};
 use crate::openstack::Cloud;
 use crate::scheduler::Scheduler;
@@ -32,7 +33,7 @@ impl Inquiry {
                     Backend::Standalone(standalone) => standalone.catalog(),
                 };
                 catalog.check_zone(order.zone.as_deref(), &policy.default_availability_zone)?;
-                catalog.request(&order, policy.pci_in_placement)
+                catalog.build_request(&order, policy.pci_in_placement)
             }
             (Self::Instance(instance), Backend::OpenStack(cloud)) => {
                 let unknown = || Fault::invalid(format!("Nova's API database has no request for instance {instance}"));

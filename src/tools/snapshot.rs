@@ -159,7 +159,7 @@ fn flavor_entries(catalog: &Catalog, left_out: &mut Vec<String>) -> Vec<FlavorEn
     for (name, sizes) in &catalog.flavors {
         let Sizes { vcpus, memory, disk, ephemeral, swap, mut extra_specs } = sizes.clone();
         extra_specs.retain(|key, _| !is_secret(key));
-        match catalog.request(&Order { flavor: Some(name.clone()), ..Order::default() }, false) {
+        match catalog.build_request(&Order { flavor: Some(name.clone()), ..Order::default() }, false) {
             Ok(_) if is_fit_name(name) => {
                 let name = Name::from(name.as_str()).into();
                 entries.push(FlavorEntry { name, vcpus, memory, disk, ephemeral, swap, extra_specs });

@@ -33,7 +33,7 @@ impl Dispatch {
             return self.observer.rejected(&caller, "an order has no reply_to, so nobody would learn of its claims");
         };
         let pci_in_placement = self.scheduler.policy().pci_in_placement;
-        let request = self.backend.catalog().request(order, pci_in_placement).and_then(|request| {
+        let request = self.backend.catalog().build_request(order, pci_in_placement).and_then(|request| {
             if order.dry_run {
                 if matches!(self.backend, Backend::OpenStack(_)) {
                     return Err(Fault::invalid("A dry run is not open to callers in an OpenStack cloud."));

@@ -53,7 +53,7 @@ fn node_of(host: &str) -> Uuid {
 
 fn request(worker: &Standalone, order: &str) -> Request {
     let Ok(Message::Schedule(order)) = Message::parse(order) else { panic!("not an order: {order}") };
-    worker.catalog().request(&order, false).unwrap()
+    worker.catalog().build_request(&order, false).unwrap()
 }
 
 /// Claims one of the request's instances on each host, past the engine and all of its checks.

@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-use crate::catalog::ALIAS_SPEC;
 use crate::engine::numa::constraints;
 use crate::engine::{CandidateIndex, Detail};
 use crate::fleet::NodeIndex;
 use crate::model::{CandidateQuery, Destination, FleetUpdate, Name, Report, Request, Service, Size};
 use crate::scheduler::sandbox::{self, Sandbox};
+use crate::tools::inquiry::ALIAS_SPEC;
 
 const DISABLED_TRAIT: &str = "COMPUTE_STATUS_DISABLED";
 /// Without these a host would be chosen, but its compute would refuse the instance.
