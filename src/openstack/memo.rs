@@ -46,9 +46,9 @@ impl<K: Hash + Eq, V: Clone> Memo<K, V> {
 
 /// One copy of each string that is in use.
 #[derive(Default)]
-pub struct Names(Mutex<HashSet<Name>>);
+pub struct Interner(Mutex<HashSet<Name>>);
 
-impl Names {
+impl Interner {
     pub fn get(&self, text: &str) -> Name {
         let mut names = self.0.lock();
         if let Some(name) = names.get(text) {
@@ -66,18 +66,18 @@ impl Names {
 }
 
 /// One parsed copy of each text whose value is in use. The texts are large, so only a keyed hash of each is kept.
-pub struct Parsed<T> {
+pub struct ParseCache<T> {
     values: Mutex<HashMap<u64, Weak<T>>>,
     hasher: RandomState,
 }
 
-impl<T> Default for Parsed<T> {
+impl<T> Default for ParseCache<T> {
     fn default() -> Self {
         Self { values: Mutex::default(), hasher: RandomState::new() }
     }
 }
 
-impl<T> Parsed<T> {
+impl<T> ParseCache<T> {
     pub fn get<E>(&self, text: impl Hash, parse: impl FnOnce() -> Result<T, E>) -> Result<Arc<T>, E> {
         let key = self.hasher.hash_one(text);
         if let Some(value) = self.values.lock().get(&key).and_then(Weak::upgrade) {
@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn what_is_in_use_is_shared_and_the_rest_is_let_go() {
-        let (names, parsed, memo) = (Names::default(), Parsed::default(), Memo::new(Duration::MAX));
+        let (names, parsed, memo) = (Interner::default(), ParseCache::default(), Memo::new(Duration::MAX));
         let parse = |number: usize| parsed.get(number, || Ok::<_, ()>(number)).unwrap();
         let (name, value) = (names.get("kept"), parse(0));
         for number in 1..3 * MOST_ENTRIES {

@@ -8,21 +8,21 @@ use uuid::Uuid;
 
 use super::Cloud;
 use super::nova::aggregates::{self, Memberships};
+use super::nova::cell_sync;
 use super::nova::cells::CellMapping;
-use super::nova::survey;
 use super::placement::mirror;
 use crate::model::{Fault, FleetUpdate, Name, NodeRef};
 use crate::scheduler::Refresh;
 
 /// All memberships, and their checksum.
-type MarkedMemberships = (i64, Arc<Memberships>);
+type MembershipsWithChecksum = (i64, Arc<Memberships>);
 
 #[derive(Clone, Default)]
 pub struct Told {
     cell_list: Option<i64>,
-    cells: HashMap<Uuid, Arc<survey::Told>>,
-    memberships: MarkedMemberships,
-    providers: Arc<mirror::Told>,
+    cells: HashMap<Uuid, Arc<cell_sync::CellSyncState>>,
+    memberships: MembershipsWithChecksum,
+    providers: Arc<mirror::ProviderSyncState>,
 }
 
 impl Told {
@@ -32,9 +32,9 @@ impl Told {
 
     /// A host that has moved to another cell is gone from one and present in the other. Whichever the fleet hears of
     /// last wins, so have the cell that still has it tell of it again.
-    fn forget_removed(&mut self, news: &FleetUpdate) {
-        let nodes: Vec<_> = news.nodes.iter().filter(|(_, node)| node.is_none()).map(|(uuid, _)| uuid).collect();
-        let hosts: Vec<_> = news.services.iter().filter(|(_, it)| it.is_none()).map(|(host, _)| host).collect();
+    fn forget_removed(&mut self, changes: &FleetUpdate) {
+        let nodes: Vec<_> = changes.nodes.iter().filter(|(_, node)| node.is_none()).map(|(uuid, _)| uuid).collect();
+        let hosts: Vec<_> = changes.services.iter().filter(|(_, it)| it.is_none()).map(|(host, _)| host).collect();
         for cell in self.cells.values_mut() {
             for uuid in &nodes {
                 if cell.nodes.get(*uuid).is_some_and(|node| node.host.is_some()) {
@@ -42,8 +42,8 @@ impl Told {
                 }
             }
             for host in &hosts {
-                if cell.roster.computes.contains_key(*host) {
-                    Arc::make_mut(&mut Arc::make_mut(cell).roster).forget(host);
+                if cell.services.computes.contains_key(*host) {
+                    Arc::make_mut(&mut Arc::make_mut(cell).services).forget(host);
                 }
             }
         }
@@ -61,7 +61,7 @@ pub struct Repeat {
 impl Cloud {
     pub(super) async fn news(&self, kind: Refresh) -> Result<FleetUpdate, Fault> {
         let mut repeat = std::mem::take(&mut *self.repeat.lock());
-        let outcome = self.gather(kind, &repeat).await;
+        let outcome = self.read_changes(kind, &repeat).await;
         if let Ok((_, silent_cells)) = &outcome {
             repeat.nodes.retain(|node| silent_cells.contains(&node.cell));
             repeat.trees.clear();
@@ -69,37 +69,37 @@ impl Cloud {
         let mut kept = self.repeat.lock();
         kept.nodes.extend(repeat.nodes);
         kept.trees.extend(repeat.trees);
-        outcome.map(|(news, _)| news)
+        outcome.map(|(changes, _)| changes)
     }
 
     /// Also returns the cells that did not answer.
-    async fn gather(&self, kind: Refresh, repeat: &Repeat) -> Result<(FleetUpdate, Vec<Uuid>), Fault> {
+    async fn read_changes(&self, kind: Refresh, repeat: &Repeat) -> Result<(FleetUpdate, Vec<Uuid>), Fault> {
         let mut told = Told::clone(&self.told.lock());
-        let marks = aggregates::survey(&self.api).await?;
-        if told.cell_list != Some(marks.cells) {
+        let checksums = aggregates::read_checksums(&self.api).await?;
+        if told.cell_list != Some(checksums.cells) {
             match self.load_cells().await {
                 Err(super::StartError::Unavailable(why)) => return Err(Fault::Internal(why)),
                 Err(error) => tracing::warn!(%error, "keeping the cells as they were"),
                 Ok(()) => {}
             }
-            told.cell_list = Some(marks.cells);
+            told.cell_list = Some(checksums.cells);
         }
         let cells = self.cells();
         let providers =
             self.mirror.as_ref().map(|it| it.update(&told.providers, kind, &repeat.trees, &self.parser.names));
         let (aggregates, memberships, of_cells, providers) = tokio::join!(
-            self.aggregates.at(&self.api, marks.aggregates),
-            self.membership_news(&told, marks.members, repeat),
-            join_all(cells.iter().map(|cell| self.cell_news(cell, &told, kind, repeat))),
+            self.aggregates.at(&self.api, checksums.aggregates),
+            self.membership_changes(&told, checksums.members, repeat),
+            join_all(cells.iter().map(|cell| self.cell_changes(cell, &told, kind, repeat))),
             OptionFuture::from(providers),
         );
-        let mut news = FleetUpdate { aggregates: Some(aggregates?), ..FleetUpdate::default() };
-        (news.memberships, told.memberships) = memberships?;
+        let mut changes = FleetUpdate { aggregates: Some(aggregates?), ..FleetUpdate::default() };
+        (changes.memberships, told.memberships) = memberships?;
         if let Some(providers) = providers {
-            (news.trees, told.providers) = providers?;
+            (changes.trees, told.providers) = providers?;
         }
         for (_, gone) in told.cells.extract_if(|uuid, _| cells.iter().all(|cell| cell.uuid != *uuid)) {
-            gone.farewell(&mut news);
+            gone.remove_all(&mut changes);
         }
         let mut silent = Vec::new();
         for (cell, outcome) in cells.iter().zip(of_cells) {
@@ -107,51 +107,52 @@ impl Cloud {
                 silent.push(cell.uuid);
                 continue;
             };
-            news.nodes.extend(of_cell.nodes);
-            news.services.extend(of_cell.services);
-            news.instances.extend(of_cell.instances);
+            changes.nodes.extend(of_cell.nodes);
+            changes.services.extend(of_cell.services);
+            changes.instances.extend(of_cell.instances);
             told.cells.insert(cell.uuid, Arc::new(next));
         }
-        told.forget_removed(&news);
+        told.forget_removed(&changes);
         let describe =
             |cell: &CellMapping| crate::model::Cell { reachable: !silent.contains(&cell.uuid), ..cell.describe() };
-        news.cells = Some(cells.iter().map(describe).collect());
-        news.versions = Some(self.versions());
+        changes.cells = Some(cells.iter().map(describe).collect());
+        changes.versions = Some(self.versions());
         *self.told.lock() = Arc::new(told);
         if kind == Refresh::Full {
             self.footprints.sweep();
         }
-        Ok((news, silent))
+        Ok((changes, silent))
     }
 
-    async fn cell_news(
+    async fn cell_changes(
         &self,
         cell: &CellMapping,
         told: &Told,
         kind: Refresh,
         repeat: &Repeat,
-    ) -> Option<(FleetUpdate, survey::Told)> {
+    ) -> Option<(FleetUpdate, cell_sync::CellSyncState)> {
         let told = told.cells.get(&cell.uuid).cloned().unwrap_or_default();
         let repeat: Vec<_> = repeat.nodes.iter().filter(|node| node.cell == cell.uuid).collect();
         cell.reach(false, told.update(self.host_reader(cell), kind, &repeat, self.options.service_down_time)).await
     }
 
-    async fn membership_news(
+    async fn membership_changes(
         &self,
         told: &Told,
-        mark: i64,
+        checksum: i64,
         repeat: &Repeat,
-    ) -> Result<(Vec<(Name, Vec<i64>)>, MarkedMemberships), Fault> {
+    ) -> Result<(Vec<(Name, Vec<i64>)>, MembershipsWithChecksum), Fault> {
         let mut hosts: HashSet<_> = repeat.nodes.iter().map(|node| &node.host).collect();
         let (mut now, before) = (told.memberships.clone(), &told.memberships.1);
-        if mark != now.0 {
-            let (mark, all) = aggregates::all_memberships(&self.api, &self.parser.names).await?;
-            now = (mark, Arc::new(all));
+        if checksum != now.0 {
+            let (checksum, all) = aggregates::all_memberships(&self.api, &self.parser.names).await?;
+            now = (checksum, Arc::new(all));
         }
         if !Arc::ptr_eq(before, &now.1) {
             hosts.extend(before.keys().chain(now.1.keys()).filter(|host| before.get(*host) != now.1.get(*host)));
         }
-        let news = hosts.into_iter().map(|host| (host.clone(), now.1.get(host).cloned().unwrap_or_default())).collect();
-        Ok((news, now))
+        let changes =
+            hosts.into_iter().map(|host| (host.clone(), now.1.get(host).cloned().unwrap_or_default())).collect();
+        Ok((changes, now))
     }
 }

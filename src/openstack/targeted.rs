@@ -10,7 +10,7 @@ use super::Cloud;
 use super::nova::cells::CellMapping;
 use super::nova::hosts::Details;
 use super::placement::Usage;
-use super::unreported::Suspect;
+use super::unreported::Consumer;
 use crate::model::{Fault, FleetUpdate, NodeRef, ProviderAllocation};
 use crate::scheduler::NodeQuery;
 
@@ -34,27 +34,28 @@ impl Cloud {
         let mut update = FleetUpdate { aggregates: Some(aggregates), ..FleetUpdate::default() };
         update.memberships.extend(memberships);
 
-        let mut suspects = Vec::new();
+        let mut consumers = Vec::new();
         if let Some(trees) = trees.transpose()? {
             let roots: foldhash::HashSet<_> = trees.iter().map(|tree| tree.root).collect();
             update.trees.extend(providers.iter().filter(|uuid| !roots.contains(*uuid)).map(|uuid| (*uuid, None)));
             for tree in trees {
-                suspects.extend(tree.recent.into_iter().map(|(consumer, it)| Suspect::recent(consumer, tree.root, it)));
+                consumers
+                    .extend(tree.recent.into_iter().map(|(consumer, it)| Consumer::recent(consumer, tree.root, it)));
                 update.trees.push((tree.root, Some(tree.tree)));
             }
         }
         for (node, usage) in usages? {
             update.consumers.push((node, usage.consumers.keys().copied().collect()));
             if usage.last_written.is_none_or(|written| written >= recent) {
-                suspects.extend(usage.consumers.into_iter().map(|(consumer, used)| {
+                consumers.extend(usage.consumers.into_iter().map(|(consumer, used)| {
                     let by_provider = BTreeMap::from([(node, ProviderAllocation { resources: used.resources })]);
-                    Suspect::of_unknown_age(consumer, node, by_provider, used.consumer_generation.unwrap_or(0))
+                    Consumer::of_unknown_age(consumer, node, by_provider, used.consumer_generation.unwrap_or(0))
                 }));
             }
         }
         let details: Vec<_> = details.into_iter().flatten().collect();
-        suspects.retain(|suspect| details.iter().any(|(_, details)| suspect.is_unknown_to(details)));
-        update.unreported = self.unreported(suspects).await?;
+        consumers.retain(|consumer| details.iter().any(|(_, details)| consumer.is_unknown_to(details)));
+        update.unreported = self.unreported(consumers).await?;
 
         let mut repeat = self.repeat.lock();
         repeat.trees.extend(update.trees.iter().map(|(root, _)| *root));

@@ -20,8 +20,8 @@ const PARALLEL_READS: usize = 8;
 const MOST_AGE_READS: usize = 32;
 
 /// A consumer in a node's tree that may be a claim in flight.
-pub struct Suspect {
-    consumer: Uuid,
+pub struct Consumer {
+    uuid: Uuid,
     node: Uuid,
     by_provider: ProviderAllocations,
     /// Differs between two writes of one consumer.
@@ -44,20 +44,20 @@ struct Spec {
     footprint: Option<Footprint>,
 }
 
-impl Suspect {
-    pub fn recent(consumer: Uuid, node: Uuid, recent: Recent) -> Self {
-        Self { consumer, node, by_provider: recent.by_provider, stamp: recent.stamp, known_to_be_recent: true }
+impl Consumer {
+    pub fn recent(uuid: Uuid, node: Uuid, recent: Recent) -> Self {
+        Self { uuid, node, by_provider: recent.by_provider, stamp: recent.stamp, known_to_be_recent: true }
     }
 
-    pub fn of_unknown_age(consumer: Uuid, node: Uuid, by_provider: ProviderAllocations, stamp: i64) -> Self {
-        Self { consumer, node, by_provider, stamp, known_to_be_recent: false }
+    pub fn of_unknown_age(uuid: Uuid, node: Uuid, by_provider: ProviderAllocations, stamp: i64) -> Self {
+        Self { uuid, node, by_provider, stamp, known_to_be_recent: false }
     }
 
     /// Whether its node is in this cell, and the node's host knows it neither as an instance nor as a migration.
     pub fn is_unknown_to(&self, details: &Details) -> bool {
         let node = details.nodes.get(&self.node).and_then(|row| row.node.as_ref());
         node.and_then(|node| details.hosts.get(&node.host)).is_some_and(|host| {
-            let consumer = &self.consumer;
+            let consumer = &self.uuid;
             !(host.instances.contains(*consumer)
                 || host.instances.arriving.contains(consumer)
                 || host.departures.contains(consumer))
@@ -66,8 +66,9 @@ impl Suspect {
 
     /// The stored request's footprint, unless that still has the flavor from before a resize.
     fn footprint(&self, stored: Option<Footprint>) -> Option<Footprint> {
-        let amount =
-            |class: &str| -> i64 { self.by_provider.values().filter_map(|share| share.resources.get(class)).sum() };
+        let amount = |class: &str| -> i64 {
+            self.by_provider.values().filter_map(|allocation| allocation.resources.get(class)).sum()
+        };
         let (vcpus, memory_mb) = (amount("VCPU") + amount("PCPU"), amount("MEMORY_MB"));
         let allocated = Footprint { vcpus, memory_mb, disk_gb: amount("DISK_GB"), ..Footprint::default() };
         match stored {
@@ -95,46 +96,46 @@ impl Cloud {
         }
     }
 
-    pub(super) async fn unreported(&self, suspects: Vec<Suspect>) -> Result<Vec<Claim>, Fault> {
+    pub(super) async fn unreported(&self, consumers: Vec<Consumer>) -> Result<Vec<Claim>, Fault> {
         let oldest = self.oldest_claim_time();
-        let finding = |suspect: &Suspect| {
-            let finding = self.footprints.get(&(suspect.consumer, suspect.node));
-            finding.filter(|finding| finding.stamp.is_none_or(|stamp| stamp == suspect.stamp))
+        let finding = |consumer: &Consumer| {
+            let finding = self.footprints.get(&(consumer.uuid, consumer.node));
+            finding.filter(|finding| finding.stamp.is_none_or(|stamp| stamp == consumer.stamp))
         };
-        let new: Vec<_> = suspects.iter().filter(|suspect| finding(suspect).is_none()).collect();
+        let new: Vec<_> = consumers.iter().filter(|consumer| finding(consumer).is_none()).collect();
         if !new.is_empty() {
-            self.investigate(&new, oldest).await?;
+            self.look_up(&new, oldest).await?;
         }
-        let claim = |suspect: Suspect| {
-            let footprint = finding(&suspect).filter(|finding| finding.written >= oldest)?.footprint?;
-            let allocation = Allocation { by_provider: suspect.by_provider, ..Allocation::default() };
-            Some(Claim { instance: suspect.consumer, node: suspect.node, allocation, footprint })
+        let claim = |consumer: Consumer| {
+            let footprint = finding(&consumer).filter(|finding| finding.written >= oldest)?.footprint?;
+            let allocation = Allocation { by_provider: consumer.by_provider, ..Allocation::default() };
+            Some(Claim { instance: consumer.uuid, node: consumer.node, allocation, footprint })
         };
-        Ok(suspects.into_iter().filter_map(claim).collect())
+        Ok(consumers.into_iter().filter_map(claim).collect())
     }
 
-    async fn investigate(&self, suspects: &[&Suspect], oldest: Timestamp) -> Result<(), Fault> {
-        let specs = self.specs(&suspects.iter().map(|suspect| suspect.consumer).collect::<Vec<_>>()).await?;
-        let record = |suspect: &Suspect, written| {
-            let stored = specs.get(&suspect.consumer).and_then(|spec| spec.footprint.clone());
-            let footprint = suspect.footprint(stored).map(Arc::new);
+    async fn look_up(&self, consumers: &[&Consumer], oldest: Timestamp) -> Result<(), Fault> {
+        let specs = self.specs(&consumers.iter().map(|consumer| consumer.uuid).collect::<Vec<_>>()).await?;
+        let record = |consumer: &Consumer, written| {
+            let stored = specs.get(&consumer.uuid).and_then(|spec| spec.footprint.clone());
+            let footprint = consumer.footprint(stored).map(Arc::new);
             self.footprints
-                .put((suspect.consumer, suspect.node), Finding { stamp: Some(suspect.stamp), footprint, written });
+                .put((consumer.uuid, consumer.node), Finding { stamp: Some(consumer.stamp), footprint, written });
         };
         let mut undated = Vec::new();
-        for suspect in suspects {
-            match specs.get(&suspect.consumer).and_then(|spec| spec.saved) {
-                _ if suspect.known_to_be_recent => record(suspect, Utc::now()),
-                Some(saved) if saved >= oldest => record(suspect, saved),
+        for consumer in consumers {
+            match specs.get(&consumer.uuid).and_then(|spec| spec.saved) {
+                _ if consumer.known_to_be_recent => record(consumer, Utc::now()),
+                Some(saved) if saved >= oldest => record(consumer, saved),
                 // A move or an unshelve need not save the request, but Placement dates every allocation.
-                _ => undated.push(*suspect),
+                _ => undated.push(*consumer),
             }
         }
         undated.truncate(MOST_AGE_READS);
-        let reads: Vec<_> = undated.iter().map(|suspect| self.placement.holding(suspect.consumer, None)).collect();
+        let reads: Vec<_> = undated.iter().map(|consumer| self.placement.holding(consumer.uuid, None)).collect();
         let holdings: Vec<_> = stream::iter(reads).buffered(PARALLEL_READS).try_collect().await?;
-        for (suspect, held) in undated.into_iter().zip(holdings) {
-            record(suspect, held.written.filter(|_| !held.by_provider.is_empty()).unwrap_or_default());
+        for (consumer, held) in undated.into_iter().zip(holdings) {
+            record(consumer, held.written.filter(|_| !held.by_provider.is_empty()).unwrap_or_default());
         }
         Ok(())
     }

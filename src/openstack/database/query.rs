@@ -46,8 +46,8 @@ impl Union {
         if list.0.is_empty() {
             return self;
         }
-        let marks = format!("({}?)", "?,".repeat(list.0.len() - 1));
-        self.select(tag, columns, &from.replace("(?)", &marks), &list.0)
+        let placeholders = format!("({}?)", "?,".repeat(list.0.len() - 1));
+        self.select(tag, columns, &from.replace("(?)", &placeholders), &list.0)
     }
 
     /// Gives the value of a `?` among the next select's columns.
@@ -88,7 +88,7 @@ impl List {
 }
 
 /// SQL for a checksum of some columns. A sum of these changes when any row does.
-pub fn checksum(columns: &[&str]) -> String {
+pub fn checksum_of(columns: &[&str]) -> String {
     let columns: Vec<_> = columns.iter().map(|column| format!("IFNULL({column}, '~')")).collect();
     format!("CRC32(CONCAT_WS(',', {}))", columns.join(", "))
 }

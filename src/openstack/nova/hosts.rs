@@ -9,7 +9,7 @@ use super::UNFINISHED_MIGRATION;
 use super::cells::CellMapping;
 use super::nodes::{COLUMNS, NodeParser, SMALL_COLUMNS};
 use crate::model::{HostInstances, Name, Node, Service};
-use crate::openstack::database::{CHUNK, DbError, Fields, List, Union, checksum, seconds};
+use crate::openstack::database::{CHUNK, DbError, Fields, List, Union, checksum_of, seconds};
 
 const NODE: i64 = 1;
 const SERVICE: i64 = 2;
@@ -19,21 +19,21 @@ const DEPARTURE: i64 = 5;
 const PROPERTY: i64 = 6;
 
 /// Checksums of a node's small columns and of its large ones.
-pub static NODE_MARKS: LazyLock<[String; 2]> = LazyLock::new(|| {
+pub static NODE_CHECKSUMS: LazyLock<[String; 2]> = LazyLock::new(|| {
     let (small, large) = COLUMNS.split_at(SMALL_COLUMNS);
-    [checksum(&[&["id", "updated_at"], small].concat()), checksum(large)]
+    [checksum_of(&[&["id", "updated_at"], small].concat()), checksum_of(large)]
 });
 pub static LAST_SEEN: LazyLock<String> = LazyLock::new(|| seconds("COALESCE(last_seen_up, created_at)"));
-pub const INSTANCE_MARK: &str = "CRC32(i.uuid)";
-pub const ARRIVAL_MARK: &str = "CRC32(CONCAT(m.id, m.instance_uuid))";
-pub const PROPERTY_MARK: &str = "CRC32(CONCAT_WS('=', s.`key`, s.value))";
+pub const INSTANCE_CHECKSUM: &str = "CRC32(i.uuid)";
+pub const ARRIVAL_CHECKSUM: &str = "CRC32(CONCAT(m.id, m.instance_uuid))";
+pub const PROPERTY_CHECKSUM: &str = "CRC32(CONCAT_WS('=', s.`key`, s.value))";
 /// Like Nova, this takes deleted metadata rows too.
 pub const PROPERTIES: &str = "instances i JOIN instance_system_metadata s ON s.instance_uuid = i.uuid \
                               WHERE i.deleted = 0 AND s.`key` LIKE 'image|_%' ESCAPE '|'";
 
 /// A node's row as it was read.
 pub struct NodeRow {
-    pub marks: [i64; 2],
+    pub checksums: [i64; 2],
     /// `None` if the row is of no use.
     pub node: Option<Node>,
 }
@@ -43,7 +43,7 @@ pub struct HostRows {
     pub service: Option<Service>,
     pub instances: HostInstances,
     /// The sum of the instances' checksums.
-    pub mark: i64,
+    pub checksum: i64,
     /// Unfinished migrations away from here, which hold their instances' allocations.
     pub departures: Vec<Uuid>,
 }
@@ -74,7 +74,7 @@ impl HostReader<'_> {
         let database = &self.cell.link.database;
         let mut details = Details::default();
         let mut union = Union::default();
-        let columns = [&["uuid", &NODE_MARKS[0], &NODE_MARKS[1]], &COLUMNS[..]].concat();
+        let columns = [&["uuid", &NODE_CHECKSUMS[0], &NODE_CHECKSUMS[1]], &COLUMNS[..]].concat();
         for chunk in nodes.chunks(CHUNK) {
             database.each(union.finish(), |row| self.take(row, &mut details)).await?;
             union.select_in(NODE, &columns, "compute_nodes WHERE uuid IN (?) AND deleted = 0", &List::of(chunk));
@@ -114,11 +114,11 @@ impl HostReader<'_> {
         let moves = |end: &str| format!("migrations m WHERE m.{end}_compute IN (?) AND {UNFINISHED_MIGRATION}");
         union
             .select_in(SERVICE, &[&["host"], &service_columns()[..]].concat(), services, hosts)
-            .select_in(INSTANCE, &["i.host", INSTANCE_MARK, "i.uuid"], instances, hosts)
-            .select_in(ARRIVAL, &["m.dest_compute", ARRIVAL_MARK, "m.instance_uuid"], &moves("dest"), hosts)
+            .select_in(INSTANCE, &["i.host", INSTANCE_CHECKSUM, "i.uuid"], instances, hosts)
+            .select_in(ARRIVAL, &["m.dest_compute", ARRIVAL_CHECKSUM, "m.instance_uuid"], &moves("dest"), hosts)
             .select_in(DEPARTURE, &["m.source_compute", "m.uuid"], &moves("source"), hosts);
         if self.image_properties {
-            let columns = ["i.host", PROPERTY_MARK, "s.`key`", "s.value"];
+            let columns = ["i.host", PROPERTY_CHECKSUM, "s.`key`", "s.value"];
             union.select_in(PROPERTY, &columns, &format!("{PROPERTIES} AND i.host IN (?)"), hosts);
         }
     }
@@ -127,15 +127,15 @@ impl HostReader<'_> {
         let tag = row.sum();
         if tag == NODE {
             if let Some(uuid) = row.uuid() {
-                let marks = [row.sum(), row.sum()];
+                let checksums = [row.sum(), row.sum()];
                 let node = self.parser.node(uuid, self.cell.uuid, self.release, row);
-                details.nodes.insert(uuid, NodeRow { marks, node });
+                details.nodes.insert(uuid, NodeRow { checksums, node });
             }
             return;
         }
         let Some(host) = row.text().and_then(|host| details.hosts.get_mut(host.as_str())) else { return };
         if matches!(tag, INSTANCE | ARRIVAL | PROPERTY) {
-            host.mark += row.sum();
+            host.checksum += row.sum();
         }
         match tag {
             SERVICE => host.service = Some(self.service(&mut row)),

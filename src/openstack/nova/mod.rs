@@ -2,13 +2,13 @@
 
 pub mod aggregates;
 mod catalog;
+pub mod cell_sync;
 pub mod cells;
 pub mod hosts;
 mod members;
 pub mod nodes;
-mod roster;
 pub mod service;
-pub mod survey;
+mod services;
 pub mod versions;
 
 /// SQL for a live migration row that has not ended.

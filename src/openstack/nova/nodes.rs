@@ -11,7 +11,7 @@ use uuid::Uuid;
 use crate::model::numa::HostNuma;
 use crate::model::{Name, Node, Platform};
 use crate::openstack::database::Fields;
-use crate::openstack::memo::{Memo, Names, Parsed};
+use crate::openstack::memo::{Interner, Memo, ParseCache};
 use crate::openstack::options::RatioOptions;
 use crate::wire;
 
@@ -44,9 +44,9 @@ pub const COLUMNS: [&str; 22] = [
 pub const SMALL_COLUMNS: usize = 19;
 
 pub struct NodeParser {
-    pub names: Names,
-    platforms: Parsed<Platform>,
-    topologies: Parsed<HostNuma>,
+    pub names: Interner,
+    platforms: ParseCache<Platform>,
+    topologies: ParseCache<HostNuma>,
     configured_ratios: RatioOptions,
     /// The corrupt rows that have been warned of, with the fault.
     warned: Memo<Uuid, String>,
@@ -61,9 +61,9 @@ struct Metric {
 impl NodeParser {
     pub fn new(configured_ratios: RatioOptions) -> Self {
         Self {
-            names: Names::default(),
-            platforms: Parsed::default(),
-            topologies: Parsed::default(),
+            names: Interner::default(),
+            platforms: ParseCache::default(),
+            topologies: ParseCache::default(),
             configured_ratios,
             warned: Memo::new(Duration::MAX),
         }

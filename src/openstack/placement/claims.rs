@@ -65,7 +65,7 @@ impl Attempt<'_> {
 
 /// What an evacuating instance holds: all of its source, and the providers of its destination that it lacked.
 fn merge(source: &ProviderAllocations, destination: &ProviderAllocations) -> ProviderAllocations {
-    destination.iter().chain(source).map(|(provider, share)| (*provider, share.clone())).collect()
+    destination.iter().chain(source).map(|(provider, allocation)| (*provider, allocation.clone())).collect()
 }
 
 /// Another scheduler that chooses the same host writes the same shares, and only the generation shows it.

@@ -5,8 +5,8 @@ use super::*;
 use crate::model::{Allocation, ProviderAllocation};
 
 fn by_provider(amounts: impl IntoIterator<Item = (u128, i64)>) -> ProviderAllocations {
-    let share = |amount| ProviderAllocation { resources: [("VCPU".into(), amount)].into() };
-    amounts.into_iter().map(|(provider, amount)| (Uuid::from_u128(provider), share(amount))).collect()
+    let vcpus = |amount| ProviderAllocation { resources: [("VCPU".into(), amount)].into() };
+    amounts.into_iter().map(|(provider, amount)| (Uuid::from_u128(provider), vcpus(amount))).collect()
 }
 
 /// The entry and generation for a claim of 2 on provider 2, after a conflict has shown what the consumer holds.

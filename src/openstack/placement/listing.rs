@@ -86,7 +86,7 @@ impl Placement {
             let (parent, traits) = (summary.parent_provider_uuid, summary.traits);
             (summary.root_provider_uuid, Provider { uuid, parent, inventories, traits, ..Provider::default() })
         });
-        Ok((AllocationCandidates { allocations, ..AllocationCandidates::default() }, plant(providers)))
+        Ok((AllocationCandidates { allocations, ..AllocationCandidates::default() }, into_trees(providers)))
     }
 
     /// Placement checks the right to claim before it reads the body, and an empty body can write nothing.
@@ -132,7 +132,7 @@ impl Cloud {
             progress(position + 1, all);
             provider
         });
-        Ok(plant(read.try_collect::<Vec<_>>().await?))
+        Ok(into_trees(read.try_collect::<Vec<_>>().await?))
     }
 
     /// What a consumer holds now.
@@ -142,7 +142,7 @@ impl Cloud {
 }
 
 /// Sorts providers, each given after its root, into trees.
-fn plant(providers: impl IntoIterator<Item = (Uuid, Provider)>) -> Vec<Tree> {
+fn into_trees(providers: impl IntoIterator<Item = (Uuid, Provider)>) -> Vec<Tree> {
     let mut trees: BTreeMap<Uuid, Tree> = BTreeMap::new();
     for (root, mut provider) in providers {
         provider.traits.sort_unstable();

@@ -7,11 +7,11 @@ use foldhash::HashMap;
 use uuid::Uuid;
 
 use super::Placement;
-use super::gate::Gate;
-use super::trees::{self, Marks, ReadTree};
+use super::change_check::ChangeCheck;
+use super::trees::{self, Checksums, ReadTree};
 use crate::model::{Timestamp, Tree};
 use crate::openstack::database::{CHUNK, Database, DbError, DbErrorKind, List, Query, Union};
-use crate::openstack::memo::Names;
+use crate::openstack::memo::Interner;
 use crate::openstack::{DatabaseOptions, StartError};
 use crate::scheduler::Refresh;
 
@@ -33,15 +33,15 @@ pub struct Mirror {
 
 /// What the fleet has been told of the providers.
 #[derive(Clone, Default)]
-pub struct Told {
-    gate: Option<Gate>,
+pub struct ProviderSyncState {
+    change_check: Option<ChangeCheck>,
     /// By the root's id: its UUID, and each provider's id and checksums.
-    trees: HashMap<i64, (Uuid, TreeMarks)>,
+    trees: HashMap<i64, (Uuid, TreeChecksums)>,
 }
 
-type TreeMarks = Arc<[(i64, Marks)]>;
+type TreeChecksums = Arc<[(i64, Checksums)]>;
 
-pub type TreeNews = Vec<(Uuid, Option<Tree>)>;
+pub type TreeChanges = Vec<(Uuid, Option<Tree>)>;
 
 impl Mirror {
     /// `None` if the schema is not known, so that candidates must come from the API.
@@ -100,7 +100,7 @@ impl Mirror {
         &self,
         providers: &[Uuid],
         since: Timestamp,
-        names: &Names,
+        names: &Interner,
     ) -> Result<Vec<ReadTree>, DbError> {
         self.read("uuid", providers.chunks(CHUNK).map(List::of).collect(), since, names).await
     }
@@ -110,7 +110,7 @@ impl Mirror {
         key: &'static str,
         lists: Vec<List>,
         since: Timestamp,
-        names: &Names,
+        names: &Interner,
     ) -> Result<Vec<ReadTree>, DbError> {
         let mut read = BTreeMap::new();
         for list in lists {
@@ -142,58 +142,59 @@ impl Mirror {
     /// `repeat` are news in any case.
     pub async fn update(
         &self,
-        told: &Arc<Told>,
+        synced: &Arc<ProviderSyncState>,
         kind: Refresh,
         repeat: &foldhash::HashSet<Uuid>,
-        names: &Names,
-    ) -> Result<(TreeNews, Arc<Told>), DbError> {
-        let gate = Gate::read(&self.database, told.gate.filter(|_| kind == Refresh::Incremental)).await?;
+        names: &Interner,
+    ) -> Result<(TreeChanges, Arc<ProviderSyncState>), DbError> {
+        let change_check =
+            ChangeCheck::read(&self.database, synced.change_check.filter(|_| kind == Refresh::Incremental)).await?;
         let mut changed = BTreeSet::new();
-        if kind == Refresh::Full || told.gate.is_none_or(|told| told.differs_from(gate)) {
-            changed = self.changed_roots(told, kind).await?;
-        } else if repeat.is_empty() && told.gate == Some(gate) {
-            return Ok((Vec::new(), told.clone()));
+        if kind == Refresh::Full || synced.change_check.is_none_or(|synced| synced.differs_from(change_check)) {
+            changed = self.changed_roots(synced, kind).await?;
+        } else if repeat.is_empty() && synced.change_check == Some(change_check) {
+            return Ok((Vec::new(), synced.clone()));
         }
-        changed.extend(told.trees.iter().filter(|(_, (root, _))| repeat.contains(root)).map(|(id, _)| *id));
+        changed.extend(synced.trees.iter().filter(|(_, (root, _))| repeat.contains(root)).map(|(id, _)| *id));
         let changed: Vec<_> = changed.into_iter().collect();
         let lists = changed.chunks(CHUNK).map(List::of_ids).collect();
         let read = self.read("id", lists, chrono::Utc::now(), names).await?;
 
-        let mut next = Told { gate: Some(gate), trees: told.trees.clone() };
+        let mut next = ProviderSyncState { change_check: Some(change_check), trees: synced.trees.clone() };
         let mut gone = repeat.clone();
         gone.extend(changed.iter().filter_map(|id| next.trees.remove(id)).map(|(root, _)| root));
         let mut present = Vec::with_capacity(read.len());
         for tree in read {
             gone.remove(&tree.root);
-            next.trees.insert(tree.root_id, (tree.root, tree.marks.into()));
+            next.trees.insert(tree.root_id, (tree.root, tree.checksums.into()));
             present.push((tree.root, Some(tree.tree)));
         }
         Ok((gone.into_iter().map(|root| (root, None)).chain(present).collect(), Arc::new(next)))
     }
 
-    async fn changed_roots(&self, told: &Told, kind: Refresh) -> Result<BTreeSet<i64>, DbError> {
+    async fn changed_roots(&self, synced: &ProviderSyncState, kind: Refresh) -> Result<BTreeSet<i64>, DbError> {
         // A first survey has nothing to compare with.
-        let query = survey_query(Some(kind).filter(|_| !told.trees.is_empty()));
-        let mut found: HashMap<i64, (Option<i64>, Marks)> = HashMap::default();
+        let query = checksum_query(Some(kind).filter(|_| !synced.trees.is_empty()));
+        let mut found: HashMap<i64, (Option<i64>, Checksums)> = HashMap::default();
         self.database
             .each(query, |mut row| {
                 let tag = row.sum();
-                let (root, marks) = found.entry(row.sum()).or_default();
+                let (root, checksums) = found.entry(row.sum()).or_default();
                 match tag {
-                    PROVIDER => (*root, marks.row) = (row.int(), row.sum()),
-                    USAGE => (marks.usage, marks.contents) = (row.sum(), marks.contents + row.sum()),
-                    _ => marks.contents += row.sum(),
+                    PROVIDER => (*root, checksums.row) = (row.int(), row.sum()),
+                    USAGE => (checksums.usage, checksums.contents) = (row.sum(), checksums.contents + row.sum()),
+                    _ => checksums.contents += row.sum(),
                 }
             })
             .await?;
         let mut changed = BTreeSet::new();
-        for (&root, (_, providers)) in &told.trees {
+        for (&root, (_, providers)) in &synced.trees {
             for (id, known) in providers.iter() {
-                let (found_root, mut marks) = found.remove(id).unwrap_or_default();
+                let (found_root, mut checksums) = found.remove(id).unwrap_or_default();
                 if kind == Refresh::Incremental {
-                    marks.contents = known.contents;
+                    checksums.contents = known.contents;
                 }
-                if found_root != Some(root) || marks != *known {
+                if found_root != Some(root) || checksums != *known {
                     changed.extend(found_root.into_iter().chain([root]));
                 }
             }
@@ -203,22 +204,22 @@ impl Mirror {
     }
 }
 
-fn survey_query(kind: Option<Refresh>) -> Query {
+fn checksum_query(kind: Option<Refresh>) -> Query {
     let mut union = Union::default();
-    union.select(PROVIDER, &["p.id", "p.root_provider_id", trees::PROVIDER_MARK], "resource_providers p", &[]);
-    let mut sums = |tag, marks: &[&str], table: &str| {
-        let sums: Vec<_> = marks.iter().map(|mark| format!("SUM({mark})")).collect();
+    union.select(PROVIDER, &["p.id", "p.root_provider_id", trees::PROVIDER_CHECKSUM], "resource_providers p", &[]);
+    let mut sums = |tag, checksums: &[&str], table: &str| {
+        let sums: Vec<_> = checksums.iter().map(|checksum| format!("SUM({checksum})")).collect();
         let columns: Vec<_> = ["x.resource_provider_id"].into_iter().chain(sums.iter().map(String::as_str)).collect();
         union.select(tag, &columns, &format!("{table} x GROUP BY x.resource_provider_id"), &[]);
     };
     match kind {
         None => {}
-        Some(Refresh::Incremental) => sums(USAGE, &[trees::USAGE_MARK], "allocations"),
+        Some(Refresh::Incremental) => sums(USAGE, &[trees::USAGE_CHECKSUM], "allocations"),
         Some(Refresh::Full) => {
-            sums(USAGE, &[trees::USAGE_MARK, trees::ALLOCATION_MARK], "allocations");
-            sums(CONTENTS, &[&trees::INVENTORY_MARK], "inventories");
-            sums(CONTENTS, &[trees::TRAIT_MARK], "resource_provider_traits");
-            sums(CONTENTS, &[trees::AGGREGATE_MARK], "resource_provider_aggregates");
+            sums(USAGE, &[trees::USAGE_CHECKSUM, trees::ALLOCATION_CHECKSUM], "allocations");
+            sums(CONTENTS, &[&trees::INVENTORY_CHECKSUM], "inventories");
+            sums(CONTENTS, &[trees::TRAIT_CHECKSUM], "resource_provider_traits");
+            sums(CONTENTS, &[trees::AGGREGATE_CHECKSUM], "resource_provider_aggregates");
         }
     }
     union.finish()

@@ -1,8 +1,8 @@
 //! Placement: its API, and its tables where they are mirrored.
 
+mod batch;
+mod change_check;
 mod claims;
-mod gate;
-mod gather;
 mod listing;
 pub mod mirror;
 mod overfill;
@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use uuid::Uuid;
 
-use self::gather::Gatherer;
+use self::batch::Batcher;
 use super::http::{self, HttpError, HttpErrorKind, Reply};
 use super::keystone::{Session, with_request_id};
 use super::memo::Memo;
@@ -41,7 +41,7 @@ pub struct Placement {
     doubtful: Memo<Uuid, Written>,
     /// Consumers that a claim of ours on a deleted provider has left behind empty.
     left_empty: Memo<Uuid, ()>,
-    gatherer: Gatherer<write::Outcome>,
+    batcher: Batcher<write::Outcome>,
 }
 
 /// What one consumer holds.
@@ -118,7 +118,7 @@ impl Placement {
             session: Session::new(options)?,
             doubtful: Memo::new(life),
             left_empty: Memo::new(life),
-            gatherer: Gatherer::default(),
+            batcher: Batcher::default(),
         })
     }
 

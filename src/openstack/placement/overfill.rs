@@ -44,8 +44,8 @@ impl Placement {
         caller: &Caller,
     ) -> Result<bool, Fault> {
         let mut claimed: BTreeMap<Uuid, BTreeSet<&Name>> = BTreeMap::new();
-        for (provider, share) in claims.iter().flat_map(|claim| &claim.allocation.by_provider) {
-            claimed.entry(*provider).or_default().extend(share.resources.keys());
+        for (provider, allocation) in claims.iter().flat_map(|claim| &claim.allocation.by_provider) {
+            claimed.entry(*provider).or_default().extend(allocation.resources.keys());
         }
         let providers: Vec<Uuid> = claimed.keys().copied().collect();
         let levels = match mirror {

@@ -8,8 +8,8 @@ use uuid::Uuid;
 
 use super::ProviderAllocations;
 use crate::model::{Inventory, Provider, Timestamp, Tree};
-use crate::openstack::database::{Fields, List, Query, Union, checksum, datetime};
-use crate::openstack::memo::Names;
+use crate::openstack::database::{Fields, List, Query, Union, checksum_of, datetime};
+use crate::openstack::memo::Interner;
 
 const PROVIDER: i64 = 1;
 const INVENTORY: i64 = 2;
@@ -17,22 +17,22 @@ const TRAIT: i64 = 3;
 const AGGREGATE: i64 = 4;
 const ALLOCATION: i64 = 5;
 
-pub const PROVIDER_MARK: &str =
+pub const PROVIDER_CHECKSUM: &str =
     "CRC32(CONCAT_WS(',', p.id, p.uuid, p.generation, p.name, p.root_provider_id, p.parent_provider_id))";
 /// Every write through the API gives a consumer's rows new ids, and an index covers these columns.
-pub const USAGE_MARK: &str = "(x.id + x.used)";
+pub const USAGE_CHECKSUM: &str = "(x.id + x.used)";
 /// Leaves out the consumer, which the index lacks and which has no bearing on capacity.
-pub const ALLOCATION_MARK: &str = "CRC32(CONCAT_WS(',', x.id, x.resource_class_id, x.used))";
-pub const TRAIT_MARK: &str = "CRC32(x.trait_id)";
-pub const AGGREGATE_MARK: &str = "CRC32(-x.aggregate_id)";
+pub const ALLOCATION_CHECKSUM: &str = "CRC32(CONCAT_WS(',', x.id, x.resource_class_id, x.used))";
+pub const TRAIT_CHECKSUM: &str = "CRC32(x.trait_id)";
+pub const AGGREGATE_CHECKSUM: &str = "CRC32(-x.aggregate_id)";
 const INVENTORY_COLUMNS: [&str; 6] =
     ["x.total", "x.reserved", "x.min_unit", "x.max_unit", "x.step_size", "x.allocation_ratio"];
-pub static INVENTORY_MARK: LazyLock<String> =
-    LazyLock::new(|| checksum(&[&["x.resource_class_id"], &INVENTORY_COLUMNS[..]].concat()));
+pub static INVENTORY_CHECKSUM: LazyLock<String> =
+    LazyLock::new(|| checksum_of(&[&["x.resource_class_id"], &INVENTORY_COLUMNS[..]].concat()));
 
 /// Checksums of one provider, from the cheapest to the dearest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
+pub struct Checksums {
     pub row: i64,
     pub usage: i64,
     /// Its inventories, traits, aggregates and allocations.
@@ -59,7 +59,7 @@ pub struct TreeRows {
 struct ProviderRows {
     provider: Provider,
     parent: Option<i64>,
-    marks: Marks,
+    checksums: Checksums,
     used: BTreeMap<crate::model::Name, i64>,
     /// Recent allocations: consumer, class, amount and row id.
     recent: Vec<(Uuid, crate::model::Name, i64, i64)>,
@@ -78,13 +78,14 @@ pub fn query(key: &'static str, list: &List, recent_since: Timestamp) -> Query {
             "STRAIGHT_JOIN {table} x ON x.resource_provider_id = p.id STRAIGHT_JOIN {names} n ON n.id = x.{id}"
         ))
     };
-    let provider = ["q.id", "p.id", PROVIDER_MARK, "p.uuid", "p.name", "p.root_provider_id", "p.parent_provider_id"];
-    let inventory = [&["q.id", "p.id", &INVENTORY_MARK, "n.name"], &INVENTORY_COLUMNS[..]].concat();
+    let provider =
+        ["q.id", "p.id", PROVIDER_CHECKSUM, "p.uuid", "p.name", "p.root_provider_id", "p.parent_provider_id"];
+    let inventory = [&["q.id", "p.id", &INVENTORY_CHECKSUM, "n.name"], &INVENTORY_COLUMNS[..]].concat();
     let allocation = [
         "q.id",
         "p.id",
-        ALLOCATION_MARK,
-        USAGE_MARK,
+        ALLOCATION_CHECKSUM,
+        USAGE_CHECKSUM,
         "n.name",
         "x.used",
         "x.consumer_id",
@@ -96,13 +97,13 @@ pub fn query(key: &'static str, list: &List, recent_since: Timestamp) -> Query {
         .select_in(INVENTORY, &inventory, &owned("inventories", "resource_classes", "resource_class_id"), list)
         .select_in(
             TRAIT,
-            &["q.id", "p.id", TRAIT_MARK, "n.name"],
+            &["q.id", "p.id", TRAIT_CHECKSUM, "n.name"],
             &owned("resource_provider_traits", "traits", "trait_id"),
             list,
         )
         .select_in(
             AGGREGATE,
-            &["q.id", "p.id", AGGREGATE_MARK, "n.uuid"],
+            &["q.id", "p.id", AGGREGATE_CHECKSUM, "n.uuid"],
             &owned("resource_provider_aggregates", "placement_aggregates", "aggregate_id"),
             list,
         )
@@ -112,19 +113,19 @@ pub fn query(key: &'static str, list: &List, recent_since: Timestamp) -> Query {
 }
 
 /// Files a row of [`query`] under the provider that was asked for.
-pub fn take(mut row: Fields, trees: &mut BTreeMap<i64, TreeRows>, names: &Names) {
+pub fn take(mut row: Fields, trees: &mut BTreeMap<i64, TreeRows>, names: &Interner) {
     let tag = row.sum();
     let tree = trees.entry(row.sum()).or_default();
     let rows = tree.providers.entry(row.sum()).or_default();
-    let mark = row.sum();
+    let checksum = row.sum();
     let name = |row: &mut Fields| names.get(&row.text().unwrap_or_default());
     if tag == PROVIDER {
-        rows.marks.row = mark;
+        rows.checksums.row = checksum;
         (rows.provider.uuid, rows.provider.name) = (row.uuid().unwrap_or_default(), name(&mut row));
         (tree.root, rows.parent) = (row.sum(), row.int());
         return;
     }
-    rows.marks.contents += mark;
+    rows.checksums.contents += checksum;
     match tag {
         INVENTORY => rows.provider.inventories.push(Inventory {
             class: name(&mut row),
@@ -139,7 +140,7 @@ pub fn take(mut row: Fields, trees: &mut BTreeMap<i64, TreeRows>, names: &Names)
         TRAIT => rows.provider.traits.push(name(&mut row)),
         AGGREGATE => rows.provider.aggregates.extend(row.uuid()),
         _ => {
-            rows.marks.usage += row.sum();
+            rows.checksums.usage += row.sum();
             let (class, amount, consumer, recent_id) = (name(&mut row), row.sum(), row.uuid(), row.sum());
             *rows.used.entry(class.clone()).or_default() += amount;
             rows.provider.consumers.extend(consumer);
@@ -154,7 +155,7 @@ pub struct ReadTree {
     pub root_id: i64,
     pub root: Uuid,
     pub tree: Tree,
-    pub marks: Vec<(i64, Marks)>,
+    pub checksums: Vec<(i64, Checksums)>,
     pub recent: BTreeMap<Uuid, Recent>,
 }
 
@@ -163,7 +164,7 @@ impl TreeRows {
     pub fn finish(mut self) -> Option<ReadTree> {
         let uuids: BTreeMap<_, _> = self.providers.iter().map(|(id, rows)| (*id, rows.provider.uuid)).collect();
         let root = self.providers.remove_entry(&self.root)?;
-        let (mut providers, mut marks) = (Vec::with_capacity(uuids.len()), Vec::with_capacity(uuids.len()));
+        let (mut providers, mut checksums) = (Vec::with_capacity(uuids.len()), Vec::with_capacity(uuids.len()));
         for (id, rows) in std::iter::once(root).chain(self.providers) {
             let mut provider = rows.provider;
             provider.parent = rows.parent.and_then(|parent| uuids.get(&parent).copied());
@@ -181,13 +182,13 @@ impl TreeRows {
                 recent.stamp = recent.stamp.max(row_id);
             }
             providers.push(provider);
-            marks.push((id, rows.marks));
+            checksums.push((id, rows.checksums));
         }
         Some(ReadTree {
             root_id: self.root,
             root: providers[0].uuid,
             tree: Tree { providers },
-            marks,
+            checksums,
             recent: self.recent,
         })
     }

@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::gather::{Bodies, Sent};
+use super::batch::{Bodies, Sent};
 use super::{LONG_TIME, ORDINARY_TIME, Placement, Problem, ProviderAllocations};
 use crate::model::Caller;
 use crate::openstack::http::{HttpError, HttpErrorKind, Reply};
@@ -61,7 +61,7 @@ impl Placement {
     pub(super) async fn write_with_others(&self, owner: &Receipt, writes: &[Write<'_>], caller: &Caller) -> Outcome {
         let own = bodies(owner, writes);
         let send = |bodies, is_shared: bool| self.send_bodies(bodies, (!is_shared).then_some(caller));
-        match self.gatherer.send(&own, send).await {
+        match self.batcher.send(&own, send).await {
             Some(Sent { outcome: outcome @ (Outcome::Written | Outcome::Unknown(_)), .. })
             | Some(Sent { outcome, was_shared: false }) => outcome,
             Some(_) => self.send_bodies(own, Some(caller)).await,

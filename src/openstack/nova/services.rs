@@ -14,28 +14,29 @@ use super::hosts::{HostReader, service_columns};
 use super::service::is_up;
 use super::versions::Census;
 use crate::model::{Name, Service, Timestamp};
-use crate::openstack::database::{DbError, Union, checksum, datetime};
+use crate::openstack::database::{DbError, Union, checksum_of, datetime};
 
 const ROWS: &str = "services WHERE deleted = 0 AND `binary` IN ('nova-compute', 'nova-conductor')";
 /// Its `?` is the oldest heartbeat that counts as up.
-static MARK: LazyLock<String> =
-    LazyLock::new(|| checksum(&["host", "disabled", "disabled_reason", "forced_down", "version", "last_seen_up >= ?"]));
+static CHECKSUM: LazyLock<String> = LazyLock::new(|| {
+    checksum_of(&["host", "disabled", "disabled_reason", "forced_down", "version", "last_seen_up >= ?"])
+});
 
 const LONGEST_UNLISTED: TimeDelta = TimeDelta::seconds(20);
 /// A host that would seem down within this time is looked up first.
 const FORESIGHT: TimeDelta = TimeDelta::seconds(20);
 
 #[derive(Clone, Default)]
-pub struct Roster {
+pub struct ServiceList {
     pub computes: HashMap<Name, Service>,
     pub census: Census,
-    mark: i64,
+    checksum: i64,
     listed: Timestamp,
 }
 
-/// Adds a select of the checksum that [`Roster::is_current`] takes.
-pub fn select_mark(union: &mut Union, tag: i64, down_time: Duration) {
-    union.bind(oldest_heartbeat(Utc::now(), down_time)).select(tag, &[&format!("SUM({})", *MARK)], ROWS, &[]);
+/// Adds a select of the checksum that [`ServiceList::is_current`] takes.
+pub fn select_checksum(union: &mut Union, tag: i64, down_time: Duration) {
+    union.bind(oldest_heartbeat(Utc::now(), down_time)).select(tag, &[&format!("SUM({})", *CHECKSUM)], ROWS, &[]);
 }
 
 fn oldest_heartbeat(now: Timestamp, down_time: Duration) -> Value {
@@ -47,34 +48,35 @@ fn before(time: Timestamp, span: Duration) -> Timestamp {
     earlier.unwrap_or_default().max(Timestamp::default())
 }
 
-impl Roster {
+impl ServiceList {
     pub async fn list(reader: &HostReader<'_>, down_time: Duration) -> Result<Self, DbError> {
-        let mut roster = Self { listed: Utc::now(), ..Self::default() };
-        let columns = [&["host"], &service_columns()[..], &["version", "(`binary` = 'nova-compute')", &MARK]].concat();
+        let mut services = Self { listed: Utc::now(), ..Self::default() };
+        let columns =
+            [&["host"], &service_columns()[..], &["version", "(`binary` = 'nova-compute')", &CHECKSUM]].concat();
         let query =
-            Union::default().bind(oldest_heartbeat(roster.listed, down_time)).select(0, &columns, ROWS, &[]).finish();
+            Union::default().bind(oldest_heartbeat(services.listed, down_time)).select(0, &columns, ROWS, &[]).finish();
         let database = &reader.cell.link.database;
         database
             .each(query, |mut row| {
                 let (_, host, service) = (row.sum(), row.text().unwrap_or_default(), reader.service(&mut row));
                 let (version, is_compute) = (u32::try_from(row.sum()).unwrap_or(0), row.flag());
-                roster.mark += row.sum();
+                services.checksum += row.sum();
                 if !is_compute {
-                    return roster.census.count_conductor(version, is_up(&service, roster.listed, down_time));
+                    return services.census.count_conductor(version, is_up(&service, services.listed, down_time));
                 }
                 if !service.forced_down {
-                    roster.census.count_compute(version);
+                    services.census.count_compute(version);
                 }
-                roster.computes.insert(reader.parser.names.get(&host), service);
+                services.computes.insert(reader.parser.names.get(&host), service);
             })
             .await?;
-        Ok(roster)
+        Ok(services)
     }
 
     /// Whether listing the rows again would change no decision before the next survey.
-    pub fn is_current(&self, mark: i64, now: Timestamp, down_time: Duration) -> bool {
+    pub fn is_current(&self, checksum: i64, now: Timestamp, down_time: Duration) -> bool {
         let expiring = before(self.listed, down_time)..=before(now + FORESIGHT, down_time);
-        mark == self.mark
+        checksum == self.checksum
             && (self.listed..self.listed + LONGEST_UNLISTED).contains(&now)
             && !self.computes.values().filter_map(|service| service.last_seen).any(|seen| expiring.contains(&seen))
     }
@@ -93,11 +95,11 @@ mod tests {
     #[test]
     fn the_rows_are_listed_on_a_change_and_before_a_live_host_could_seem_down() {
         let listed = Timestamp::from_timestamp(1_000_000, 0).unwrap();
-        let is_current = |heartbeat_age, mark, seconds_later| {
+        let is_current = |heartbeat_age, checksum, seconds_later| {
             let service = Service { last_seen: Some(listed - TimeDelta::seconds(heartbeat_age)), ..Service::default() };
             let computes = [("host".into(), service)].into_iter().collect();
-            let roster = Roster { computes, mark: 7, listed, ..Roster::default() };
-            roster.is_current(mark, listed + TimeDelta::seconds(seconds_later), Duration::from_secs(60))
+            let services = ServiceList { computes, checksum: 7, listed, ..ServiceList::default() };
+            services.is_current(checksum, listed + TimeDelta::seconds(seconds_later), Duration::from_secs(60))
         };
         assert!(is_current(10, 7, 19), "ordinary heartbeats");
         assert!(is_current(61, 7, 3), "a host that was down already");

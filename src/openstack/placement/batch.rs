@@ -50,18 +50,18 @@ enum Place<T> {
     Leading(Arc<Waiting<T>>),
 }
 
-pub struct Gatherer<T> {
+pub struct Batcher<T> {
     lanes: Semaphore,
     newest: Mutex<Weak<Waiting<T>>>,
 }
 
-impl<T> Default for Gatherer<T> {
+impl<T> Default for Batcher<T> {
     fn default() -> Self {
         Self { lanes: Semaphore::new(LANES), newest: Mutex::default() }
     }
 }
 
-impl<T: Clone> Gatherer<T> {
+impl<T: Clone> Batcher<T> {
     /// Joins a write that is waiting, or else makes one with `write`, which is told whether it is shared. `None` if
     /// the request that was to make the write has panicked.
     pub async fn send<F>(&self, own: &Bodies, write: impl FnOnce(Bodies, bool) -> F) -> Option<Sent<T>>
@@ -104,7 +104,7 @@ mod tests {
 
     /// For each of these consumers, all claimed at once: when its write went out, and with how many consumers.
     async fn writes(consumers: impl IntoIterator<Item = u128>, milliseconds_each: u64) -> Vec<(u128, usize)> {
-        let (gatherer, start) = (Gatherer::default(), Instant::now());
+        let (batcher, start) = (Batcher::default(), Instant::now());
         let claim = async |consumer| {
             let consumer = Uuid::from_u128(consumer);
             let write = async |bodies: Bodies, _| {
@@ -112,7 +112,7 @@ mod tests {
                 sleep(Duration::from_millis(milliseconds_each)).await;
                 (began, bodies)
             };
-            let sent = gatherer.send(&Bodies::from([(consumer, Value::Null)]), write).await.unwrap();
+            let sent = batcher.send(&Bodies::from([(consumer, Value::Null)]), write).await.unwrap();
             let (began, bodies) = sent.outcome;
             assert_eq!((bodies.contains_key(&consumer), sent.was_shared), (true, bodies.len() > 1));
             (began, bodies.len())
@@ -128,10 +128,10 @@ mod tests {
     #[test]
     fn claims_from_several_threads_at_once_have_one_leader() {
         for _ in 0..200 {
-            let (gatherer, start) = (Gatherer::<()>::default(), Barrier::new(4));
+            let (batcher, start) = (Batcher::<()>::default(), Barrier::new(4));
             let enter = |consumer| {
                 start.wait();
-                gatherer.enter(&Bodies::from([(Uuid::from_u128(consumer), Value::Null)]))
+                batcher.enter(&Bodies::from([(Uuid::from_u128(consumer), Value::Null)]))
             };
             let places = thread::scope(|scope| {
                 [0, 1, 2, 3].map(|consumer| scope.spawn(move || enter(consumer))).map(|entry| entry.join().unwrap())
