@@ -54,6 +54,19 @@ pub struct Inventory {
     pub used: i64,
 }
 
+impl Inventory {
+    /// The most that Placement lets all consumers hold together.
+    pub fn capacity(&self) -> i64 {
+        self.capacity_at(self.allocation_ratio)
+    }
+
+    /// The capacity if the allocation ratio were this one.
+    pub fn capacity_at(&self, ratio: f64) -> i64 {
+        // The cast saturates, and makes 0 of NaN.
+        (self.total.saturating_sub(self.reserved) as f64 * ratio) as i64
+    }
+}
+
 /// One way to serve a request: Placement's *allocation request*, in its own JSON form.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allocation {

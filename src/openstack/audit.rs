@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::database::{Database, DbError, DbErrorKind, Query};
+use super::database::{Database, DbError, DbErrorKind, Query, Row};
 use super::nova::cells;
 use super::placement::Placement;
 use super::placement::mirror::Mirror;
@@ -124,13 +124,15 @@ async fn try_needs(subject: &str, option: &str, database: &Database, needs: &[Ne
         };
         Finding::problem(subject, error).fixed_by(fix)
     };
-    let (account, name) = match database.rows(Query::new("SELECT CURRENT_USER(), DATABASE()", [])).await {
-        Ok(mut rows) => rows.pop().and_then(|mut row| row.text().zip(row.text())).unwrap_or_default(),
+    let who = Query::new("SELECT CURRENT_USER() AS account_name, DATABASE() AS database_name", []);
+    let read = |row: &Row| Ok((row.text_or_empty("account_name")?.into(), row.text_or_empty("database_name")?.into()));
+    let (account, name): (String, String) = match database.read(who, read).await {
+        Ok(mut rows) => rows.pop().unwrap_or_default(),
         Err(error) => return vec![failure(error)],
     };
     let mut findings = Vec::new();
     for need in needs {
-        match database.rows(Query::new(need.statement.as_str(), [])).await {
+        match database.execute(Query::new(need.statement.as_str(), [])).await {
             Ok(_) => {}
             Err(error) if error.kind == DbErrorKind::Denied => {
                 let Need { privilege, table, lack, .. } = need;

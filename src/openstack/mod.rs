@@ -141,7 +141,7 @@ impl Cloud {
     }
 
     async fn check_nova(&self) -> Result<(), StartError> {
-        self.api.rows(database::Query::new(API_PROBE, [])).await.map_err(|error| error.at_start(API_OPTION))?;
+        self.api.execute(database::Query::new(API_PROBE, [])).await.map_err(|error| error.at_start(API_OPTION))?;
         let census = main_census(&self.main, self.options.service_down_time).await;
         *self.main_census.lock() = census.map_err(|error| error.at_start(MAIN_OPTION))?;
         self.load_cells().await

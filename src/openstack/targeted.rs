@@ -9,12 +9,10 @@ use uuid::Uuid;
 use super::Cloud;
 use super::nova::cells::CellMapping;
 use super::nova::hosts::Details;
-use super::placement::Usage;
+use super::placement::{PARALLEL_READS, Usage};
 use super::unreported::Consumer;
 use crate::model::{Fault, FleetUpdate, NodeRef, ProviderAllocation};
 use crate::scheduler::NodeQuery;
-
-const PARALLEL_READS: usize = 8;
 
 impl Cloud {
     pub(super) async fn read_scope(&self, query: &NodeQuery) -> Result<FleetUpdate, Fault> {

@@ -8,18 +8,17 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use super::Cloud;
-use super::database::{CHUNK, DbError, List, Union, seconds};
+use super::database::{CHUNK, DbError, List, Query, Row, seconds};
 use super::nova::hosts::Details;
-use super::placement::ProviderAllocations;
 use super::placement::trees::Recent;
+use super::placement::{PARALLEL_READS, ProviderAllocations};
 use crate::model::{Allocation, Claim, Fault, Footprint, Timestamp};
 use crate::wire::select::stored_request;
 
-const PARALLEL_READS: usize = 8;
 /// The most consumers whose age one read asks Placement for. The rest wait for the next read.
 const MOST_AGE_READS: usize = 32;
 
-/// A consumer in a node's tree that may be a claim in flight.
+/// A Placement consumer in a node's tree, which may be a claim in flight.
 pub struct Consumer {
     uuid: Uuid,
     node: Uuid,
@@ -59,8 +58,8 @@ impl Consumer {
         node.and_then(|node| details.hosts.get(&node.host)).is_some_and(|host| {
             let consumer = &self.uuid;
             !(host.instances.contains(*consumer)
-                || host.instances.arriving.contains(consumer)
-                || host.departures.contains(consumer))
+                || host.instances.arriving.binary_search(consumer).is_ok()
+                || host.departures.binary_search(consumer).is_ok())
         })
     }
 
@@ -83,7 +82,7 @@ impl Consumer {
 }
 
 impl Cloud {
-    /// An allocation from before this is not in flight, but leaked.
+    /// An allocation that is older than this, and still unknown to its compute, has leaked and is not in flight.
     pub(super) fn oldest_claim_time(&self) -> Timestamp {
         let timeout = TimeDelta::from_std(self.needs.claim_timeout).ok();
         timeout.and_then(|timeout| Utc::now().checked_sub_signed(timeout)).unwrap_or_default().max(Timestamp::default())
@@ -141,19 +140,17 @@ impl Cloud {
     }
 
     async fn specs(&self, instances: &[Uuid]) -> Result<HashMap<Uuid, Spec>, DbError> {
-        let columns = ["instance_uuid", &seconds("COALESCE(updated_at, created_at)"), "spec"];
+        let columns = ["instance_uuid", &seconds("COALESCE(updated_at, created_at)", "saved"), "spec"];
         let mut specs = HashMap::default();
         for chunk in instances.chunks(CHUNK) {
             let from = "request_specs WHERE instance_uuid IN (?)";
-            let query = Union::default().select_in(0, &columns, from, &List::of(chunk)).finish();
-            self.api
-                .each(query, |mut row| {
-                    if let (_, Some(instance), saved) = (row.sum(), row.uuid(), row.time()) {
-                        let request = row.text().and_then(|spec| stored_request(&spec).ok());
-                        specs.insert(instance, Spec { saved, footprint: request.as_ref().map(Footprint::from) });
-                    }
-                })
-                .await?;
+            let add = |(), row: &Row| {
+                let footprint = stored_request(&row.text_or_empty("spec")?).ok().as_ref().map(Footprint::from);
+                let spec = Spec { saved: row.time("saved")?, footprint };
+                specs.extend(row.uuid("instance_uuid")?.map(|instance| (instance, spec)));
+                Ok(())
+            };
+            self.api.each(Query::select_in(&columns, from, &List::of(chunk)), add).await?;
         }
         Ok(specs)
     }

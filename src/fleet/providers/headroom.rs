@@ -9,7 +9,7 @@ use crate::model::Inventory;
 /// multiplies by the ratio as the database prints it: 10 × 0.7 is 7. Either can be the smaller.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Headroom {
-    /// The most that one allocation can take, all its groups together. Never more than a claim is granted.
+    /// The most that one allocation can take, all its request groups together. This is the limit for a claim.
     pub room: i64,
     /// The most that one group can ask for. Never more than `room`.
     pub largest: i64,
@@ -23,8 +23,9 @@ impl Headroom {
     }
 
     pub fn with_usage(inventory: &Inventory, used: i64) -> Self {
-        let room = free(inventory, inventory.allocation_ratio, used).min(inventory.max_unit).max(0);
-        let largest = room.min(free(inventory, f64::from(inventory.allocation_ratio as f32), used));
+        let free = |capacity: i64| capacity.saturating_sub(used).max(0);
+        let room = free(inventory.capacity()).min(inventory.max_unit).max(0);
+        let largest = room.min(free(inventory.capacity_at(f64::from(inventory.allocation_ratio as f32))));
         Self { room, largest, min_unit: inventory.min_unit, step_size: inventory.step_size }
     }
 
@@ -37,14 +38,8 @@ impl Headroom {
         amount >= self.min_unit && (self.step_size == 1 || amount.checked_rem(self.step_size) == Some(0))
     }
 
-    /// Whether every positive amount up to `largest` is given.
+    /// Whether the minimum unit and the step size rule out no amount.
     pub(super) fn has_no_units(&self) -> bool {
         self.min_unit <= 1 && self.step_size == 1
     }
-}
-
-fn free(inventory: &Inventory, ratio: f64, used: i64) -> i64 {
-    // The cast saturates, and makes 0 of NaN.
-    let capacity = (inventory.total.saturating_sub(inventory.reserved) as f64 * ratio) as i64;
-    capacity.saturating_sub(used).max(0)
 }

@@ -2,6 +2,7 @@
 
 mod connector;
 mod query;
+mod row;
 pub mod url;
 
 use std::pin::pin;
@@ -16,6 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use self::connector::{Connector, is_tls_failure};
 pub use self::query::*;
+pub use self::row::{Row, RowError};
 use self::url::Address;
 use super::StartError;
 use crate::model::Fault;
@@ -25,9 +27,9 @@ const CONNECTIONS: usize = 8;
 const IDLE_LIFE: Duration = Duration::from_secs(30);
 /// How long a statement runs before a second connection checks on the server, and how long that check may take.
 /// Together they tell a hung server from a long statement.
-const SUSPICION: Duration = Duration::from_secs(1);
+const PROBE_AFTER: Duration = Duration::from_secs(1);
 const PROBE_TIME: Duration = Duration::from_secs(2);
-/// If the server answers others, a pooled connection that stays silent for this long was probably cut unnoticed.
+/// A pooled connection that stays silent for this long, while the server answers new ones, was probably cut.
 const POOLED_SILENCE: Duration = Duration::from_secs(3);
 const LONGEST_STATEMENT: Duration = Duration::from_secs(60);
 
@@ -44,7 +46,7 @@ pub enum DbErrorKind {
     Unavailable,
     /// Wrong credentials, grants, database name or TLS settings.
     Denied,
-    /// A table or column is missing.
+    /// A table or column is missing, or a column holds something unexpected.
     Schema,
     Duplicate,
 }
@@ -94,20 +96,40 @@ impl Database {
         })
     }
 
-    /// Hands over the rows as they arrive.
-    pub async fn each(&self, query: Query, mut take: impl FnMut(Fields) + Send) -> Result<(), DbError> {
-        self.run(&query, &mut take).await.map(drop)
+    /// Hands over the rows as they arrive, each with the kind of its select. Fails if `take` cannot read one.
+    pub async fn each<K: Copy + Send>(
+        &self,
+        query: Query<K>,
+        mut take: impl FnMut(K, &Row) -> Result<(), RowError> + Send,
+    ) -> Result<(), DbError> {
+        let Query { statement, mut layout } = query;
+        let mut failure = None;
+        let mut take_named = |row| {
+            if failure.is_none() {
+                failure = match layout.name(row) {
+                    Some((kind, row)) => take(kind, &row).err().map(|error| error.to_string()),
+                    None => Some("a row belongs to none of the selects".to_owned()),
+                };
+            }
+        };
+        self.run(&statement, &mut take_named).await?;
+        failure.map_or(Ok(()), |cause| Err(self.error(DbErrorKind::Schema, cause)))
     }
 
-    pub async fn rows(&self, query: Query) -> Result<Vec<Fields>, DbError> {
-        let mut rows = Vec::new();
-        self.each(query, |row| rows.push(row)).await?;
-        Ok(rows)
+    /// What `parse` makes of each row.
+    pub async fn read<T: Send>(
+        &self,
+        query: Query,
+        mut parse: impl FnMut(&Row) -> Result<T, RowError> + Send,
+    ) -> Result<Vec<T>, DbError> {
+        let mut parsed = Vec::new();
+        self.each(query, |(), row| parse(row).map(|item| parsed.push(item))).await?;
+        Ok(parsed)
     }
 
-    /// Returns how many rows changed. The statement may be sent twice, if its first connection was dead.
-    pub async fn write(&self, query: Query) -> Result<u64, DbError> {
-        self.run(&query, &mut drop).await
+    /// Ignores any rows, and returns how many changed. The statement is sent twice if its first connection was dead.
+    pub async fn execute(&self, query: Query) -> Result<u64, DbError> {
+        self.run(&query.statement, &mut drop).await
     }
 
     /// Whether the server answers on a new connection. Callers at one time share one probe.
@@ -129,14 +151,18 @@ impl Database {
         outcome
     }
 
-    async fn run(&self, query: &Query, take: &mut (dyn FnMut(Fields) + Send)) -> Result<u64, DbError> {
-        if query.text.is_empty() {
+    async fn run(
+        &self,
+        statement: &Statement,
+        take: &mut (dyn FnMut(mysql_async::Row) + Send),
+    ) -> Result<u64, DbError> {
+        if statement.text.is_empty() {
             return Ok(0);
         }
         let watchdog = async {
             let began = Instant::now();
             while began.elapsed() < LONGEST_STATEMENT {
-                sleep(SUSPICION).await;
+                sleep(PROBE_AFTER).await;
                 if let Some(error) = self.probe().await.err().filter(|error| error.kind == DbErrorKind::Unavailable) {
                     return error;
                 }
@@ -144,7 +170,7 @@ impl Database {
             self.unavailable("a statement took over a minute")
         };
         // Boxed, since the driver's futures are large and callers hold many of them.
-        let work = self.run_unwatched(query, take).boxed();
+        let work = self.run_unwatched(statement, take).boxed();
         tokio::select! {
             biased;
             outcome = work => outcome.map_err(|error| self.explain(&error)),
@@ -152,7 +178,11 @@ impl Database {
         }
     }
 
-    async fn run_unwatched(&self, query: &Query, take: &mut (dyn FnMut(Fields) + Send)) -> Result<u64, Error> {
+    async fn run_unwatched(
+        &self,
+        statement: &Statement,
+        take: &mut (dyn FnMut(mysql_async::Row) + Send),
+    ) -> Result<u64, Error> {
         let _permit = self.permits.acquire().await;
         let pooled = self.idle.lock().pop();
         if let Some((connection, _)) = pooled {
@@ -162,7 +192,7 @@ impl Database {
                 heard.store(true, std::sync::atomic::Ordering::Relaxed);
                 take(row);
             };
-            let mut attempt = pin!(self.run_on(connection, query, &mut noting));
+            let mut attempt = pin!(self.run_on(connection, statement, &mut noting));
             match timeout(POOLED_SILENCE, &mut attempt).await {
                 Ok(Err(error)) if is_lost_connection(&error) && !has_heard() => {}
                 Ok(outcome) => return outcome,
@@ -172,20 +202,21 @@ impl Database {
             // What cut one connection has cut the others.
             self.idle.lock().clear();
         }
-        self.run_on(self.connector.open().await?, query, take).await
+        self.run_on(self.connector.open().await?, statement, take).await
     }
 
     async fn run_on(
         &self,
         mut connection: Conn,
-        query: &Query,
-        take: &mut (dyn FnMut(Fields) + Send),
+        statement: &Statement,
+        take: &mut (dyn FnMut(mysql_async::Row) + Send),
     ) -> Result<u64, Error> {
-        let values = if query.values.is_empty() { Params::Empty } else { Params::Positional(query.values.clone()) };
-        let mut result = connection.exec_iter(query.text.as_str(), values).await?;
+        let values =
+            if statement.values.is_empty() { Params::Empty } else { Params::Positional(statement.values.clone()) };
+        let mut result = connection.exec_iter(statement.text.as_str(), values).await?;
         let changed = result.affected_rows();
         while let Some(row) = result.next().await? {
-            take(Fields::new(row.unwrap()));
+            take(row);
         }
         result.drop_result().await?;
         let mut idle = self.idle.lock();
@@ -195,7 +226,11 @@ impl Database {
     }
 
     fn unavailable(&self, cause: &str) -> DbError {
-        DbError { kind: DbErrorKind::Unavailable, database: self.label.clone(), cause: cause.to_owned() }
+        self.error(DbErrorKind::Unavailable, cause.to_owned())
+    }
+
+    fn error(&self, kind: DbErrorKind, cause: String) -> DbError {
+        DbError { kind, database: self.label.clone(), cause }
     }
 
     fn explain(&self, error: &Error) -> DbError {
@@ -213,7 +248,7 @@ impl Database {
             _ if is_tls_failure(error) => (DbErrorKind::Denied, format!("TLS failed: {error}")),
             _ => (DbErrorKind::Unavailable, error.to_string()),
         };
-        DbError { kind, database: self.label.clone(), cause }
+        self.error(kind, cause)
     }
 }
 

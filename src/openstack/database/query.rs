@@ -1,53 +1,110 @@
-//! Statements and rows. A statement's text comes from the source code alone; every value is a bound parameter.
+//! Statements. A statement's text comes from the source code alone; every value is a bound parameter.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use mysql_async::Value;
-use uuid::Uuid;
 
+use super::Row;
 use crate::model::Timestamp;
 
 /// The most values in one `IN` list. From 1,000 on, MariaDB turns a list into a subquery.
 pub const CHUNK: usize = 512;
 
-pub struct Query {
-    pub(super) text: String,
-    pub(super) values: Vec<Value>,
+/// A statement. If it is a union, `K` tells the rows of one select from those of another.
+pub struct Query<K = ()> {
+    pub(super) statement: Statement,
+    pub(super) layout: Layout<K>,
+}
+
+pub(super) struct Statement {
+    pub text: String,
+    pub values: Vec<Value>,
+}
+
+/// Where the names of a row's columns come from.
+pub(super) enum Layout<K> {
+    /// The server sends them. They are kept from the first row on.
+    Plain(K, Option<Arc<[String]>>),
+    /// The server knows only the first select's names. So we keep each select's kind and names, and every row ends
+    /// with the position of its select in this list.
+    Union(Vec<(K, Arc<[String]>)>),
 }
 
 impl Query {
     pub fn new(text: impl Into<String>, values: impl Into<Vec<Value>>) -> Self {
-        Self { text: text.into(), values: values.into() }
+        Self { statement: Statement { text: text.into(), values: values.into() }, layout: Layout::Plain((), None) }
+    }
+
+    /// A [`Union::select_in`] on its own.
+    pub fn select_in(columns: &[&str], from: &str, list: &List) -> Self {
+        Union::default().select_in((), columns, from, list).finish()
     }
 }
 
-/// Several selects in one statement: one round trip, and one moment's view of the database. Each row begins with
-/// the tag of its select, and all its fields arrive as the text that Nova's own driver would get.
-#[derive(Default)]
-pub struct Union {
-    selects: Vec<(String, usize, String)>,
+impl<K: Copy> Layout<K> {
+    /// `None` for a row that belongs to none of a union's selects.
+    pub fn name(&mut self, row: mysql_async::Row) -> Option<(K, Row)> {
+        match self {
+            Self::Plain(kind, names) => {
+                let sent = || row.columns_ref().iter().map(|column| column.name_str().into_owned()).collect();
+                let names = names.get_or_insert_with(sent).clone();
+                Some((*kind, Row::new(names, row.unwrap())))
+            }
+            Self::Union(selects) => {
+                let mut values = row.unwrap();
+                let (kind, names) = selects.get(mysql_async::from_value_opt::<usize>(values.pop()?).ok()?)?;
+                Some((*kind, Row::new(names.clone(), values)))
+            }
+        }
+    }
+}
+
+/// Several selects in one statement: one round trip, and one moment's view of the database. All fields arrive as the
+/// text that Nova's own driver would get.
+pub struct Union<K> {
+    selects: Vec<Select<K>>,
     values: Vec<Value>,
 }
 
-impl Union {
-    pub fn select(&mut self, tag: i64, columns: &[&str], from: &str, values: &[Value]) -> &mut Self {
-        let mut head = format!("SELECT {tag}");
+struct Select<K> {
+    kind: K,
+    names: Arc<[String]>,
+    expressions: String,
+    from: String,
+}
+
+impl<K> Default for Union<K> {
+    fn default() -> Self {
+        Self { selects: Vec::new(), values: Vec::new() }
+    }
+}
+
+impl<K> Union<K> {
+    /// Columns are named as in SQL: `n.name` and `` `name` `` and `MIN(x) AS name` are all read as `name`. The names
+    /// are not sent to the server, so they may be reserved words.
+    pub fn select(&mut self, kind: K, columns: &[&str], from: &str, values: &[Value]) -> &mut Self {
+        let (mut expressions, mut names) = (String::new(), Vec::new());
         for column in columns {
+            let unqualified = column.rsplit_once('.').map_or(*column, |(_, name)| name).trim_matches('`');
+            let (expression, name) = column.rsplit_once(" AS ").unwrap_or((column, unqualified));
+            debug_assert!(!names.iter().any(|other| other == name), "two columns are named {name}");
+            names.push(name.to_owned());
             // As bytes, columns of different collations can share a place in the union.
-            let _ = write!(head, ", CAST({column} AS BINARY)");
+            let _ = write!(expressions, "CAST({expression} AS BINARY), ");
         }
-        self.selects.push((head, columns.len(), from.to_owned()));
+        self.selects.push(Select { kind, names: names.into(), expressions, from: from.to_owned() });
         self.values.extend_from_slice(values);
         self
     }
 
-    /// Puts the list where `from` has `(?)`.
-    pub fn select_in(&mut self, tag: i64, columns: &[&str], from: &str, list: &List) -> &mut Self {
+    /// Puts the list where `from` has `(?)`. An empty list selects nothing.
+    pub fn select_in(&mut self, kind: K, columns: &[&str], from: &str, list: &List) -> &mut Self {
         if list.0.is_empty() {
             return self;
         }
         let placeholders = format!("({}?)", "?,".repeat(list.0.len() - 1));
-        self.select(tag, columns, &from.replace("(?)", &placeholders), &list.0)
+        self.select(kind, columns, &from.replace("(?)", &placeholders), &list.0)
     }
 
     /// Gives the value of a `?` among the next select's columns.
@@ -56,13 +113,16 @@ impl Union {
         self
     }
 
-    pub fn finish(&mut self) -> Query {
+    /// Leaves the union empty, ready for more selects.
+    pub fn finish(&mut self) -> Query<K> {
         let Self { selects, values } = std::mem::take(self);
-        let width = selects.iter().map(|select| select.1).max().unwrap_or(0);
-        let padded = |(head, columns, from): &(String, usize, String)| {
-            format!("{head}{} FROM {from}", ", NULL".repeat(width - columns))
+        let width = selects.iter().map(|select| select.names.len()).max().unwrap_or(0);
+        let padded = |(position, Select { names, expressions, from, .. }): (usize, &Select<K>)| {
+            format!("SELECT {expressions}{}{position} FROM {from}", "NULL, ".repeat(width - names.len()))
         };
-        Query { text: selects.iter().map(padded).collect::<Vec<_>>().join(" UNION ALL "), values }
+        let text = selects.iter().enumerate().map(padded).collect::<Vec<_>>().join(" UNION ALL ");
+        let layout = Layout::Union(selects.into_iter().map(|select| (select.kind, select.names)).collect());
+        Query { statement: Statement { text, values }, layout }
     }
 }
 
@@ -93,61 +153,23 @@ pub fn checksum_of(columns: &[&str]) -> String {
     format!("CRC32(CONCAT_WS(',', {}))", columns.join(", "))
 }
 
-/// SQL for a zoneless UTC column, in the form that [`Fields::time`] reads.
-pub fn seconds(column: &str) -> String {
-    format!("TIMESTAMPDIFF(SECOND, '1970-01-01', {column})")
+/// A column named `checksum` that holds one row's checksum.
+pub fn row_checksum(expression: &str) -> String {
+    format!("{expression} AS checksum")
+}
+
+/// A column named `checksum` that holds the sum of the rows' checksums.
+pub fn summed_checksum(expression: &str) -> String {
+    format!("SUM({expression}) AS checksum")
+}
+
+/// A column that gives a zoneless UTC time in the form that [`Row::time`] reads.
+pub fn seconds(expression: &str, name: &str) -> String {
+    format!("TIMESTAMPDIFF(SECOND, '1970-01-01', {expression}) AS {name}")
 }
 
 pub fn datetime(time: Timestamp) -> Value {
     time.format("%Y-%m-%d %H:%M:%S").to_string().into()
-}
-
-/// A row, read from left to right. A field that is NULL or not of the wanted kind is `None`.
-pub struct Fields(std::vec::IntoIter<Value>);
-
-impl Fields {
-    pub fn new(values: Vec<Value>) -> Self {
-        Self(values.into_iter())
-    }
-
-    pub fn text(&mut self) -> Option<String> {
-        match self.0.next()? {
-            Value::Bytes(bytes) => {
-                Some(String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into()))
-            }
-            _ => None,
-        }
-    }
-
-    pub fn int(&mut self) -> Option<i64> {
-        match self.0.next()? {
-            Value::Int(number) => Some(number),
-            Value::UInt(number) => number.try_into().ok(),
-            Value::Bytes(bytes) => str::from_utf8(&bytes).ok()?.parse().ok(),
-            _ => None,
-        }
-    }
-
-    /// Zero for NULL, which is also what SQL sums no rows to.
-    pub fn sum(&mut self) -> i64 {
-        self.int().unwrap_or(0)
-    }
-
-    pub fn flag(&mut self) -> bool {
-        self.sum() != 0
-    }
-
-    pub fn float(&mut self) -> Option<f64> {
-        self.text()?.parse().ok().filter(|number: &f64| number.is_finite())
-    }
-
-    pub fn uuid(&mut self) -> Option<Uuid> {
-        self.text()?.parse().ok()
-    }
-
-    pub fn time(&mut self) -> Option<Timestamp> {
-        Timestamp::from_timestamp(self.int()?, 0)
-    }
 }
 
 #[cfg(test)]
@@ -155,17 +177,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_union_pads_its_selects_binds_its_lists_and_drops_selects_of_nothing() {
-        let query = Union::default()
-            .select(1, &["a", "b"], "t", &[])
-            .select_in(2, &["c"], "u WHERE c IN (?)", &List::of(&["x'); DROP TABLE u; --", "y"]))
-            .select_in(3, &["d"], "v WHERE d IN (?)", &List::of_ids(&[]))
+    fn a_union_names_and_pads_its_selects_binds_its_lists_and_drops_selects_of_nothing() {
+        let Query { statement, layout } = Union::default()
+            .select('t', &["t.`key`", "MIN(t.b) AS least"], "t", &[])
+            .select_in('v', &["d"], "v WHERE d IN (?)", &List::of_ids(&[]))
+            .select_in('u', &["c"], "u WHERE c IN (?)", &List::of(&["x'); DROP TABLE u; --", "y"]))
             .finish();
         assert_eq!(
-            query.text,
-            "SELECT 1, CAST(a AS BINARY), CAST(b AS BINARY) FROM t UNION ALL \
-             SELECT 2, CAST(c AS BINARY), NULL FROM u WHERE c IN (?,?,?,?)"
+            statement.text,
+            "SELECT CAST(t.`key` AS BINARY), CAST(MIN(t.b) AS BINARY), 0 FROM t UNION ALL \
+             SELECT CAST(c AS BINARY), NULL, 1 FROM u WHERE c IN (?,?,?,?)"
         );
-        assert_eq!(query.values, ["x'); DROP TABLE u; --", "y", "y", "y"].map(Value::from));
+        assert_eq!(statement.values, ["x'); DROP TABLE u; --", "y", "y", "y"].map(Value::from));
+        let Layout::Union(selects) = layout else { panic!("not a union") };
+        let names: Vec<_> = selects.iter().map(|(kind, names)| (*kind, names.join(" "))).collect();
+        assert_eq!(names, [('t', "key least".into()), ('u', "c".into())]);
     }
 }

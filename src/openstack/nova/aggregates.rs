@@ -7,13 +7,18 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::model::{Aggregate, Name};
-use crate::openstack::database::{CHUNK, Database, DbError, Fields, List, Union, checksum_of};
+use crate::openstack::database::{
+    CHUNK, Database, DbError, List, Row, Union, checksum_of, row_checksum, summed_checksum,
+};
 use crate::openstack::memo::Interner;
 
-const AGGREGATE: i64 = 1;
-const METADATA: i64 = 2;
-const MEMBER: i64 = 3;
-const CELL: i64 = 4;
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Table {
+    Aggregates,
+    Metadata,
+    Hosts,
+    Cells,
+}
 
 static AGGREGATE_CHECKSUM: LazyLock<String> = LazyLock::new(|| checksum_of(&["id", "uuid", "name"]));
 static METADATA_CHECKSUM: LazyLock<String> = LazyLock::new(|| checksum_of(&["aggregate_id", "CRC32(`key`)", "value"]));
@@ -34,38 +39,42 @@ pub struct Checksums {
 #[derive(Default)]
 pub struct Aggregates(Mutex<(i64, Arc<Vec<Aggregate>>)>);
 
-fn aggregate_checksums(union: &mut Union) -> &mut Union {
-    union.select(AGGREGATE, &[&format!("SUM({})", *AGGREGATE_CHECKSUM)], "aggregates", &[]);
-    union.select(METADATA, &[&format!("SUM({})", *METADATA_CHECKSUM)], "aggregate_metadata", &[])
+fn select_aggregate_checksums(union: &mut Union<Table>) -> &mut Union<Table> {
+    union.select(Table::Aggregates, &[&summed_checksum(&AGGREGATE_CHECKSUM)], "aggregates", &[]);
+    union.select(Table::Metadata, &[&summed_checksum(&METADATA_CHECKSUM)], "aggregate_metadata", &[])
 }
 
 pub async fn read_checksums(api: &Database) -> Result<Checksums, DbError> {
     let cell_checksum = checksum_of(&["id", "uuid", "name", "disabled", "database_connection"]);
-    let query = aggregate_checksums(&mut Union::default())
-        .select(MEMBER, &[&format!("SUM({})", *MEMBER_CHECKSUM)], "aggregate_hosts", &[])
-        .select(CELL, &[&format!("SUM({cell_checksum})")], "cell_mappings", &[])
+    let query = select_aggregate_checksums(&mut Union::default())
+        .select(Table::Hosts, &[&summed_checksum(&MEMBER_CHECKSUM)], "aggregate_hosts", &[])
+        .select(Table::Cells, &[&summed_checksum(&cell_checksum)], "cell_mappings", &[])
         .finish();
     let mut checksums = Checksums::default();
-    api.each(query, |mut row| match row.sum() {
-        MEMBER => checksums.members = row.sum(),
-        CELL => checksums.cells = row.sum(),
-        _ => checksums.aggregates += row.sum(),
+    api.each(query, |table, row| {
+        let sum = match table {
+            Table::Aggregates | Table::Metadata => &mut checksums.aggregates,
+            Table::Hosts => &mut checksums.members,
+            Table::Cells => &mut checksums.cells,
+        };
+        *sum += row.int_or_zero("checksum")?;
+        Ok(())
     })
     .await?;
     Ok(checksums)
 }
 
-/// Every host that is in an aggregate, and the checksum of just what was read.
+/// The checksum of the rows that were read, and every host that is in an aggregate.
 pub async fn all_memberships(api: &Database, names: &Interner) -> Result<(i64, Memberships), DbError> {
-    let query =
-        Union::default().select(MEMBER, &[&MEMBER_CHECKSUM, "host", "aggregate_id"], "aggregate_hosts", &[]).finish();
+    let columns = [&row_checksum(&MEMBER_CHECKSUM), "host", "aggregate_id"];
+    let query = Union::default().select((), &columns, "aggregate_hosts", &[]).finish();
     let (mut checksum, mut memberships) = (0, Memberships::default());
-    api.each(query, |mut row| {
-        row.sum();
-        checksum += row.sum();
-        if let Some(host) = row.text() {
-            memberships.entry(names.get(&host)).or_default().push(row.sum());
+    api.each(query, |(), row| {
+        checksum += row.int("checksum")?;
+        if let Some(host) = row.nullable_text("host")? {
+            memberships.entry(names.get(&host)).or_default().push(row.int("aggregate_id")?);
         }
+        Ok(())
     })
     .await?;
     memberships.values_mut().for_each(|ids| ids.sort_unstable());
@@ -81,23 +90,27 @@ impl Aggregates {
     ) -> Result<(Arc<Vec<Aggregate>>, Memberships), DbError> {
         let mut memberships: Memberships = hosts.iter().map(|host| (host.clone(), Vec::new())).collect();
         let mut checksum = 0;
-        let mut take = |mut row: Fields| match row.sum() {
-            // SQL matches names regardless of case, but Nova's scheduler does not.
-            MEMBER => {
-                if let Some(ids) = row.text().and_then(|host| memberships.get_mut(host.as_str())) {
-                    ids.push(row.sum());
-                }
+        let mut add = |table: Table, row: &Row| {
+            if table != Table::Hosts {
+                checksum += row.int_or_zero("checksum")?;
+            } else if let Some(ids) = memberships.get_mut(&*row.text_or_empty("host")?) {
+                // SQL matches names regardless of case, but Nova's scheduler does not, so other rows are dropped.
+                ids.push(row.int("aggregate_id")?);
             }
-            _ => checksum += row.sum(),
+            Ok(())
         };
         let mut union = Union::default();
-        for (index, chunk) in hosts.chunks(CHUNK).enumerate() {
-            if index > 0 {
-                api.each(union.finish(), &mut take).await?;
-            }
-            union.select_in(MEMBER, &["host", "aggregate_id"], "aggregate_hosts WHERE host IN (?)", &List::of(chunk));
+        // Each chunk is sent when the next is added, so that the last goes together with the checksums.
+        for chunk in hosts.chunks(CHUNK) {
+            api.each(union.finish(), &mut add).await?;
+            union.select_in(
+                Table::Hosts,
+                &["host", "aggregate_id"],
+                "aggregate_hosts WHERE host IN (?)",
+                &List::of(chunk),
+            );
         }
-        api.each(aggregate_checksums(&mut union).finish(), &mut take).await?;
+        api.each(select_aggregate_checksums(&mut union).finish(), &mut add).await?;
         Ok((self.at(api, checksum).await?, memberships))
     }
 
@@ -107,26 +120,29 @@ impl Aggregates {
         if known_checksum == checksum {
             return Ok(known);
         }
+        let (of_aggregate, of_metadata) = (row_checksum(&AGGREGATE_CHECKSUM), row_checksum(&METADATA_CHECKSUM));
         let query = Union::default()
-            .select(AGGREGATE, &[&AGGREGATE_CHECKSUM, "id", "uuid", "name"], "aggregates", &[])
-            .select(METADATA, &[&METADATA_CHECKSUM, "aggregate_id", "`key`", "value"], "aggregate_metadata", &[])
+            .select(Table::Aggregates, &[&of_aggregate, "id", "uuid", "name"], "aggregates", &[])
+            .select(Table::Metadata, &[&of_metadata, "aggregate_id", "`key`", "value"], "aggregate_metadata", &[])
             .finish();
         let mut checksum = 0;
         let mut aggregates = BTreeMap::new();
         let mut metadata: HashMap<i64, BTreeMap<_, _>> = HashMap::default();
-        api.each(query, |mut row| {
-            let tag = row.sum();
-            checksum += row.sum();
-            let id = row.sum();
-            if tag == AGGREGATE {
-                let (uuid, name) = (row.uuid(), row.text().unwrap_or_default());
+        api.each(query, |table, row| {
+            checksum += row.int("checksum")?;
+            if table == Table::Aggregates {
+                let (id, uuid, name) = (row.int("id")?, row.uuid("uuid")?, row.text_or_empty("name")?.into_owned());
                 if uuid.is_none() {
                     tracing::warn!(id, name, "an aggregate has no valid uuid, so requests that depend on it will fail");
                 }
                 aggregates.insert(id, (uuid.unwrap_or_default(), name));
-            } else if let Some(key) = row.text() {
-                metadata.entry(id).or_default().insert(key, row.text().unwrap_or_default());
+            } else if let Some(key) = row.nullable_text("key")? {
+                metadata
+                    .entry(row.int("aggregate_id")?)
+                    .or_default()
+                    .insert(key.into(), row.text_or_empty("value")?.into());
             }
+            Ok(())
         })
         .await?;
         let aggregate =

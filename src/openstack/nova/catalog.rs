@@ -1,4 +1,5 @@
-//! What Nova's API knows and a scheduler is only ever told: flavors, server groups and stored requests.
+//! Flavors, server groups and stored requests, from Nova's API database. A worker gets these with each request, so
+//! only the operator's commands read them.
 
 use std::collections::BTreeMap;
 
@@ -6,33 +7,37 @@ use uuid::Uuid;
 
 use crate::model::{Fault, Flavor, GroupRule, Request, ServerGroup};
 use crate::openstack::Cloud;
-use crate::openstack::database::Query;
+use crate::openstack::database::{Query, Row};
 use crate::wire::select::stored_request;
 
 impl Cloud {
-    /// Every flavor, after its ID.
+    /// Every flavor, as a pair of its ID and itself.
     pub async fn flavors(&self) -> Result<Vec<(String, Flavor)>, Fault> {
         let text = "SELECT f.id, f.flavorid, f.name, f.vcpus, f.memory_mb, f.root_gb, f.ephemeral_gb, f.swap, \
                     x.`key`, x.value FROM flavors f LEFT JOIN flavor_extra_specs x ON x.flavor_id = f.id \
                     ORDER BY f.id, x.id";
         let mut flavors = BTreeMap::new();
-        for mut row in self.api.rows(Query::new(text, [])).await? {
-            let (key, id) = (row.sum(), row.text().unwrap_or_default());
+        let add = |(), row: &Row| {
             let flavor = Flavor {
-                name: row.text().unwrap_or_default(),
-                vcpus: row.sum(),
-                memory_mb: row.sum(),
-                root_gb: row.sum(),
-                ephemeral_gb: row.sum(),
-                swap_mb: row.sum(),
+                name: row.text_or_empty("name")?.into(),
+                vcpus: row.int("vcpus")?,
+                memory_mb: row.int("memory_mb")?,
+                root_gb: row.int_or_zero("root_gb")?,
+                ephemeral_gb: row.int_or_zero("ephemeral_gb")?,
+                swap_mb: row.int("swap")?,
                 ..Flavor::default()
             };
-            flavors.entry(key).or_insert((id, flavor)).1.extra_specs.extend(row.text().zip(row.text()));
-        }
+            let (_, flavor) = flavors.entry(row.int("id")?).or_insert((row.text_or_empty("flavorid")?.into(), flavor));
+            if let (Some(key), Some(value)) = (row.nullable_text("key")?, row.nullable_text("value")?) {
+                flavor.extra_specs.insert(key.into(), value.into());
+            }
+            Ok(())
+        };
+        self.api.each(Query::new(text, []), add).await?;
         Ok(flavors.into_values().collect())
     }
 
-    /// The server groups with this name or UUID, or all of them, each after its name.
+    /// The server groups with this name or UUID, or all of them, each as a pair of its name and itself.
     pub async fn server_groups(&self, called: Option<&str>) -> Result<Vec<(String, ServerGroup)>, Fault> {
         let text = "SELECT g.id, g.uuid, g.name, p.policy, p.rules, m.instance_uuid FROM instance_groups g \
                     JOIN instance_group_policy p ON p.group_id = g.id \
@@ -46,28 +51,30 @@ impl Cloud {
             None => Query::new(text, []),
         };
         let mut groups = BTreeMap::new();
-        for mut row in self.api.rows(query).await? {
-            let (key, uuid, name) = (row.sum(), row.uuid(), row.text().unwrap_or_default());
-            if let Some(policy) = rule(&row.text().unwrap_or_default(), &row.text().unwrap_or_default()) {
-                let group = ServerGroup { uuid, policy, members: Vec::new(), hosts: Vec::new() };
-                groups.entry(key).or_insert((name, group)).1.members.extend(row.uuid());
+        let add = |(), row: &Row| {
+            if let Some(policy) = rule(&row.text_or_empty("policy")?, &row.text_or_empty("rules")?) {
+                let group = ServerGroup { uuid: row.uuid("uuid")?, policy, members: Vec::new(), hosts: Vec::new() };
+                let (_, group) = groups.entry(row.int("id")?).or_insert((row.text_or_empty("name")?.into(), group));
+                group.members.extend(row.uuid("instance_uuid")?);
             }
-        }
+            Ok(())
+        };
+        self.api.each(query, add).await?;
         Ok(groups.into_values().collect())
     }
 
     /// The request that Nova keeps for an instance.
     pub async fn request_of(&self, instance: Uuid) -> Result<Option<Request>, Fault> {
         let query = Query::new("SELECT spec FROM request_specs WHERE instance_uuid = ?", [instance.to_string().into()]);
-        self.api.rows(query).await?.pop().and_then(|mut row| row.text()).map(|spec| stored_request(&spec)).transpose()
+        self.api.read(query, |row| Ok(stored_request(&row.text_or_empty("spec")?))).await?.pop().transpose()
     }
 
     /// Whether the conductor has put an instance in cell0, as it does with a build that got no host.
     pub async fn is_buried(&self, instance: Uuid) -> Result<bool, Fault> {
         let text = "SELECT c.uuid FROM instance_mappings m JOIN cell_mappings c ON c.id = m.cell_id \
                     WHERE m.instance_uuid = ?";
-        let row = self.api.rows(Query::new(text, [instance.to_string().into()])).await?.pop();
-        Ok(row.and_then(|mut row| row.uuid()).is_some_and(|cell| cell.is_nil()))
+        let cells = self.api.read(Query::new(text, [instance.to_string().into()]), |row| row.uuid("uuid")).await?;
+        Ok(cells.contains(&Some(Uuid::nil())))
     }
 
     /// `[pci] alias`, as written.

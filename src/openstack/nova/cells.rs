@@ -73,7 +73,7 @@ impl CellMapping {
                 tokio::time::sleep(PROBE_PAUSE).await;
                 let Some(link) = link.upgrade() else { return };
                 if link.database.probe().await.is_ok() {
-                    // In this order, a failure in between starts a new probe instead of staying without one.
+                    // This comes first, so that a read which fails between these two lines starts a new probe.
                     link.probing.store(false, Ordering::SeqCst);
                     return link.mark_up(cell);
                 }
@@ -97,11 +97,13 @@ pub async fn load(
     known: &[CellMapping],
 ) -> Result<Vec<CellMapping>, StartError> {
     let query = Query::new("SELECT id, uuid, name, disabled, database_connection FROM cell_mappings ORDER BY id", []);
+    let rows = api.read(query, |row| {
+        let url = fill_template(&row.text_or_empty("database_connection")?, main.url.expose_secret());
+        Ok((row.int("id")?, row.uuid("uuid")?, row.text_or_empty("name")?.into(), row.flag("disabled")?, url))
+    });
     let mut cells = Vec::new();
-    for mut row in api.rows(query).await.map_err(|error| error.at_start("[api_database] connection"))? {
-        let (id, uuid, name, disabled) = (row.sum(), row.uuid(), row.text().unwrap_or_default(), row.flag());
+    for (id, uuid, name, disabled, url) in rows.await.map_err(|error| error.at_start("[api_database] connection"))? {
         let Some(uuid) = uuid.filter(|uuid| !uuid.is_nil()) else { continue };
-        let url = fill_template(&row.text().unwrap_or_default(), main.url.expose_secret());
         let link = match known.iter().find(|cell| cell.uuid == uuid && cell.link.url.expose_secret() == url) {
             Some(cell) => cell.link.clone(),
             None => {

@@ -7,23 +7,26 @@ use uuid::Uuid;
 
 use super::UNFINISHED_MIGRATION;
 use super::cells::CellMapping;
-use super::nodes::{COLUMNS, NodeParser, SMALL_COLUMNS};
+use super::nodes::{LARGE_COLUMNS, NodeParser, SMALL_COLUMNS};
 use crate::model::{HostInstances, Name, Node, Service};
-use crate::openstack::database::{CHUNK, DbError, Fields, List, Union, checksum_of, seconds};
+use crate::openstack::database::{CHUNK, DbError, List, Row, RowError, Union, checksum_of, row_checksum, seconds};
 
-const NODE: i64 = 1;
-const SERVICE: i64 = 2;
-const INSTANCE: i64 = 3;
-const ARRIVAL: i64 = 4;
-const DEPARTURE: i64 = 5;
-const PROPERTY: i64 = 6;
+#[derive(Clone, Copy)]
+enum Kind {
+    Node,
+    Service,
+    Instance,
+    Arrival,
+    Departure,
+    ImageProperty,
+}
 
-/// Checksums of a node's small columns and of its large ones.
+/// The columns `small_checksum` and `large_checksum`, which cover a node's small columns and its large ones.
 pub static NODE_CHECKSUMS: LazyLock<[String; 2]> = LazyLock::new(|| {
-    let (small, large) = COLUMNS.split_at(SMALL_COLUMNS);
-    [checksum_of(&[&["id", "updated_at"], small].concat()), checksum_of(large)]
+    let small = checksum_of(&[&["id", "updated_at"], SMALL_COLUMNS].concat());
+    [format!("{small} AS small_checksum"), format!("{} AS large_checksum", checksum_of(LARGE_COLUMNS))]
 });
-pub static LAST_SEEN: LazyLock<String> = LazyLock::new(|| seconds("COALESCE(last_seen_up, created_at)"));
+pub static LAST_SEEN: LazyLock<String> = LazyLock::new(|| seconds("COALESCE(last_seen_up, created_at)", "last_seen"));
 pub const INSTANCE_CHECKSUM: &str = "CRC32(i.uuid)";
 pub const ARRIVAL_CHECKSUM: &str = "CRC32(CONCAT(m.id, m.instance_uuid))";
 pub const PROPERTY_CHECKSUM: &str = "CRC32(CONCAT_WS('=', s.`key`, s.value))";
@@ -34,7 +37,7 @@ pub const PROPERTIES: &str = "instances i JOIN instance_system_metadata s ON s.i
 /// A node's row as it was read.
 pub struct NodeRow {
     pub checksums: [i64; 2],
-    /// `None` if the row is of no use.
+    /// `None` if the node has not reported yet, or its row is corrupt.
     pub node: Option<Node>,
 }
 
@@ -44,7 +47,7 @@ pub struct HostRows {
     pub instances: HostInstances,
     /// The sum of the instances' checksums.
     pub checksum: i64,
-    /// Unfinished migrations away from here, which hold their instances' allocations.
+    /// Unfinished migrations away from here, which hold their instances' allocations. Sorted.
     pub departures: Vec<Uuid>,
 }
 
@@ -62,22 +65,24 @@ pub struct HostReader<'a> {
     pub image_properties: bool,
 }
 
-/// The columns that [`HostReader::service`] reads.
-pub fn service_columns() -> [&'static str; 4] {
-    ["disabled", "disabled_reason", "forced_down", &LAST_SEEN]
+/// The host, and the columns that [`HostReader::service`] reads.
+pub fn service_columns() -> [&'static str; 5] {
+    ["host", "disabled", "disabled_reason", "forced_down", &LAST_SEEN]
 }
 
 impl HostReader<'_> {
-    /// Reads the nodes, and no earlier than them these hosts and the nodes' own. Up to [`CHUNK`] of each take one
-    /// round trip, unless a node turns out to be on a host that was not named.
+    /// Reads the nodes, the named hosts and the nodes' own hosts. No host is read before the nodes, or an instance that
+    /// has just landed would count twice. Up to [`CHUNK`] of each take one round trip, unless a node turns out to be
+    /// on a host that was not named.
     pub async fn read(&self, nodes: &[Uuid], hosts: impl IntoIterator<Item = Name>) -> Result<Details, DbError> {
         let database = &self.cell.link.database;
         let mut details = Details::default();
         let mut union = Union::default();
-        let columns = [&["uuid", &NODE_CHECKSUMS[0], &NODE_CHECKSUMS[1]], &COLUMNS[..]].concat();
+        let columns = [&["uuid", &NODE_CHECKSUMS[0], &NODE_CHECKSUMS[1]], SMALL_COLUMNS, LARGE_COLUMNS].concat();
+        // Each chunk is sent when the next is added, so that the last goes together with the first hosts.
         for chunk in nodes.chunks(CHUNK) {
-            database.each(union.finish(), |row| self.take(row, &mut details)).await?;
-            union.select_in(NODE, &columns, "compute_nodes WHERE uuid IN (?) AND deleted = 0", &List::of(chunk));
+            database.each(union.finish(), |kind, row| self.add(kind, row, &mut details)).await?;
+            union.select_in(Kind::Node, &columns, "compute_nodes WHERE uuid IN (?) AND deleted = 0", &List::of(chunk));
         }
         let mut unread: Vec<_> = hosts.into_iter().collect();
         loop {
@@ -86,19 +91,17 @@ impl HostReader<'_> {
             details.hosts.extend(unread.iter().map(|host| (host.clone(), HostRows::default())));
             for chunk in unread.chunks(CHUNK) {
                 self.select_hosts(&mut union, &List::of(chunk));
-                database.each(union.finish(), |row| self.take(row, &mut details)).await?;
+                database.each(union.finish(), |kind, row| self.add(kind, row, &mut details)).await?;
             }
-            database.each(union.finish(), |row| self.take(row, &mut details)).await?;
+            database.each(union.finish(), |kind, row| self.add(kind, row, &mut details)).await?;
             let hosts = details.nodes.values().filter_map(|row| Some(&row.node.as_ref()?.host));
             unread = hosts.filter(|host| !details.hosts.contains_key(*host)).cloned().collect();
             if unread.is_empty() {
                 break;
             }
         }
-        for HostInstances { uuids: instances, arriving, .. } in
-            details.hosts.values_mut().map(|rows| &mut rows.instances)
-        {
-            for uuids in [instances, arriving] {
+        for HostRows { instances, departures, .. } in details.hosts.values_mut() {
+            for uuids in [&mut instances.uuids, &mut instances.arriving, departures] {
                 uuids.sort_unstable();
                 uuids.dedup();
                 uuids.shrink_to_fit();
@@ -107,59 +110,66 @@ impl HostReader<'_> {
         Ok(details)
     }
 
-    fn select_hosts(&self, union: &mut Union, hosts: &List) {
+    fn select_hosts(&self, union: &mut Union<Kind>, hosts: &List) {
         let services = "services WHERE host IN (?) AND `binary` = 'nova-compute' AND deleted = 0";
         // Left to itself, the optimiser may prefer the index that begins with `deleted`, and scan every instance.
         let instances = "instances i WHERE i.host IN (?) AND i.deleted + 0 = 0";
         let moves = |end: &str| format!("migrations m WHERE m.{end}_compute IN (?) AND {UNFINISHED_MIGRATION}");
+        let instance = ["i.host", &row_checksum(INSTANCE_CHECKSUM), "i.uuid"];
+        let arrival = ["m.dest_compute AS host", &row_checksum(ARRIVAL_CHECKSUM), "m.instance_uuid"];
         union
-            .select_in(SERVICE, &[&["host"], &service_columns()[..]].concat(), services, hosts)
-            .select_in(INSTANCE, &["i.host", INSTANCE_CHECKSUM, "i.uuid"], instances, hosts)
-            .select_in(ARRIVAL, &["m.dest_compute", ARRIVAL_CHECKSUM, "m.instance_uuid"], &moves("dest"), hosts)
-            .select_in(DEPARTURE, &["m.source_compute", "m.uuid"], &moves("source"), hosts);
+            .select_in(Kind::Service, &service_columns(), services, hosts)
+            .select_in(Kind::Instance, &instance, instances, hosts)
+            .select_in(Kind::Arrival, &arrival, &moves("dest"), hosts)
+            .select_in(Kind::Departure, &["m.source_compute AS host", "m.uuid"], &moves("source"), hosts);
         if self.image_properties {
-            let columns = ["i.host", PROPERTY_CHECKSUM, "s.`key`", "s.value"];
-            union.select_in(PROPERTY, &columns, &format!("{PROPERTIES} AND i.host IN (?)"), hosts);
+            let columns = ["i.host", &row_checksum(PROPERTY_CHECKSUM), "s.`key`", "s.value"];
+            union.select_in(Kind::ImageProperty, &columns, &format!("{PROPERTIES} AND i.host IN (?)"), hosts);
         }
     }
 
-    fn take(&self, mut row: Fields, details: &mut Details) {
-        let tag = row.sum();
-        if tag == NODE {
-            if let Some(uuid) = row.uuid() {
-                let checksums = [row.sum(), row.sum()];
-                let node = self.parser.node(uuid, self.cell.uuid, self.release, row);
-                details.nodes.insert(uuid, NodeRow { checksums, node });
+    fn add(&self, kind: Kind, row: &Row, details: &mut Details) -> Result<(), RowError> {
+        // SQL matches names regardless of case, so a row may be of a host that was not asked for.
+        let host = row.nullable_text("host")?.and_then(|host| details.hosts.get_mut(&*host));
+        match (kind, host) {
+            (Kind::Node, _) => {
+                if let Some(uuid) = row.uuid("uuid")? {
+                    let checksums = [row.int("small_checksum")?, row.int("large_checksum")?];
+                    let node = self.parser.node(uuid, self.cell.uuid, self.release, row);
+                    details.nodes.insert(uuid, NodeRow { checksums, node });
+                }
             }
-            return;
-        }
-        let Some(host) = row.text().and_then(|host| details.hosts.get_mut(host.as_str())) else { return };
-        if matches!(tag, INSTANCE | ARRIVAL | PROPERTY) {
-            host.checksum += row.sum();
-        }
-        match tag {
-            SERVICE => host.service = Some(self.service(&mut row)),
-            INSTANCE => host.instances.uuids.extend(row.uuid()),
-            ARRIVAL => host.instances.arriving.extend(row.uuid()),
-            DEPARTURE => host.departures.extend(row.uuid()),
-            _ => {
-                if let (Some(key), Some(value)) = (row.text(), row.text())
-                    && let Some(name) = key.strip_prefix("image_")
+            (_, None) => {}
+            (Kind::Service, Some(host)) => host.service = Some(self.service(row)?),
+            (Kind::Departure, Some(host)) => host.departures.extend(row.uuid("uuid")?),
+            (Kind::Instance, Some(host)) => {
+                host.checksum += row.int_or_zero("checksum")?;
+                host.instances.uuids.extend(row.uuid("uuid")?);
+            }
+            (Kind::Arrival, Some(host)) => {
+                host.checksum += row.int_or_zero("checksum")?;
+                host.instances.arriving.extend(row.uuid("instance_uuid")?);
+            }
+            (Kind::ImageProperty, Some(host)) => {
+                host.checksum += row.int_or_zero("checksum")?;
+                if let Some(name) = row.text_or_empty("key")?.strip_prefix("image_")
+                    && let Some(value) = row.nullable_text("value")?
                 {
                     let property = (self.parser.names.get(name), self.parser.names.get(&value));
                     *host.instances.image_properties.entry(property).or_default() += 1;
                 }
             }
         }
+        Ok(())
     }
 
-    pub fn service(&self, row: &mut Fields) -> Service {
-        Service {
-            disabled: row.flag(),
-            disabled_reason: row.text().map(|reason| self.parser.names.get(&reason)),
-            forced_down: row.flag(),
-            // No time at all would mean "always up".
-            last_seen: Some(row.time().unwrap_or_default()),
-        }
+    pub fn service(&self, row: &Row) -> Result<Service, RowError> {
+        Ok(Service {
+            disabled: row.flag("disabled")?,
+            disabled_reason: row.nullable_text("disabled_reason")?.map(|reason| self.parser.names.get(&reason)),
+            forced_down: row.flag("forced_down")?,
+            // `None` would mean a host that is always up, so a row with no time counts as last seen in 1970.
+            last_seen: Some(row.time("last_seen")?.unwrap_or_default()),
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! Where the members of a server group are.
 //!
 //! Mappings are read first, then instances, then allocations. A member's allocation is written before anything else
-//! shows its host and stays after, so one that lands between two reads is found by the last.
+//! names its host, and it stays afterwards. So a member that lands between two reads is found by the last.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,11 +14,14 @@ use super::UNFINISHED_MIGRATION;
 use super::cells::CellMapping;
 use crate::model::{Fault, Member, Name, ServerGroup};
 use crate::openstack::Cloud;
-use crate::openstack::database::{CHUNK, DbError, Fields, List, Query, Union};
+use crate::openstack::database::{CHUNK, DbError, List, Query, Row, RowError, Union};
+use crate::openstack::placement::PARALLEL_READS;
 
-const INSTANCE: i64 = 1;
-const MIGRATION: i64 = 2;
-const PARALLEL_READS: usize = 8;
+#[derive(Clone, Copy)]
+enum Table {
+    Instances,
+    Migrations,
+}
 
 /// Task states in which a scheduler may have claimed a host that no row names yet.
 const MOVING: [&str; 6] = ["scheduling", "spawning", "migrating", "resize_", "rebuild", "unshelving"];
@@ -32,51 +35,67 @@ struct Mapping {
 
 /// What the cells say of one member.
 #[derive(Default)]
-struct Sighting {
+struct MemberState {
     live: bool,
     moving: bool,
     hosts: BTreeSet<String>,
 }
 
-impl Sighting {
-    fn note_instance(&mut self, row: &mut Fields) {
-        let (host, deleted, vm_state, task_state) = (row.text(), row.flag(), row.text(), row.text());
-        let vm_state = vm_state.unwrap_or_default();
-        let moving = task_state.is_some_and(|state| MOVING.iter().any(|prefix| state.starts_with(prefix)));
+impl MemberState {
+    fn add_instance(&mut self, row: &Row) -> Result<(), RowError> {
+        let (host, vm_state) = (row.nullable_text("host")?, row.text_or_empty("vm_state")?);
+        let task_state = row.text_or_empty("task_state")?;
+        let moving = MOVING.iter().any(|prefix| task_state.starts_with(prefix));
         let absent = vm_state == "shelved_offloaded" || (host.is_none() && vm_state == "error");
-        if deleted || matches!(vm_state.as_str(), "deleted" | "soft-delete") || (absent && !moving) {
-            return;
+        if row.flag("deleted")? || matches!(&*vm_state, "deleted" | "soft-delete") || (absent && !moving) {
+            return Ok(());
         }
         self.live = true;
         self.moving |= moving || host.is_none();
-        self.hosts.extend(host);
+        self.hosts.extend(host.map(String::from));
+        Ok(())
     }
 
-    fn note_migration(&mut self, row: &mut Fields) {
+    fn add_migration(&mut self, row: &Row) -> Result<(), RowError> {
         self.moving = true;
-        self.hosts.extend([row.text(), row.text()].into_iter().flatten());
+        let ends = [row.nullable_text("source_compute")?, row.nullable_text("dest_compute")?];
+        self.hosts.extend(ends.into_iter().flatten().map(String::from));
+        Ok(())
+    }
+
+    /// A member that is moving to another cell has rows in both.
+    fn merge(&mut self, other: Self) {
+        self.live |= other.live;
+        self.moving |= other.moving;
+        self.hosts.extend(other.hosts);
     }
 }
 
 impl Cloud {
     pub(in crate::openstack) async fn members_of(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
         let mappings = self.mappings(group).await?;
-        let sightings = self.sightings(&mappings).await?;
+        let states = self.states(&mappings).await?;
         let mut members = BTreeSet::new();
         let mut in_motion = Vec::new();
         for (&instance, mapping) in &mappings {
-            match sightings.get(&instance) {
-                Some(sighting) if sighting.live => {
-                    let hosts = sighting.hosts.iter().map(|host| self.parser.names.get(host));
+            match states.get(&instance) {
+                Some(state) if state.live => {
+                    let hosts = state.hosts.iter().map(|host| self.parser.names.get(host));
                     members.extend(hosts.map(|host| Member { instance, host, settled: true }));
-                    in_motion.extend(sighting.moving.then_some(instance));
+                    in_motion.extend(state.moving.then_some(instance));
                 }
                 None if !mapping.being_deleted && mapping.cell != Some(Uuid::nil()) => in_motion.push(instance),
                 _ => {}
             }
         }
+        // Many members may be on one node, and finding a new node's host takes a query.
+        let mut on_providers: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (instance, providers) in self.providers_of(&in_motion).await? {
-            for host in self.hosts_of(&providers).await? {
+            on_providers.entry(providers).or_default().push(instance);
+        }
+        for (providers, instances) in on_providers {
+            let hosts = self.hosts_of(&providers).await?;
+            for (instance, host) in instances.iter().flat_map(|it| hosts.iter().map(|host| (*it, host.clone()))) {
                 if !members.contains(&Member { instance, host: host.clone(), settled: true }) {
                     members.insert(Member { instance, host, settled: false });
                 }
@@ -87,11 +106,10 @@ impl Cloud {
 
     async fn mappings(&self, group: &ServerGroup) -> Result<BTreeMap<Uuid, Mapping>, DbError> {
         let mut mappings: BTreeMap<_, _> = group.members.iter().map(|uuid| (*uuid, Mapping::default())).collect();
-        let mut take = |mut row: Fields| {
-            row.sum();
-            if let Some(instance) = row.uuid() {
-                mappings.insert(instance, Mapping { cell: row.uuid(), being_deleted: row.flag() });
-            }
+        let mut add = |(), row: &Row| {
+            let mapping = Mapping { cell: row.uuid("cell")?, being_deleted: row.flag("queued_for_delete")? };
+            mappings.extend(row.uuid("instance_uuid")?.map(|instance| (instance, mapping)));
+            Ok(())
         };
         let cell = "LEFT JOIN cell_mappings c ON c.id = m.cell_id";
         let recorded = format!(
@@ -100,32 +118,28 @@ impl Cloud {
         );
         let listed = format!("instance_mappings m {cell} WHERE m.instance_uuid IN (?)");
         let mut union = Union::default();
-        let columns = |instance| [instance, "c.uuid", "m.queued_for_delete"];
-        union.select_in(INSTANCE, &columns("x.instance_uuid"), &recorded, &List::of(group.uuid.as_slice()));
+        let columns = |instance| [instance, "c.uuid AS cell", "m.queued_for_delete"];
+        union.select_in((), &columns("x.instance_uuid"), &recorded, &List::of(group.uuid.as_slice()));
         for chunk in group.members.chunks(CHUNK) {
-            union.select_in(INSTANCE, &columns("m.instance_uuid"), &listed, &List::of(chunk));
-            self.api.each(union.finish(), &mut take).await?;
+            union.select_in((), &columns("m.instance_uuid"), &listed, &List::of(chunk));
+            self.api.each(union.finish(), &mut add).await?;
         }
-        self.api.each(union.finish(), &mut take).await?;
+        self.api.each(union.finish(), &mut add).await?;
         Ok(mappings)
     }
 
-    async fn sightings(&self, mappings: &BTreeMap<Uuid, Mapping>) -> Result<BTreeMap<Uuid, Sighting>, Fault> {
+    async fn states(&self, mappings: &BTreeMap<Uuid, Mapping>) -> Result<BTreeMap<Uuid, MemberState>, Fault> {
         let cells = self.cells();
         let reads = cells.iter().map(|cell| {
             let may_be_here = mappings.iter().filter(|(_, mapping)| mapping.cell.is_none_or(|uuid| uuid == cell.uuid));
-            cell.reach(false, instance_rows(cell, may_be_here.map(|(instance, _)| *instance).collect()))
+            cell.reach(false, states_in(cell, may_be_here.map(|(instance, _)| *instance).collect()))
         });
         let mut answered = vec![Uuid::nil()];
-        let mut sightings: BTreeMap<_, Sighting> = BTreeMap::new();
-        for (cell, rows) in cells.iter().zip(join_all(reads).await) {
-            answered.extend(rows.is_some().then_some(cell.uuid));
-            for mut row in rows.unwrap_or_default() {
-                match (row.sum(), row.uuid()) {
-                    (INSTANCE, Some(instance)) => sightings.entry(instance).or_default().note_instance(&mut row),
-                    (_, Some(instance)) => sightings.entry(instance).or_default().note_migration(&mut row),
-                    (_, None) => {}
-                }
+        let mut states: BTreeMap<_, MemberState> = BTreeMap::new();
+        for (cell, of_cell) in cells.iter().zip(join_all(reads).await) {
+            answered.extend(of_cell.is_some().then_some(cell.uuid));
+            for (instance, state) in of_cell.unwrap_or_default() {
+                states.entry(instance).or_default().merge(state);
             }
         }
         let mut needed = mappings.values().filter(|mapping| !mapping.being_deleted).filter_map(|mapping| mapping.cell);
@@ -133,7 +147,7 @@ impl Cloud {
             Some(cell) => {
                 Err(Fault::Internal(format!("a server group has members in cell {cell}, which does not answer")))
             }
-            None => Ok(sightings),
+            None => Ok(states),
         }
     }
 
@@ -142,7 +156,7 @@ impl Cloud {
         if let Some(mirror) = &self.mirror {
             return Ok(mirror.roots_used_by(consumers).await?);
         }
-        // Each of a burst of boots in one group asks after all the others.
+        // When many members of one group boot at once, each request asks about all the others, so they share reads.
         let asked = Instant::now();
         let read = async |consumer: Uuid| {
             let providers =
@@ -164,13 +178,11 @@ impl Cloud {
         let mut all_answered = true;
         for cell in self.cells().iter() {
             let from = "compute_nodes WHERE uuid IN (?) AND deleted = 0";
-            let query: Query = Union::default().select_in(INSTANCE, &["host"], from, &List::of(providers)).finish();
-            let rows = cell.reach(false, cell.link.database.rows(query)).await;
-            all_answered &= rows.is_some();
-            for mut row in rows.unwrap_or_default() {
-                row.sum();
-                hosts.extend(row.text().map(|host| self.parser.names.get(&host)));
-            }
+            let host = |row: &Row| Ok(row.nullable_text("host")?.map(|host| self.parser.names.get(&host)));
+            let read = cell.link.database.read(Query::select_in(&["host"], from, &List::of(providers)), host);
+            let found = cell.reach(false, read).await;
+            all_answered &= found.is_some();
+            hosts.extend(found.into_iter().flatten().flatten());
         }
         if hosts.is_empty() && !all_answered {
             return Err(Fault::Internal("a server group has a member on a node that no answering cell knows".into()));
@@ -179,28 +191,29 @@ impl Cloud {
     }
 }
 
-async fn instance_rows(cell: &CellMapping, instances: Vec<Uuid>) -> Result<Vec<Fields>, DbError> {
+async fn states_in(cell: &CellMapping, instances: Vec<Uuid>) -> Result<BTreeMap<Uuid, MemberState>, DbError> {
+    let instance = ["uuid AS instance_uuid", "host", "deleted", "vm_state", "task_state"];
+    let migration = ["m.instance_uuid", "m.source_compute", "m.dest_compute"];
     let migrations = format!("migrations m WHERE m.instance_uuid IN (?) AND {UNFINISHED_MIGRATION}");
-    let mut rows = Vec::new();
-    for list in instances.chunks(CHUNK).map(List::of).collect::<Vec<_>>() {
+    let mut states: BTreeMap<_, MemberState> = BTreeMap::new();
+    for chunk in instances.chunks(CHUNK) {
+        let list = List::of(chunk);
         let query = Union::default()
-            .select_in(
-                INSTANCE,
-                &["uuid", "host", "deleted", "vm_state", "task_state"],
-                "instances WHERE uuid IN (?)",
-                &list,
-            )
-            .select_in(MIGRATION, &["m.instance_uuid", "m.source_compute", "m.dest_compute"], &migrations, &list)
+            .select_in(Table::Instances, &instance, "instances WHERE uuid IN (?)", &list)
+            .select_in(Table::Migrations, &migration, &migrations, &list)
             .finish();
-        rows.extend(cell.link.database.rows(query).await?);
+        let add = |table, row: &Row| match (table, row.uuid("instance_uuid")?) {
+            (Table::Instances, Some(instance)) => states.entry(instance).or_default().add_instance(row),
+            (Table::Migrations, Some(instance)) => states.entry(instance).or_default().add_migration(row),
+            (_, None) => Ok(()),
+        };
+        cell.link.database.each(query, add).await?;
     }
-    Ok(rows)
+    Ok(states)
 }
 
 #[cfg(test)]
 mod tests {
-    use mysql_async::Value;
-
     use super::*;
 
     #[test]
@@ -218,14 +231,12 @@ mod tests {
             (None, 0, "error", None, false, false),
             (Some("a"), 7, "active", None, false, false),
         ] {
-            let mut sighting = Sighting::default();
-            sighting.note_instance(&mut Fields::new(vec![
-                host.into(),
-                Value::Int(deleted),
-                vm_state.into(),
-                task_state.into(),
-            ]));
-            assert_eq!((sighting.live, sighting.moving), (live, moving), "{vm_state} {task_state:?}");
+            let mut state = MemberState::default();
+            let deleted = deleted.to_string();
+            let row =
+                [("host", host), ("deleted", Some(&deleted)), ("vm_state", Some(vm_state)), ("task_state", task_state)];
+            state.add_instance(&Row::of(row)).unwrap();
+            assert_eq!((state.live, state.moving), (live, moving), "{vm_state} {task_state:?}");
         }
     }
 }

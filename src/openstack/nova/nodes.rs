@@ -1,6 +1,7 @@
 //! Turns a `compute_nodes` row into a node.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,13 +11,13 @@ use uuid::Uuid;
 
 use crate::model::numa::HostNuma;
 use crate::model::{Name, Node, Platform};
-use crate::openstack::database::Fields;
+use crate::openstack::database::Row;
 use crate::openstack::memo::{Interner, Memo, ParseCache};
 use crate::openstack::options::RatioOptions;
 use crate::wire;
 
-/// In the order that [`NodeParser::parse`] reads them. The JSON columns come last.
-pub const COLUMNS: [&str; 22] = [
+/// The columns that an incremental refresh checks.
+pub const SMALL_COLUMNS: &[&str] = &[
     "host",
     "hypervisor_hostname",
     "host_ip",
@@ -36,12 +37,9 @@ pub const COLUMNS: [&str; 22] = [
     "stats",
     "metrics",
     "pci_stats",
-    "cpu_info",
-    "supported_instances",
-    "numa_topology",
 ];
-/// How many of the columns a quick survey covers. The rest are large, and Nova saves them only with `updated_at`.
-pub const SMALL_COLUMNS: usize = 19;
+/// Only a full refresh checks these. Nova sets `updated_at` whenever it saves them.
+pub const LARGE_COLUMNS: &[&str] = &["cpu_info", "supported_instances", "numa_topology"];
 
 pub struct NodeParser {
     pub names: Interner,
@@ -70,8 +68,9 @@ impl NodeParser {
     }
 
     /// `None` for a node that has not reported yet, or whose row is corrupt.
-    pub fn node(&self, uuid: Uuid, cell: Uuid, release: u32, row: Fields) -> Option<Node> {
+    pub fn node(&self, uuid: Uuid, cell: Uuid, release: u32, row: &Row) -> Option<Node> {
         self.parse(uuid, cell, release, row).unwrap_or_else(|fault| {
+            let fault = fault.to_string();
             if self.warned.get(&uuid).as_ref() != Some(&fault) {
                 tracing::warn!(node = %uuid, %cell, ?fault, "a compute node is left out because its row is corrupt");
                 self.warned.put(uuid, fault);
@@ -80,61 +79,63 @@ impl NodeParser {
         })
     }
 
-    fn parse(&self, uuid: Uuid, cell: Uuid, release: u32, mut row: Fields) -> Result<Option<Node>, String> {
-        let (host, name, address) = (row.text(), row.text().unwrap_or_default(), row.text());
-        let (Some(host), Some(free_disk_gb)) = (host, row.int()) else { return Ok(None) };
-        let free_disk_gb = row.int().map_or(free_disk_gb, |least| least.min(free_disk_gb));
-        let mut number = |column: &str| row.int().ok_or_else(|| format!("{column} is NULL"));
-        let (vcpus, vcpus_used) = (number("vcpus")?, number("vcpus_used")?);
-        let (memory_mb, free_ram_mb) = (number("memory_mb")?, number("free_ram_mb")?);
-        let (disk_gb, disk_used_gb) = (number("local_gb")?, number("local_gb_used")?);
+    fn parse(&self, uuid: Uuid, cell: Uuid, release: u32, row: &Row) -> Result<Option<Node>, Box<dyn Error>> {
+        let (Some(host), Some(free_disk_gb)) = (row.nullable_text("host")?, row.nullable_int("free_disk_gb")?) else {
+            return Ok(None);
+        };
+        let free_disk_gb =
+            row.nullable_int("disk_available_least")?.map_or(free_disk_gb, |least| least.min(free_disk_gb));
         let initial_ratios = if release <= 26 { [16.0, 1.5, 1.0] } else { [4.0, 1.0, 1.0] };
-        let [cpu_allocation_ratio, ram_allocation_ratio, disk_allocation_ratio] = [0, 1, 2].map(|index| {
-            row.float().filter(|&ratio| ratio != 0.0).or(self.configured_ratios[index]).unwrap_or(initial_ratios[index])
-        });
-        let (hypervisor_type, hypervisor_version) = (row.text().unwrap_or_default(), row.sum());
-        let [stats, metrics, pci_stats, cpu_info, supported, numa] = [(); 6].map(|()| row.text().unwrap_or_default());
-        let stats = self.stats(&stats)?;
+        let [cpu_ratio, ram_ratio, disk_ratio] =
+            std::array::from_fn(|index| self.configured_ratios[index].unwrap_or(initial_ratios[index]));
+        let ratio = |column| row.nullable_float(column).map(|ratio| ratio.filter(|&ratio| ratio != 0.0));
+        let stats = self.stats(&row.text_or_empty("stats")?)?;
         let count = |key: &str| match stats.iter().find(|(name, _)| &**name == key) {
             Some((_, value)) => value.trim().parse::<i64>().map_err(|_| format!("stats: {key} is not a whole number")),
             None => Ok(0),
         };
-        let platform = self.platforms.get((&hypervisor_type, hypervisor_version, &cpu_info, &supported), || {
-            Ok::<_, String>(Platform {
-                hypervisor_type: hypervisor_type.clone(),
+        Ok(Some(Node {
+            uuid,
+            cell,
+            host: self.names.get(&host),
+            name: self.names.get(&row.text_or_empty("hypervisor_hostname")?),
+            address: row.nullable_text("host_ip")?.and_then(|address| address.parse().ok()),
+            vcpus: row.int("vcpus")?,
+            vcpus_used: row.int("vcpus_used")?,
+            memory_mb: row.int("memory_mb")?,
+            free_ram_mb: row.int("free_ram_mb")?,
+            disk_gb: row.int("local_gb")?,
+            disk_used_mb: row.int("local_gb_used")?.saturating_mul(1024),
+            free_disk_mb: free_disk_gb.saturating_mul(1024),
+            cpu_allocation_ratio: ratio("cpu_allocation_ratio")?.unwrap_or(cpu_ratio),
+            ram_allocation_ratio: ratio("ram_allocation_ratio")?.unwrap_or(ram_ratio),
+            disk_allocation_ratio: ratio("disk_allocation_ratio")?.unwrap_or(disk_ratio),
+            num_instances: count("num_instances")?,
+            io_ops: count("io_workload")?,
+            failed_builds: count("failed_builds")?,
+            platform: self.platform(row)?,
+            metrics: self.metrics(&row.text_or_empty("metrics")?)?,
+            numa: self.numa(&row.text_or_empty("numa_topology")?)?,
+            pci_pools: wire::pci::pci_pools(&row.text_or_empty("pci_stats")?).map_err(|error| error.to_string())?,
+            stats,
+        }))
+    }
+
+    fn platform(&self, row: &Row) -> Result<Arc<Platform>, Box<dyn Error>> {
+        let (hypervisor_type, hypervisor_version) =
+            (row.text_or_empty("hypervisor_type")?, row.int_or_zero("hypervisor_version")?);
+        let (cpu_info, supported) = (row.text_or_empty("cpu_info")?, row.text_or_empty("supported_instances")?);
+        self.platforms.get((&hypervisor_type, hypervisor_version, &cpu_info, &supported), || {
+            Ok(Platform {
+                hypervisor_type: hypervisor_type.to_string(),
                 hypervisor_version,
-                cpu_info: match cpu_info.as_str() {
+                cpu_info: match &*cpu_info {
                     "" => Value::Null,
                     text => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
                 },
                 supported_instances: json("supported_instances", &supported)?,
             })
-        })?;
-        Ok(Some(Node {
-            uuid,
-            cell,
-            host: self.names.get(&host),
-            name: self.names.get(&name),
-            address: address.and_then(|address| address.parse().ok()),
-            vcpus,
-            vcpus_used,
-            memory_mb,
-            free_ram_mb,
-            disk_gb,
-            disk_used_mb: disk_used_gb.saturating_mul(1024),
-            free_disk_mb: free_disk_gb.saturating_mul(1024),
-            cpu_allocation_ratio,
-            ram_allocation_ratio,
-            disk_allocation_ratio,
-            num_instances: count("num_instances")?,
-            io_ops: count("io_workload")?,
-            failed_builds: count("failed_builds")?,
-            platform,
-            metrics: self.metrics(&metrics)?,
-            numa: self.numa(&numa)?,
-            pci_pools: wire::pci::pci_pools(&pci_stats).map_err(|error| error.to_string())?,
-            stats,
-        }))
+        })
     }
 
     fn stats(&self, column: &str) -> Result<Vec<(Name, Name)>, String> {

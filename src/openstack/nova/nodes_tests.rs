@@ -4,7 +4,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 /// A sound row, with some columns replaced.
-fn row(changes: &[(&str, Option<&str>)]) -> Fields {
+fn row(changes: &[(&str, Option<&str>)]) -> Row {
     let value = |column: &str| match changes.iter().find(|(name, _)| *name == column) {
         Some((_, value)) => *value,
         None => match column {
@@ -30,11 +30,11 @@ fn row(changes: &[(&str, Option<&str>)]) -> Fields {
             _ => None,
         },
     };
-    Fields::new(COLUMNS.iter().map(|column| value(column).into()).collect())
+    Row::of(SMALL_COLUMNS.iter().chain(LARGE_COLUMNS).map(|&column| (column, value(column))))
 }
 
 fn parse(parser: &NodeParser, release: u32, changes: &[(&str, Option<&str>)]) -> Result<Option<Node>, String> {
-    parser.parse(Uuid::max(), Uuid::nil(), release, row(changes))
+    parser.parse(Uuid::max(), Uuid::nil(), release, &row(changes)).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -87,7 +87,7 @@ proptest! {
 
     #[test]
     fn no_value_in_any_column_gives_a_ratio_that_is_not_a_number(
-        column in proptest::sample::select(&COLUMNS[..]),
+        column in proptest::sample::select([SMALL_COLUMNS, LARGE_COLUMNS].concat()),
         value in proptest::option::of(r#"-?9223372036854775807|NaN|inf|1e999|null|[\[\]{}",:0a]{0,8}"#),
     ) {
         if let Ok(Some(node)) = parse(&NodeParser::new([None; 3]), 34, &[(column, value.as_deref())]) {

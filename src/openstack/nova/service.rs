@@ -10,7 +10,7 @@ use super::hosts::LAST_SEEN;
 use super::versions::{Census, service_version};
 use crate::model::{Fault, Service, Timestamp};
 use crate::openstack::Cloud;
-use crate::openstack::database::{Database, DbError, DbErrorKind, Query, datetime};
+use crate::openstack::database::{Database, DbError, DbErrorKind, Query, Row, datetime};
 
 /// The `services` row that a heartbeat has had to create. It is enabled, and has not reported yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,22 +37,20 @@ async fn services(database: &Database, condition: &'static str) -> Result<Vec<Se
         "SELECT host, `binary`, version, disabled, forced_down, {} FROM services WHERE deleted = 0 AND {condition}",
         *LAST_SEEN
     );
-    let mut rows = Vec::new();
-    let take = |mut row: crate::openstack::database::Fields| {
-        rows.push(ServiceRow {
-            host: row.text().unwrap_or_default(),
-            binary: row.text().unwrap_or_default(),
-            version: row.sum().try_into().unwrap_or(0),
+    let service = |row: &Row| {
+        Ok(ServiceRow {
+            host: row.text_or_empty("host")?.into(),
+            binary: row.text_or_empty("binary")?.into(),
+            version: row.int_or_zero("version")?.try_into().unwrap_or(0),
             service: Service {
-                disabled: row.flag(),
+                disabled: row.flag("disabled")?,
                 disabled_reason: None,
-                forced_down: row.flag(),
-                last_seen: row.time(),
+                forced_down: row.flag("forced_down")?,
+                last_seen: row.time("last_seen")?,
             },
-        });
+        })
     };
-    database.each(Query::new(text, []), take).await?;
-    Ok(rows)
+    database.read(Query::new(text, []), service).await
 }
 
 async fn count_services(database: &Database, condition: &'static str, down_time: Duration) -> Result<Census, DbError> {
@@ -76,9 +74,9 @@ pub async fn main_census(database: &Database, down_time: Duration) -> Result<Cen
 pub async fn cell_census(database: &Database, down_time: Duration) -> Result<Census, DbError> {
     let needed = "SELECT n.uuid, n.mapped, n.disk_allocation_ratio, i.hidden, m.cross_cell_move \
                   FROM compute_nodes n, instances i, migrations m LIMIT 0";
-    database.rows(Query::new(needed, [])).await?;
+    database.execute(Query::new(needed, [])).await?;
     let mut census = count_services(database, "`binary` IN ('nova-conductor', 'nova-compute')", down_time).await?;
-    census.has_compute_ids = match database.rows(Query::new("SELECT compute_id FROM instances LIMIT 0", [])).await {
+    census.has_compute_ids = match database.execute(Query::new("SELECT compute_id FROM instances LIMIT 0", [])).await {
         Err(error) if error.kind != DbErrorKind::Schema => return Err(error),
         outcome => outcome.is_ok(),
     };
@@ -95,7 +93,7 @@ impl Cloud {
         let report = || {
             let text = "UPDATE services SET report_count = report_count + 1, last_seen_up = ?, updated_at = ?, \
                         version = ? WHERE host = ? AND `binary` = 'nova-scheduler' AND deleted = 0";
-            self.main.write(Query::new(text, [now.clone(), now.clone(), version.into(), host.into()]))
+            self.main.execute(Query::new(text, [now.clone(), now.clone(), version.into(), host.into()]))
         };
         if report().await? > 0 {
             return Ok(None);
@@ -104,7 +102,7 @@ impl Cloud {
         let text = "INSERT INTO services (created_at, uuid, host, version, `binary`, topic, report_count, disabled, \
                     forced_down, deleted) VALUES (?, ?, ?, ?, 'nova-scheduler', 'scheduler', 0, 0, 0, 0)";
         let values = [now.clone(), uuid.to_string().into(), host.into(), version.into()];
-        match self.main.write(Query::new(text, values)).await {
+        match self.main.execute(Query::new(text, values)).await {
             Ok(_) => Ok(Some(CreatedService { uuid, host: host.to_owned(), version })),
             // Another worker on this host was quicker.
             Err(error) if error.kind == DbErrorKind::Duplicate => Ok(report().await.map(|_| None)?),
@@ -128,20 +126,21 @@ impl Cloud {
     async fn discover_in(&self, cell: &CellMapping, found: &mut Vec<String>) -> Result<(), DbError> {
         let database = &cell.link.database;
         let unmapped = Query::new("SELECT id, host FROM compute_nodes WHERE deleted = 0 AND mapped < 1", []);
-        for mut row in cell.reach(false, database.rows(unmapped)).await.unwrap_or_default() {
-            let (id, Some(host)) = (row.sum(), row.text()) else { continue };
+        let nodes = database.read(unmapped, |row| Ok((row.int("id")?, row.nullable_text("host")?.map(String::from))));
+        for (id, host) in cell.reach(false, nodes).await.unwrap_or_default() {
+            let Some(host) = host else { continue };
             let mapping = Query::new("SELECT id FROM host_mappings WHERE host = ?", [host.as_str().into()]);
-            if !self.api.rows(mapping).await?.is_empty() {
+            if !self.api.read(mapping, |row| row.int("id")).await?.is_empty() {
                 continue;
             }
             let now = datetime(Utc::now());
             let text = "INSERT INTO host_mappings (created_at, cell_id, host) VALUES (?, ?, ?)";
-            match self.api.write(Query::new(text, [now.clone(), cell.id.into(), host.as_str().into()])).await {
+            match self.api.execute(Query::new(text, [now.clone(), cell.id.into(), host.as_str().into()])).await {
                 Err(error) if error.kind == DbErrorKind::Duplicate => continue,
                 outcome => outcome?,
             };
             let text = "UPDATE compute_nodes SET mapped = 1, updated_at = ? WHERE id = ?";
-            database.write(Query::new(text, [now, id.into()])).await?;
+            database.execute(Query::new(text, [now, id.into()])).await?;
             tracing::info!(?host, cell = %cell.uuid, "discovered a host");
             found.push(host);
         }

@@ -1,7 +1,8 @@
 //! Keeps track of a cell's services.
 //!
-//! Heartbeats change every row every few seconds, but seldom matter. So a quick survey takes one checksum of all else
-//! and of who is up, and the rows are listed only if that changes or the heartbeats that we know are getting old.
+//! Heartbeats change every row every few seconds, but seldom matter. So an incremental refresh takes one checksum of
+//! the other columns and of which services are up. The rows are listed only if that changes, or if the heartbeats that
+//! we know are getting old.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use super::hosts::{HostReader, service_columns};
 use super::service::is_up;
 use super::versions::Census;
 use crate::model::{Name, Service, Timestamp};
-use crate::openstack::database::{DbError, Union, checksum_of, datetime};
+use crate::openstack::database::{DbError, Union, checksum_of, datetime, row_checksum, summed_checksum};
 
 const ROWS: &str = "services WHERE deleted = 0 AND `binary` IN ('nova-compute', 'nova-conductor')";
 /// Its `?` is the oldest heartbeat that counts as up.
@@ -22,9 +23,9 @@ static CHECKSUM: LazyLock<String> = LazyLock::new(|| {
     checksum_of(&["host", "disabled", "disabled_reason", "forced_down", "version", "last_seen_up >= ?"])
 });
 
-const LONGEST_UNLISTED: TimeDelta = TimeDelta::seconds(20);
-/// A host that would seem down within this time is looked up first.
-const FORESIGHT: TimeDelta = TimeDelta::seconds(20);
+const LIST_LIFE: TimeDelta = TimeDelta::seconds(20);
+/// The rows are listed again if a heartbeat that we know would expire within this time.
+const LOOK_AHEAD: TimeDelta = TimeDelta::seconds(20);
 
 #[derive(Clone, Default)]
 pub struct ServiceList {
@@ -35,8 +36,8 @@ pub struct ServiceList {
 }
 
 /// Adds a select of the checksum that [`ServiceList::is_current`] takes.
-pub fn select_checksum(union: &mut Union, tag: i64, down_time: Duration) {
-    union.bind(oldest_heartbeat(Utc::now(), down_time)).select(tag, &[&format!("SUM({})", *CHECKSUM)], ROWS, &[]);
+pub fn select_checksum<K>(union: &mut Union<K>, kind: K, down_time: Duration) {
+    union.bind(oldest_heartbeat(Utc::now(), down_time)).select(kind, &[&summed_checksum(&CHECKSUM)], ROWS, &[]);
 }
 
 fn oldest_heartbeat(now: Timestamp, down_time: Duration) -> Value {
@@ -50,38 +51,40 @@ fn before(time: Timestamp, span: Duration) -> Timestamp {
 
 impl ServiceList {
     pub async fn list(reader: &HostReader<'_>, down_time: Duration) -> Result<Self, DbError> {
-        let mut services = Self { listed: Utc::now(), ..Self::default() };
+        let mut list = Self { listed: Utc::now(), ..Self::default() };
+        let checksum = row_checksum(&CHECKSUM);
         let columns =
-            [&["host"], &service_columns()[..], &["version", "(`binary` = 'nova-compute')", &CHECKSUM]].concat();
+            [&service_columns()[..], &["version", "(`binary` = 'nova-compute') AS is_compute", &checksum]].concat();
         let query =
-            Union::default().bind(oldest_heartbeat(services.listed, down_time)).select(0, &columns, ROWS, &[]).finish();
+            Union::default().bind(oldest_heartbeat(list.listed, down_time)).select((), &columns, ROWS, &[]).finish();
         let database = &reader.cell.link.database;
         database
-            .each(query, |mut row| {
-                let (_, host, service) = (row.sum(), row.text().unwrap_or_default(), reader.service(&mut row));
-                let (version, is_compute) = (u32::try_from(row.sum()).unwrap_or(0), row.flag());
-                services.checksum += row.sum();
-                if !is_compute {
-                    return services.census.count_conductor(version, is_up(&service, services.listed, down_time));
+            .each(query, |(), row| {
+                let (service, version) = (reader.service(row)?, row.int_or_zero("version")?.try_into().unwrap_or(0));
+                list.checksum += row.int("checksum")?;
+                if !row.flag("is_compute")? {
+                    list.census.count_conductor(version, is_up(&service, list.listed, down_time));
+                    return Ok(());
                 }
                 if !service.forced_down {
-                    services.census.count_compute(version);
+                    list.census.count_compute(version);
                 }
-                services.computes.insert(reader.parser.names.get(&host), service);
+                list.computes.insert(reader.parser.names.get(&row.text_or_empty("host")?), service);
+                Ok(())
             })
             .await?;
-        Ok(services)
+        Ok(list)
     }
 
-    /// Whether listing the rows again would change no decision before the next survey.
+    /// Whether listing the rows again would change no decision before the next refresh.
     pub fn is_current(&self, checksum: i64, now: Timestamp, down_time: Duration) -> bool {
-        let expiring = before(self.listed, down_time)..=before(now + FORESIGHT, down_time);
+        let expiring = before(self.listed, down_time)..=before(now + LOOK_AHEAD, down_time);
         checksum == self.checksum
-            && (self.listed..self.listed + LONGEST_UNLISTED).contains(&now)
+            && (self.listed..self.listed + LIST_LIFE).contains(&now)
             && !self.computes.values().filter_map(|service| service.last_seen).any(|seen| expiring.contains(&seen))
     }
 
-    /// Has the next survey report this host again.
+    /// Has the next refresh report this host again.
     pub fn forget(&mut self, host: &str) {
         self.computes.remove(host);
         self.listed = Timestamp::default();

@@ -1,11 +1,11 @@
 //! A cheap look at whether anything has been written through Placement's API.
 
 use super::trees::PROVIDER_CHECKSUM;
-use crate::openstack::database::{Database, DbError, Query};
+use crate::openstack::database::{Database, DbError, Query, Row};
 
-/// When the consumers were last written, unless that was so lately that another write could get the same second.
-/// NULL too where the server does not know, and on MySQL, which may answer from a cache that is a day old.
-const SETTLED_WRITE: &str = "SELECT UNIX_TIMESTAMP(update_time) FROM information_schema.tables \
+/// When the `consumers` table was last written. NULL if that was so recent that another write could get the same
+/// timestamp, if the server does not know, or on MySQL, which may answer from a cache that is a day old.
+const SETTLED_WRITE: &str = "SELECT CAST(UNIX_TIMESTAMP(update_time) AS SIGNED) FROM information_schema.tables \
                              WHERE table_schema = DATABASE() AND table_name = 'consumers' \
                              AND update_time < NOW() - INTERVAL 5 SECOND AND VERSION() LIKE '%MariaDB%'";
 
@@ -20,15 +20,17 @@ pub struct ChangeCheck {
 impl ChangeCheck {
     /// Counting the consumers costs most, so the last count is kept while their table has not been written.
     pub async fn read(database: &Database, last: Option<Self>) -> Result<Self, DbError> {
-        let text = format!("SELECT (SELECT SUM({PROVIDER_CHECKSUM}) FROM resource_providers p), ({SETTLED_WRITE})");
-        let row = database.rows(Query::new(text, [])).await?.pop();
-        let (providers, consumers_written) = row.map_or((0, None), |mut row| (row.sum(), row.int()));
+        let providers = format!("SELECT SUM({PROVIDER_CHECKSUM}) FROM resource_providers p");
+        let query =
+            Query::new(format!("SELECT ({providers}) AS providers, ({SETTLED_WRITE}) AS consumers_written"), []);
+        let read = |row: &Row| Ok((row.int_or_zero("providers")?, row.nullable_int("consumers_written")?));
+        let (providers, consumers_written) = database.read(query, read).await?.pop().unwrap_or_default();
         let consumers =
             match last.filter(|last| consumers_written.is_some() && last.consumers_written == consumers_written) {
                 Some(last) => last.consumers,
                 None => {
-                    let count = database.rows(Query::new("SELECT COUNT(*) FROM consumers", [])).await?.pop();
-                    count.map_or(0, |mut row| row.sum())
+                    let count = Query::new("SELECT COUNT(*) AS consumers FROM consumers", []);
+                    database.read(count, |row| row.int("consumers")).await?.pop().unwrap_or_default()
                 }
             };
         Ok(Self { providers, consumers, consumers_written })

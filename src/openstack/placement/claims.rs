@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use super::write::Outcome;
-use super::{Holding, Placement, ProviderAllocations};
+use super::{Holding, PARALLEL_READS, Placement, ProviderAllocations};
 use crate::model::{Caller, Claim, Fault, Request};
 use crate::openstack::http::{HttpError, HttpErrorKind};
 use crate::retry::Backoff;
@@ -17,7 +17,6 @@ const ATTEMPTS: usize = 10;
 const UNANSWERED_ATTEMPTS: usize = 3;
 /// The pauses before each look for a write whose answer was lost.
 const LOOKS: [Duration; 3] = [Duration::ZERO, Duration::from_millis(250), Duration::from_millis(750)];
-const PARALLEL_READS: usize = 8;
 /// The generation of a consumer that a claim on a deleted provider left behind empty. No GET shows it.
 const EMPTY_CONSUMER: i64 = 0;
 

@@ -8,14 +8,12 @@ use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Capacity, ORDINARY_TIME, Placement, Problem, ProviderAllocations};
+use super::{Capacity, InventoryRecord, ORDINARY_TIME, PARALLEL_READS, Placement, Problem, ProviderAllocations};
 use crate::model::{
     Allocation, AllocationCandidates, CandidateQuery, Fault, Inventory, MAX_AMOUNT, Name, Provider, Tree,
 };
 use crate::openstack::Cloud;
 use crate::openstack::http::HttpError;
-
-const PARALLEL_READS: usize = 4;
 
 #[derive(Deserialize)]
 struct Answer {
@@ -48,19 +46,9 @@ struct Listed {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Part {
-    inventories: BTreeMap<Name, Terms>,
+    inventories: BTreeMap<Name, InventoryRecord>,
     traits: Vec<Name>,
     aggregates: Vec<Uuid>,
-}
-
-#[derive(Deserialize)]
-struct Terms {
-    total: i64,
-    reserved: i64,
-    min_unit: i64,
-    max_unit: i64,
-    step_size: i64,
-    allocation_ratio: f64,
 }
 
 impl Placement {
@@ -104,10 +92,9 @@ impl Placement {
             Ok(if is_gone { Part::default() } else { reply.json()? })
         };
         let consumers = self.usage(listed.uuid).await?.consumers;
-        let inventory = |(class, terms): (Name, Terms)| {
-            let Terms { total, reserved, min_unit, max_unit, step_size, allocation_ratio } = terms;
+        let inventory = |(class, record): (Name, InventoryRecord)| {
             let used = consumers.values().filter_map(|consumer| consumer.resources.get(&class)).sum();
-            Inventory { class, total, reserved, min_unit, max_unit, step_size, allocation_ratio, used }
+            record.into_inventory(class, used)
         };
         let provider = Provider {
             uuid: listed.uuid,
@@ -128,7 +115,8 @@ impl Cloud {
         let listing: Listing = self.placement.get(&["resource_providers"], &[], None).await?.json()?;
         let all = listing.resource_providers.len();
         let reads = stream::iter(listing.resource_providers).map(|listed| self.placement.describe(listed));
-        let read = reads.buffered(PARALLEL_READS).enumerate().map(|(position, provider)| {
+        // A snapshot reads for minutes and is in no hurry, so it leaves more of Placement to the cloud's users.
+        let read = reads.buffered(PARALLEL_READS / 2).enumerate().map(|(position, provider)| {
             progress(position + 1, all);
             provider
         });
@@ -141,7 +129,7 @@ impl Cloud {
     }
 }
 
-/// Sorts providers, each given after its root, into trees.
+/// Sorts providers into trees. Each comes as a pair of its root's UUID and itself.
 fn into_trees(providers: impl IntoIterator<Item = (Uuid, Provider)>) -> Vec<Tree> {
     let mut trees: BTreeMap<Uuid, Tree> = BTreeMap::new();
     for (root, mut provider) in providers {

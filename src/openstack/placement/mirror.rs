@@ -10,7 +10,9 @@ use super::Placement;
 use super::change_check::ChangeCheck;
 use super::trees::{self, Checksums, ReadTree};
 use crate::model::{Timestamp, Tree};
-use crate::openstack::database::{CHUNK, Database, DbError, DbErrorKind, List, Query, Union};
+use crate::openstack::database::{
+    CHUNK, Database, DbError, DbErrorKind, List, Query, Row, Union, row_checksum, summed_checksum,
+};
 use crate::openstack::memo::Interner;
 use crate::openstack::{DatabaseOptions, StartError};
 use crate::scheduler::Refresh;
@@ -23,15 +25,21 @@ const KNOWN_SCHEMAS: [&str; 2] = ["422ece571366", "a082b8bb98d0"];
 /// A provider may come or go while the database is compared with the API.
 const COMPARISONS: usize = 3;
 
-const PROVIDER: i64 = 1;
-const USAGE: i64 = 2;
-const CONTENTS: i64 = 3;
+/// The selects that give the providers' [`Checksums`].
+#[derive(Clone, Copy)]
+enum Checksum {
+    Row,
+    Usage,
+    /// One pass over the allocations gives both.
+    UsageAndContents,
+    Contents,
+}
 
 pub struct Mirror {
     pub(super) database: Database,
 }
 
-/// What the fleet has been told of the providers.
+/// What the fleet knows of the providers, as of the last refresh.
 #[derive(Clone, Default)]
 pub struct ProviderSyncState {
     change_check: Option<ChangeCheck>,
@@ -49,13 +57,14 @@ impl Mirror {
         let database = Database::new("Placement's database".into(), options.address.clone(), 0, PROBE)
             .map_err(|why| StartError::Fatal(format!("{OPTION}: {why}")))?;
         let at_start = |error: DbError| error.at_start(OPTION);
-        database.rows(Query::new(PROBE, [])).await.map_err(at_start)?;
+        database.execute(Query::new(PROBE, [])).await.map_err(at_start)?;
         let mirror = Self { database };
         // This comes first, since Nova's API database has Placement's old tables and a schema revision of its own.
         mirror.compare_with(api).await?;
-        let schema = match mirror.database.rows(Query::new("SELECT version_num FROM alembic_version", [])).await {
+        let query = Query::new("SELECT version_num FROM alembic_version", []);
+        let schema = match mirror.database.read(query, |row| Ok(row.text_or_empty("version_num")?.into_owned())).await {
             Err(error) if error.kind == DbErrorKind::Schema => None,
-            rows => rows.map_err(at_start)?.pop().and_then(|mut row| row.text()),
+            rows => rows.map_err(at_start)?.pop(),
         };
         if !schema.as_deref().is_some_and(|schema| KNOWN_SCHEMAS.contains(&schema)) {
             tracing::warn!(?schema, "{OPTION} has an unknown schema revision; asking Placement for candidates instead");
@@ -80,19 +89,22 @@ impl Mirror {
     async fn agrees_with(&self, api: &Placement) -> Result<bool, StartError> {
         for order in ["id", "updated_at"] {
             let text = format!("SELECT uuid, generation FROM resource_providers ORDER BY {order} DESC LIMIT 1");
-            let row = self.database.rows(Query::new(text, [])).await.map_err(|error| error.at_start(OPTION))?.pop();
-            let Some((Some(uuid), before)) = row.map(|mut row| (row.uuid(), row.sum())) else {
+            let Some((Some(uuid), before)) = self.generation(Query::new(text, [])).await? else {
                 return Ok(api.providers(None).await?.is_empty());
             };
             let Some(listed) = api.providers(Some(uuid)).await?.pop() else { return Ok(false) };
-            let again =
-                Query::new("SELECT generation FROM resource_providers WHERE uuid = ?", [uuid.to_string().into()]);
-            let after = self.database.rows(again).await.map_err(|error| error.at_start(OPTION))?.pop();
-            if !after.is_some_and(|mut after| (before..=after.sum()).contains(&listed.generation)) {
+            let text = "SELECT uuid, generation FROM resource_providers WHERE uuid = ?";
+            let after = self.generation(Query::new(text, [uuid.to_string().into()])).await?;
+            if !after.is_some_and(|(_, after)| (before..=after).contains(&listed.generation)) {
                 return Ok(false);
             }
         }
         Ok(true)
+    }
+
+    async fn generation(&self, query: Query) -> Result<Option<(Option<Uuid>, i64)>, StartError> {
+        let rows = self.database.read(query, |row| Ok((row.uuid("uuid")?, row.int_or_zero("generation")?))).await;
+        Ok(rows.map_err(|error| error.at_start(OPTION))?.pop())
     }
 
     /// The trees that hold these providers.
@@ -115,7 +127,9 @@ impl Mirror {
         let mut read = BTreeMap::new();
         for list in lists {
             let mut rows = BTreeMap::new();
-            self.database.each(trees::query(key, &list, since), |row| trees::take(row, &mut rows, names)).await?;
+            self.database
+                .each(trees::query(key, &list, since), |table, row| trees::add(table, row, &mut rows, names))
+                .await?;
             read.extend(rows.into_values().filter_map(|rows| rows.finish()).map(|tree| (tree.root_id, tree)));
         }
         Ok(read.into_values().collect())
@@ -127,24 +141,25 @@ impl Mirror {
                     STRAIGHT_JOIN resource_providers r ON r.id = p.root_provider_id WHERE x.consumer_id IN (?)";
         let mut roots: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for chunk in consumers.chunks(CHUNK) {
-            let query =
-                Union::default().select_in(USAGE, &["x.consumer_id", "r.uuid"], from, &List::of(chunk)).finish();
-            for mut row in self.database.rows(query).await? {
-                if let (_, Some(consumer), Some(root)) = (row.sum(), row.uuid(), row.uuid()) {
+            let add = |(), row: &Row| {
+                if let (Some(consumer), Some(root)) = (row.uuid("consumer_id")?, row.uuid("root")?) {
                     roots.entry(consumer).or_default().push(root);
                 }
-            }
+                Ok(())
+            };
+            let query = Query::select_in(&["x.consumer_id", "r.uuid AS root"], from, &List::of(chunk));
+            self.database.each(query, add).await?;
         }
         Ok(roots)
     }
 
-    /// The trees that have changed, and what will have been told once they are delivered. The trees of the roots in
-    /// `repeat` are news in any case.
+    /// The trees that have changed, and the state to keep once the fleet has them. The trees of the roots in `resend`
+    /// are reported whether they have changed or not.
     pub async fn update(
         &self,
         synced: &Arc<ProviderSyncState>,
         kind: Refresh,
-        repeat: &foldhash::HashSet<Uuid>,
+        resend: &foldhash::HashSet<Uuid>,
         names: &Interner,
     ) -> Result<(TreeChanges, Arc<ProviderSyncState>), DbError> {
         let change_check =
@@ -152,16 +167,16 @@ impl Mirror {
         let mut changed = BTreeSet::new();
         if kind == Refresh::Full || synced.change_check.is_none_or(|synced| synced.differs_from(change_check)) {
             changed = self.changed_roots(synced, kind).await?;
-        } else if repeat.is_empty() && synced.change_check == Some(change_check) {
+        } else if resend.is_empty() && synced.change_check == Some(change_check) {
             return Ok((Vec::new(), synced.clone()));
         }
-        changed.extend(synced.trees.iter().filter(|(_, (root, _))| repeat.contains(root)).map(|(id, _)| *id));
+        changed.extend(synced.trees.iter().filter(|(_, (root, _))| resend.contains(root)).map(|(id, _)| *id));
         let changed: Vec<_> = changed.into_iter().collect();
         let lists = changed.chunks(CHUNK).map(List::of_ids).collect();
         let read = self.read("id", lists, chrono::Utc::now(), names).await?;
 
         let mut next = ProviderSyncState { change_check: Some(change_check), trees: synced.trees.clone() };
-        let mut gone = repeat.clone();
+        let mut gone = resend.clone();
         gone.extend(changed.iter().filter_map(|id| next.trees.remove(id)).map(|(root, _)| root));
         let mut present = Vec::with_capacity(read.len());
         for tree in read {
@@ -173,20 +188,24 @@ impl Mirror {
     }
 
     async fn changed_roots(&self, synced: &ProviderSyncState, kind: Refresh) -> Result<BTreeSet<i64>, DbError> {
-        // A first survey has nothing to compare with.
+        // The first refresh has nothing to compare with, and needs only the list of providers.
         let query = checksum_query(Some(kind).filter(|_| !synced.trees.is_empty()));
         let mut found: HashMap<i64, (Option<i64>, Checksums)> = HashMap::default();
-        self.database
-            .each(query, |mut row| {
-                let tag = row.sum();
-                let (root, checksums) = found.entry(row.sum()).or_default();
-                match tag {
-                    PROVIDER => (*root, checksums.row) = (row.int(), row.sum()),
-                    USAGE => (checksums.usage, checksums.contents) = (row.sum(), checksums.contents + row.sum()),
-                    _ => checksums.contents += row.sum(),
-                }
-            })
-            .await?;
+        let add = |checksum, row: &Row| {
+            let (root, checksums) = found.entry(row.int("id")?).or_default();
+            if let Checksum::Row = checksum {
+                (*root, checksums.row) = (row.nullable_int("root_provider_id")?, row.int("checksum")?);
+            }
+            if let Checksum::Usage | Checksum::UsageAndContents = checksum {
+                checksums.usage = row.int("usage_checksum")?;
+            }
+            if let Checksum::Contents | Checksum::UsageAndContents = checksum {
+                checksums.contents += row.int("checksum")?;
+            }
+            Ok(())
+        };
+        self.database.each(query, add).await?;
+        // A provider that has changed, or moved, has both its old tree and its new one read again.
         let mut changed = BTreeSet::new();
         for (&root, (_, providers)) in &synced.trees {
             for (id, known) in providers.iter() {
@@ -199,27 +218,29 @@ impl Mirror {
                 }
             }
         }
+        // The providers that are left are new.
         changed.extend(found.into_values().filter_map(|(root, _)| root));
         Ok(changed)
     }
 }
 
-fn checksum_query(kind: Option<Refresh>) -> Query {
+fn checksum_query(kind: Option<Refresh>) -> Query<Checksum> {
     let mut union = Union::default();
-    union.select(PROVIDER, &["p.id", "p.root_provider_id", trees::PROVIDER_CHECKSUM], "resource_providers p", &[]);
-    let mut sums = |tag, checksums: &[&str], table: &str| {
-        let sums: Vec<_> = checksums.iter().map(|checksum| format!("SUM({checksum})")).collect();
-        let columns: Vec<_> = ["x.resource_provider_id"].into_iter().chain(sums.iter().map(String::as_str)).collect();
-        union.select(tag, &columns, &format!("{table} x GROUP BY x.resource_provider_id"), &[]);
+    let provider = ["p.id", "p.root_provider_id", &row_checksum(trees::PROVIDER_CHECKSUM)];
+    union.select(Checksum::Row, &provider, "resource_providers p", &[]);
+    let mut add = |checksum, sums: &[&str], table: &str| {
+        let columns = [&["x.resource_provider_id AS id"], sums].concat();
+        union.select(checksum, &columns, &format!("{table} x GROUP BY x.resource_provider_id"), &[]);
     };
+    let usage = format!("SUM({}) AS usage_checksum", trees::USAGE_CHECKSUM);
     match kind {
         None => {}
-        Some(Refresh::Incremental) => sums(USAGE, &[trees::USAGE_CHECKSUM], "allocations"),
+        Some(Refresh::Incremental) => add(Checksum::Usage, &[&usage], "allocations"),
         Some(Refresh::Full) => {
-            sums(USAGE, &[trees::USAGE_CHECKSUM, trees::ALLOCATION_CHECKSUM], "allocations");
-            sums(CONTENTS, &[&trees::INVENTORY_CHECKSUM], "inventories");
-            sums(CONTENTS, &[trees::TRAIT_CHECKSUM], "resource_provider_traits");
-            sums(CONTENTS, &[trees::AGGREGATE_CHECKSUM], "resource_provider_aggregates");
+            add(Checksum::UsageAndContents, &[&usage, &summed_checksum(trees::ALLOCATION_CHECKSUM)], "allocations");
+            add(Checksum::Contents, &[&summed_checksum(&trees::INVENTORY_CHECKSUM)], "inventories");
+            add(Checksum::Contents, &[&summed_checksum(trees::TRAIT_CHECKSUM)], "resource_provider_traits");
+            add(Checksum::Contents, &[&summed_checksum(trees::AGGREGATE_CHECKSUM)], "resource_provider_aggregates");
         }
     }
     union.finish()

@@ -24,7 +24,8 @@ use super::keystone::{Session, with_request_id};
 use super::memo::Memo;
 use super::{ServiceOptions, StartError};
 use crate::model::{
-    Allocation, AllocationCandidates, Caller, CandidateQuery, Fault, Name, ProviderAllocation, Resources, Timestamp,
+    Allocation, AllocationCandidates, Caller, CandidateQuery, Fault, Inventory, Name, ProviderAllocation, Resources,
+    Timestamp,
 };
 use crate::scheduler::Written;
 
@@ -32,6 +33,8 @@ const MICROVERSION: (u32, u32) = (1, 36);
 const ORDINARY_TIME: Duration = Duration::from_secs(20);
 /// Candidates of a large cloud, or a claim for thousands of instances.
 const LONG_TIME: Duration = Duration::from_secs(120);
+/// How many calls one piece of work may have under way in Placement at a time.
+pub const PARALLEL_READS: usize = 8;
 
 pub type ProviderAllocations = BTreeMap<Uuid, ProviderAllocation>;
 
@@ -75,6 +78,24 @@ pub struct ListedProvider {
     pub generation: i64,
 }
 
+/// An inventory as the API gives it, without its class and usage.
+#[derive(Deserialize)]
+struct InventoryRecord {
+    total: i64,
+    reserved: i64,
+    min_unit: i64,
+    max_unit: i64,
+    step_size: i64,
+    allocation_ratio: f64,
+}
+
+impl InventoryRecord {
+    fn into_inventory(self, class: Name, used: i64) -> Inventory {
+        let Self { total, reserved, min_unit, max_unit, step_size, allocation_ratio } = self;
+        Inventory { class, total, reserved, min_unit, max_unit, step_size, allocation_ratio, used }
+    }
+}
+
 /// Placement's account of a failure.
 #[derive(Deserialize)]
 struct Problem {
@@ -84,7 +105,7 @@ struct Problem {
 }
 
 impl Problem {
-    /// `None` for a page from something in between.
+    /// `None` if the reply is not from Placement itself, such as the error page of a proxy.
     fn of(reply: &Reply) -> Option<Self> {
         #[derive(Deserialize)]
         struct Body {

@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use mysql_async::Value;
 use uuid::Uuid;
 
 use super::ProviderAllocations;
-use crate::model::{Inventory, Provider, Timestamp, Tree};
-use crate::openstack::database::{Fields, List, Query, Union, checksum_of, datetime};
+use crate::model::{Inventory, Name, Provider, Timestamp, Tree};
+use crate::openstack::database::{List, Query, Row, RowError, Union, checksum_of, datetime, row_checksum};
 use crate::openstack::memo::Interner;
 
-const PROVIDER: i64 = 1;
-const INVENTORY: i64 = 2;
-const TRAIT: i64 = 3;
-const AGGREGATE: i64 = 4;
-const ALLOCATION: i64 = 5;
+#[derive(Clone, Copy)]
+pub enum Table {
+    Providers,
+    Inventories,
+    Traits,
+    Aggregates,
+    Allocations,
+}
 
 pub const PROVIDER_CHECKSUM: &str =
     "CRC32(CONCAT_WS(',', p.id, p.uuid, p.generation, p.name, p.root_provider_id, p.parent_provider_id))";
@@ -25,12 +27,13 @@ pub const USAGE_CHECKSUM: &str = "(x.id + x.used)";
 pub const ALLOCATION_CHECKSUM: &str = "CRC32(CONCAT_WS(',', x.id, x.resource_class_id, x.used))";
 pub const TRAIT_CHECKSUM: &str = "CRC32(x.trait_id)";
 pub const AGGREGATE_CHECKSUM: &str = "CRC32(-x.aggregate_id)";
-const INVENTORY_COLUMNS: [&str; 6] =
+/// The columns that [`inventory`] reads.
+pub const INVENTORY_COLUMNS: [&str; 6] =
     ["x.total", "x.reserved", "x.min_unit", "x.max_unit", "x.step_size", "x.allocation_ratio"];
 pub static INVENTORY_CHECKSUM: LazyLock<String> =
     LazyLock::new(|| checksum_of(&[&["x.resource_class_id"], &INVENTORY_COLUMNS[..]].concat()));
 
-/// Checksums of one provider, from the cheapest to the dearest.
+/// Checksums of one provider, from the cheapest to work out to the most costly.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Checksums {
     pub row: i64,
@@ -60,13 +63,14 @@ struct ProviderRows {
     provider: Provider,
     parent: Option<i64>,
     checksums: Checksums,
-    used: BTreeMap<crate::model::Name, i64>,
+    used: BTreeMap<Name, i64>,
     /// Recent allocations: consumer, class, amount and row id.
-    recent: Vec<(Uuid, crate::model::Name, i64, i64)>,
+    recent: Vec<(Uuid, Name, i64, i64)>,
 }
 
-/// Selects the trees of the providers whose `key` column is in the list. Each row names the provider that was asked for.
-pub fn query(key: &'static str, list: &List, recent_since: Timestamp) -> Query {
+/// Selects the trees of the providers whose `key` column is in the list. Each row has the id of the provider that was
+/// asked for, and that of the provider that it is about.
+pub fn query(key: &'static str, list: &List, recent_since: Timestamp) -> Query<Table> {
     let from = |joins: &str| {
         format!(
             "resource_providers q STRAIGHT_JOIN resource_providers p ON p.root_provider_id = q.root_provider_id {joins} \
@@ -78,76 +82,68 @@ pub fn query(key: &'static str, list: &List, recent_since: Timestamp) -> Query {
             "STRAIGHT_JOIN {table} x ON x.resource_provider_id = p.id STRAIGHT_JOIN {names} n ON n.id = x.{id}"
         ))
     };
-    let provider =
-        ["q.id", "p.id", PROVIDER_CHECKSUM, "p.uuid", "p.name", "p.root_provider_id", "p.parent_provider_id"];
-    let inventory = [&["q.id", "p.id", &INVENTORY_CHECKSUM, "n.name"], &INVENTORY_COLUMNS[..]].concat();
-    let allocation = [
-        "q.id",
-        "p.id",
-        ALLOCATION_CHECKSUM,
-        USAGE_CHECKSUM,
-        "n.name",
-        "x.used",
-        "x.consumer_id",
-        "IF(x.created_at >= ?, x.id, 0)",
-    ];
-    let since: Value = datetime(recent_since);
-    Union::default()
-        .select_in(PROVIDER, &provider, &from(""), list)
-        .select_in(INVENTORY, &inventory, &owned("inventories", "resource_classes", "resource_class_id"), list)
-        .select_in(
-            TRAIT,
-            &["q.id", "p.id", TRAIT_CHECKSUM, "n.name"],
-            &owned("resource_provider_traits", "traits", "trait_id"),
-            list,
-        )
-        .select_in(
-            AGGREGATE,
-            &["q.id", "p.id", AGGREGATE_CHECKSUM, "n.uuid"],
-            &owned("resource_provider_aggregates", "placement_aggregates", "aggregate_id"),
-            list,
-        )
-        .bind(since)
-        .select_in(ALLOCATION, &allocation, &owned("allocations", "resource_classes", "resource_class_id"), list)
-        .finish()
+    let mut union = Union::default();
+    let select = |union: &mut Union<Table>, table, checksum: &str, columns: &[&str], from: String| {
+        let checksum = row_checksum(checksum);
+        union.select_in(table, &[&["q.id AS asked", "p.id", &checksum], columns].concat(), &from, list);
+    };
+    let provider = ["p.uuid", "p.name", "p.root_provider_id", "p.parent_provider_id"];
+    select(&mut union, Table::Providers, PROVIDER_CHECKSUM, &provider, from(""));
+    let inventory = [&["n.name"], &INVENTORY_COLUMNS[..]].concat();
+    let inventories = owned("inventories", "resource_classes", "resource_class_id");
+    select(&mut union, Table::Inventories, &INVENTORY_CHECKSUM, &inventory, inventories);
+    let traits = owned("resource_provider_traits", "traits", "trait_id");
+    select(&mut union, Table::Traits, TRAIT_CHECKSUM, &["n.name"], traits);
+    let aggregates = owned("resource_provider_aggregates", "placement_aggregates", "aggregate_id");
+    select(&mut union, Table::Aggregates, AGGREGATE_CHECKSUM, &["n.uuid"], aggregates);
+    let usage = format!("{USAGE_CHECKSUM} AS usage_checksum");
+    let allocation = [&usage, "n.name", "x.used", "x.consumer_id", "IF(x.created_at >= ?, x.id, NULL) AS id_if_recent"];
+    let allocations = owned("allocations", "resource_classes", "resource_class_id");
+    select(union.bind(datetime(recent_since)), Table::Allocations, ALLOCATION_CHECKSUM, &allocation, allocations);
+    union.finish()
+}
+
+pub fn inventory(row: &Row, class: Name, used: i64) -> Result<Inventory, RowError> {
+    Ok(Inventory {
+        class,
+        total: row.int("total")?,
+        reserved: row.int("reserved")?,
+        min_unit: row.int("min_unit")?,
+        max_unit: row.int("max_unit")?,
+        step_size: row.int("step_size")?,
+        allocation_ratio: row.float("allocation_ratio")?,
+        used,
+    })
 }
 
 /// Files a row of [`query`] under the provider that was asked for.
-pub fn take(mut row: Fields, trees: &mut BTreeMap<i64, TreeRows>, names: &Interner) {
-    let tag = row.sum();
-    let tree = trees.entry(row.sum()).or_default();
-    let rows = tree.providers.entry(row.sum()).or_default();
-    let checksum = row.sum();
-    let name = |row: &mut Fields| names.get(&row.text().unwrap_or_default());
-    if tag == PROVIDER {
-        rows.checksums.row = checksum;
-        (rows.provider.uuid, rows.provider.name) = (row.uuid().unwrap_or_default(), name(&mut row));
-        (tree.root, rows.parent) = (row.sum(), row.int());
-        return;
-    }
-    rows.checksums.contents += checksum;
-    match tag {
-        INVENTORY => rows.provider.inventories.push(Inventory {
-            class: name(&mut row),
-            total: row.sum(),
-            reserved: row.sum(),
-            min_unit: row.sum(),
-            max_unit: row.sum(),
-            step_size: row.sum(),
-            allocation_ratio: row.float().unwrap_or(0.0),
-            used: 0,
-        }),
-        TRAIT => rows.provider.traits.push(name(&mut row)),
-        AGGREGATE => rows.provider.aggregates.extend(row.uuid()),
-        _ => {
-            rows.checksums.usage += row.sum();
-            let (class, amount, consumer, recent_id) = (name(&mut row), row.sum(), row.uuid(), row.sum());
+pub fn add(table: Table, row: &Row, trees: &mut BTreeMap<i64, TreeRows>, names: &Interner) -> Result<(), RowError> {
+    let tree = trees.entry(row.int("asked")?).or_default();
+    let rows = tree.providers.entry(row.int("id")?).or_default();
+    let name = || row.text_or_empty("name").map(|name| names.get(&name));
+    match table {
+        Table::Providers => {
+            (rows.provider.uuid, rows.provider.name) = (row.uuid("uuid")?.unwrap_or_default(), name()?);
+            (tree.root, rows.parent) = (row.int("root_provider_id")?, row.nullable_int("parent_provider_id")?);
+            rows.checksums.row = row.int("checksum")?;
+            return Ok(());
+        }
+        // `finish` fills in the usage, once the allocations have been read.
+        Table::Inventories => rows.provider.inventories.push(inventory(row, name()?, 0)?),
+        Table::Traits => rows.provider.traits.push(name()?),
+        Table::Aggregates => rows.provider.aggregates.extend(row.uuid("uuid")?),
+        Table::Allocations => {
+            rows.checksums.usage += row.int("usage_checksum")?;
+            let (class, amount, consumer) = (name()?, row.int("used")?, row.uuid("consumer_id")?);
             *rows.used.entry(class.clone()).or_default() += amount;
             rows.provider.consumers.extend(consumer);
-            rows.recent
-                .extend(consumer.filter(|_| recent_id != 0).map(|consumer| (consumer, class, amount, recent_id)));
+            if let (Some(consumer), Some(id)) = (consumer, row.nullable_int("id_if_recent")?) {
+                rows.recent.push((consumer, class, amount, id));
+            }
         }
     }
+    rows.checksums.contents += row.int("checksum")?;
+    Ok(())
 }
 
 /// A tree as it was read.
