@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 #: Tests are dealt out to parallel runners in order, so the long ones must not come last.
-LONGEST_FIRST = ("test_chaos", "reliability", "parity", "test_compose", "messaging")
+LONGEST_FIRST = ("test_chaos", "reliability", "parity", "test_end_to_end", "test_compose")
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

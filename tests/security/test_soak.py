@@ -1,4 +1,4 @@
-"""A short run of `scripts/stress soak`, which is enough to show a leak of descriptors."""
+"""A short run of `scripts/stress soak`, which shows a leak of descriptors or much memory."""
 
 from security.soak import MOST_GROWTH, Sample, growth, soak
 
