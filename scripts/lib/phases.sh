@@ -5,6 +5,8 @@
 # A file, so that phases in the background can report too.
 phase_results=$(mktemp)
 trap print_phases EXIT
+trap 'exit 130' INT
+trap 'exit 143' TERM
 
 # phase NAME COMMAND...: a failure is reported at once, and the script goes on.
 # Never call it in a condition or before `||`: bash would then ignore failures inside COMMAND.
