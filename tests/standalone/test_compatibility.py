@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
 from compatibility.record import FIXTURES, run_session
+
+pytestmark = pytest.mark.quick
 
 
 def without_new_keys(new, old):
