@@ -11,7 +11,7 @@ use clap::Args;
 use super::Ending;
 use super::client::print;
 
-/// Name, permissions and text. The configuration holds the broker's password.
+/// Each file's name, permissions and text. The configuration is private because it may hold the broker's password.
 const FILES: [(&str, u32, &str); 2] = [
     ("cloud.yaml", 0o644, include_str!("../../config/cloud.yaml")),
     ("novasched.conf", 0o600, include_str!("../../config/novasched.conf")),

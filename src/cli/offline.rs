@@ -20,7 +20,7 @@ use crate::observe::logging;
 use crate::scheduler::Scheduler;
 use crate::tools::Inquiry;
 
-/// A request: by the flags of `request`, or by an instance that Nova has one for.
+/// The request to ask about: the flags of `novasched request`, or an instance whose request Nova has stored.
 #[derive(clap::Args)]
 pub struct InquiryFlags {
     /// An instance whose request Nova has stored, in place of the request's flags

@@ -19,7 +19,7 @@ use crate::rpc::{self, Client, ClientError, Context};
 use crate::wire::plain::{CatalogReply, Error, Placements, Reason, Why};
 use crate::wire::select;
 
-/// Python's scheduler never answers a plain question, and the refusal must not wait long for it.
+/// How long to wait for the dry run. Python's scheduler never answers a plain message.
 const TIME_FOR_REASONS: Duration = Duration::from_secs(10);
 
 #[derive(Args)]

@@ -19,7 +19,8 @@ pub struct ConfFlags {
 }
 
 impl ConfFlags {
-    /// Nova's usual places are searched only for a cloud, so that a machine's nova.conf never leaks into a trial.
+    /// `/etc/nova` and Nova's other default places are read only for OpenStack. A run on a cloud file must not pick up
+    /// the broker of a real cloud from them.
     pub fn load(&self, for_openstack: bool) -> Result<Conf, ConfError> {
         Conf::load(&self.sources, for_openstack)
     }

@@ -22,7 +22,8 @@ use crate::wire::TOPIC;
 use crate::wire::select::Call;
 use crate::worker::{self, StopSignals};
 
-/// Each holds copies of the fleet. A request beyond them is skipped, since a late look would be a false one.
+/// Each comparison holds copies of the fleet. Further requests are skipped and not queued, because by their turn the
+/// other scheduler would have changed the cloud.
 const MOST_AT_ONCE: usize = 32;
 const TIME_TO_LISTEN: Duration = Duration::from_secs(20);
 
@@ -117,7 +118,7 @@ async fn follow(flags: &Flags, shadow: &Arc<Shadow>, mut calls: mpsc::Receiver<O
     Ok(offline::exit_code(tally.different == 0))
 }
 
-/// Agreement is only counted.
+/// `None` for a request on which both schedulers agree: those are counted but not printed.
 fn line(Comparison { agreement, request_id, request, reason, .. }: &Comparison) -> Option<String> {
     let mark = match agreement {
         Agreement::Same => return None,

@@ -52,7 +52,7 @@ pub async fn run(flags: Flags) -> Ending {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Part of a snapshot could pass for a smaller cloud, so none is left behind.
+/// Removes the file if writing fails, because half a snapshot could be read as a smaller cloud.
 fn save(path: &Path, written: &str) -> std::io::Result<()> {
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
     file.write_all(written.as_bytes()).and_then(|()| file.sync_all()).inspect_err(|_| {

@@ -1,4 +1,4 @@
-//! Text for a terminal. Names come from users, so none may move the cursor or turn a line around.
+//! Text for a terminal. Names come from users, so control characters and right-to-left marks are escaped.
 
 use std::fmt::Display;
 
@@ -54,7 +54,7 @@ pub fn table<Row: IntoIterator<Item = String>>(
     table.trim_fmt()
 }
 
-/// A heading, and its lines set in under it. `None` if there are none.
+/// A heading with its lines indented under it. `None` if there are no lines.
 pub fn section(heading: &str, lines: impl IntoIterator<Item = String>) -> Option<String> {
     let body: String = lines.into_iter().map(|line| format!("\n  {}", clean(line))).collect();
     (!body.is_empty()).then(|| clean(heading) + &body)

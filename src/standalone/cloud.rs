@@ -47,10 +47,10 @@ pub struct NodeSlot {
     pub pattern: Arc<Pattern>,
 }
 
-/// Shared by the nodes of one entry, so that 100,000 alike cost little more than their names.
+/// Shared by the nodes of one entry, so that 100,000 identical nodes take little more memory than their names.
 #[derive(Debug)]
 pub struct Pattern {
-    /// Without a name, it takes its host's.
+    /// If its name is empty, each node is named after its host.
     pub node: Node,
     /// The root and its children, which get their UUIDs from the node's. Empty if the file writes the tree out.
     pub providers: Vec<Provider>,

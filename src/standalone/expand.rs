@@ -261,13 +261,14 @@ fn add_trees(cloud: &mut Cloud, providers: Vec<At<Provider>>) -> Result<(), Prob
         if parents.insert(provider.uuid, provider.parent).is_some() {
             return Err(provider.problem(format!("provider {} is defined twice", provider.uuid)));
         }
-        for stock in &provider.inventories {
-            let counted = [stock.total, stock.reserved, stock.min_unit, stock.max_unit, stock.step_size];
+        for inventory in &provider.inventories {
+            let counted =
+                [inventory.total, inventory.reserved, inventory.min_unit, inventory.max_unit, inventory.step_size];
             let is_sound = counted.iter().all(|amount| (0..=MAX_AMOUNT).contains(amount))
-                && stock.step_size > 0
-                && stock.used >= 0;
-            if !(is_sound && stock.allocation_ratio.is_finite() && stock.allocation_ratio >= 0.0) {
-                let class = &stock.class;
+                && inventory.step_size > 0
+                && inventory.used >= 0;
+            if !(is_sound && inventory.allocation_ratio.is_finite() && inventory.allocation_ratio >= 0.0) {
+                let class = &inventory.class;
                 return Err(provider.problem(format!(
                     "the figures of {class} must be from 0 to {MAX_AMOUNT}, and `step_size` above 0"
                 )));

@@ -13,7 +13,7 @@ use crate::model::{Inventory, MAX_AMOUNT, Name, Node, Platform, Provider, Size};
 
 const MAX_CHILD_PROVIDERS: u64 = 256;
 const SMALL_PAGE_KB: u64 = 4;
-/// What every libvirt compute reports, and Nova asks for unbidden.
+/// Every libvirt compute reports these, and Nova may require them without the flavor naming them.
 const NODE_TRAITS: [&str; 3] = ["COMPUTE_NODE", "COMPUTE_SOCKET_PCI_NUMA_AFFINITY", "OWNER_NOVA"];
 
 /// The node and its providers, root first, without their UUIDs or the host's name.
@@ -44,7 +44,7 @@ pub fn describe(entry: &HostEntry, catalog: &Catalog) -> Result<(Node, Vec<Provi
             inventories.extend((total > 0).then(|| Inventory {
                 reserved,
                 allocation_ratio: ratio,
-                ..stock(class.into(), total)
+                ..inventory(class.into(), total)
             }));
             continue;
         };
@@ -58,7 +58,7 @@ pub fn describe(entry: &HostEntry, catalog: &Catalog) -> Result<(Node, Vec<Provi
     {
         return Err(amount.problem(format!("{class} follows from the host's sizes; leave it out of `resources`")));
     }
-    inventories.extend(stocks(&entry.resources)?);
+    inventories.extend(checked_inventories(&entry.resources)?);
 
     let mut traits = entry.traits.clone();
     traits.extend(NODE_TRAITS.map(|name| Name::from(name).into()));
@@ -95,15 +95,15 @@ fn platform(arch: &str) -> Platform {
     }
 }
 
-fn stock(class: Name, total: i64) -> Inventory {
+fn inventory(class: Name, total: i64) -> Inventory {
     Inventory { class, total, reserved: 0, min_unit: 1, max_unit: total, step_size: 1, allocation_ratio: 1.0, used: 0 }
 }
 
-fn stocks(resources: &BTreeMap<Name, At<Whole>>) -> Result<Vec<Inventory>, Problem> {
+fn checked_inventories(resources: &BTreeMap<Name, At<Whole>>) -> Result<Vec<Inventory>, Problem> {
     let checked = |(class, total): (&Name, &At<Whole>)| {
         check_symbol("resource class", class).map_err(|why| total.problem(why))?;
         match i64::from(total.0) {
-            total @ 1..=MAX_AMOUNT => Ok(stock(class.clone(), total)),
+            total @ 1..=MAX_AMOUNT => Ok(inventory(class.clone(), total)),
             _ => Err(total.problem(format!("the amount of {class} must be from 1 to {MAX_AMOUNT}"))),
         }
     };
@@ -132,7 +132,7 @@ fn children(entries: &[ChildEntry]) -> Result<Vec<Provider>, Problem> {
         if providers.len() as u64 + u64::from(entry.count) > MAX_CHILD_PROVIDERS {
             return Err(entry.name.problem(format!("a host may have {MAX_CHILD_PROVIDERS} child providers at most")));
         }
-        let (inventories, traits) = (stocks(&entry.resources)?, checked_traits(&entry.traits)?);
+        let (inventories, traits) = (checked_inventories(&entry.resources)?, checked_traits(&entry.traits)?);
         for number in 1..=entry.count {
             let name = Name::from(format!("{}-{number}", *entry.name));
             if providers.iter().any(|other| other.name == name) {

@@ -185,9 +185,13 @@ mod tests {
         let aggregate =
             Aggregate { id: 4, uuid: id(4), name: "rack".into(), metadata: [("ssd".into(), "true".into())].into() };
         let updated = Cast::UpdateAggregates(vec![(aggregate.clone(), vec!["a".into()])]);
-        let guest = CastInstance { uuid: id(0), node: Some("node".into()), vcpus: 2, memory_mb: 512, disk_gb: 11 };
+        let instance = CastInstance { uuid: id(0), node: Some("node".into()), vcpus: 2, memory_mb: 512, disk_gb: 11 };
         vec![
-            ("update_instance_info", instances(1), Cast::UpdateInstances { host: "a".into(), instances: vec![guest] }),
+            (
+                "update_instance_info",
+                instances(1),
+                Cast::UpdateInstances { host: "a".into(), instances: vec![instance] },
+            ),
             (
                 "delete_instance_info",
                 json!({"host_name": "a", "instance_uuid": id(1)}),

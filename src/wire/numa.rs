@@ -39,7 +39,7 @@ fn host_cells(column: &str) -> Result<Vec<HostCell>, String> {
     }
 }
 
-/// Refuses what would let one resource be handed out twice.
+/// Refuses a topology that lists something twice, since that could then be given to two instances.
 fn check_host(cells: &[HostCell]) -> Result<(), String> {
     if cells.len() > MAX_CELLS {
         return Err(format!("it has {} cells, and at most {MAX_CELLS} are supported", cells.len()));

@@ -1,4 +1,4 @@
-//! A query as the query of `GET /allocation_candidates` 1.36.
+//! Writes a `CandidateQuery` as the query string of `GET /allocation_candidates` 1.36.
 
 use std::collections::BTreeSet;
 

@@ -52,7 +52,7 @@ fn key_before(text: &str, line: usize, column: usize) -> Option<&str> {
     is_name.then_some(key)
 }
 
-/// Nova checks few of its UUIDs, so each reader decides what a bad one means; this is for those that must be good.
+/// For a field that must be a UUID. Nova checks few of its own, so most other fields tolerate any text.
 pub fn uuid(what: &str, text: &str) -> Result<Uuid, Fault> {
     Uuid::try_parse(text).map_err(|_| Fault::invalid(format!("{what} is not a UUID.")))
 }

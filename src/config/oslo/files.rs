@@ -108,7 +108,8 @@ pub(super) fn default_places() -> Vec<PathBuf> {
     home.chain(["/etc/nova".into(), "/etc".into()]).chain(snaps.map(|root| Path::new(&root).join("etc/nova"))).collect()
 }
 
-/// The files to read, weakest first. Each kind of source is sought in `places` unless one of that kind is given.
+/// The files to read; later ones override earlier ones. `places` are searched for files unless `--config-file` is
+/// given, and for directories unless `--config-dir` is.
 pub(super) fn paths(given: &[ConfSource], places: &[PathBuf]) -> Result<Vec<PathBuf>, ConfError> {
     let find = |name: &str| places.iter().map(|place| place.join(name)).find(|path| path.exists());
     let mut sources = Vec::new();

@@ -74,7 +74,7 @@ fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 fn unquote(value: &str) -> &str {
     match value.chars().next() {
-        // A lone quote counts as its own pair.
+        // As in oslo.config, a value of one quote character counts as quoted, and so as empty.
         Some(quote @ ('"' | '\'')) if value.ends_with(quote) => value.get(1..value.len() - 1).unwrap_or(""),
         _ => value,
     }

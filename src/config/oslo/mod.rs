@@ -34,7 +34,7 @@ impl ConfError {
 /// Everything that was configured. The default is empty.
 #[derive(Default)]
 pub struct Conf {
-    /// Weakest first.
+    /// Later ones override earlier ones.
     files: Vec<ConfFile>,
     environment: BTreeMap<String, String>,
 }
@@ -71,7 +71,7 @@ impl Conf {
         Ok(self.section(DEFAULT).non_empty("host")?.unwrap_or_else(system_host_name))
     }
 
-    /// The files that were read, weakest first.
+    /// The files that were read, in order.
     pub fn files(&self) -> &[ConfFile] {
         &self.files
     }

@@ -5,11 +5,11 @@ use std::net::UdpSocket;
 use super::section::Name;
 use super::{Conf, DEFAULT};
 
-/// Options that name each other in a circle, or double at each step, run into these.
+/// These limits stop options that refer to each other in a circle, or that double in length at each step.
 const DEEPEST: usize = 32;
 const MOST_REFERENCES: usize = 1000;
 
-/// Does not give the name: it is most often the tail of a password.
+/// Does not quote the unknown name, because it is usually the rest of a password that has a `$` in it.
 const UNKNOWN: &str = "holds `$` and then a name that is not a set option; write `$$` for a dollar sign";
 const ENDLESS: &str = "refers with `$` to itself, or to too many options";
 

@@ -1,4 +1,4 @@
-//! An entry of the cloud file's `hosts`: alike hosts by their sizes, or one host by its exact `nodes`.
+//! An entry of the cloud file's `hosts`: identical hosts by their sizes, or one host by its exact `nodes`.
 
 use std::collections::BTreeMap;
 

@@ -129,7 +129,7 @@ impl CloudFile {
         let mut bytes = Vec::new();
         source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| Problem::new(0, error))?;
         let parsed = parse::<Self>(&bytes);
-        // A newer format explains whatever else is wrong with a file.
+        // If the format is newer than ours, that is reported in place of any other mistake, which it probably causes.
         let format = match &parsed {
             Ok(file) => file.format.clone(),
             Err(_) => parse::<Heading>(&bytes).ok().and_then(|heading| heading.format),
@@ -156,14 +156,14 @@ fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
         budget: serde_saphyr::budget! {
             max_reader_input_bytes: Some(MAX_BYTES),
             max_total_scalar_bytes: MAX_BYTES,
-            // Aliases may repeat a file's parts, but not blow a small file up.
+            // These limits keep YAML aliases from expanding a small file until memory runs out.
             max_events: MAX_VALUES.min(1_000_000 + 2 * bytes.len()),
             max_nodes: MAX_VALUES.min(1_000_000 + 2 * bytes.len()),
         },
     };
     serde_saphyr::from_reader_with_options(bytes, options).map_err(|error| {
         let mut problem = Problem::from(error);
-        // These cannot be seen, and the parser may blame a neighbouring line for them.
+        // Tabs and no-break spaces are invisible, and the parser may blame a neighbouring line for them.
         let text = String::from_utf8_lossy(bytes);
         if problem.message.ends_with("found a tab")
             && let Some((line, _)) = (1..)

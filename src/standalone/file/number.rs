@@ -3,7 +3,7 @@
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// For the places where an attribute cannot reach.
+/// For a number inside a map or an `At`, where `deserialize_with` cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Whole(#[serde(deserialize_with = "whole")] pub u32);

@@ -43,7 +43,7 @@ impl From<Error> for Problem {
     }
 }
 
-/// A value and the line that it stands on, which takes no part in comparing or writing.
+/// A value with its line in the file, for error messages. The line is neither compared nor written.
 #[derive(Clone, Debug, Default)]
 pub struct At<T> {
     value: T,

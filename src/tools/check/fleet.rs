@@ -1,4 +1,4 @@
-//! What is amiss in a fleet, such that hosts would never be chosen.
+//! Finds hosts that would never be chosen because the cloud is set up wrongly.
 
 use crate::engine::Policy;
 use crate::fleet::{Fleet, HostState};

@@ -22,7 +22,7 @@ pub fn to_args(request: &Request) -> Value {
 }
 
 fn spec(request: &Request) -> Value {
-    // Nova cannot do without one, even where nothing is claimed.
+    // Nova's scheduler needs `instance_uuid` even in a request that claims nothing.
     let instance = request.instance_uuid.or(request.claimants().map(|uuids| uuids[0])).unwrap_or_default();
     let pci_requests: Value = request.pci_requests.iter().map(pci_request).collect();
     let networks: Value = request.networks.iter().map(network).collect();

@@ -50,7 +50,7 @@ impl InstanceGroup {
         if uuid.is_none() && self.members.is_none() && self.hosts.is_none() {
             return Err(unreadable("it has neither a UUID, members nor hosts"));
         }
-        // Any string can be a member, but only a UUID can be an instance and so count on a host.
+        // Nova accepts any string as a member. One that is no UUID names no instance, so it is left out.
         let members = self.members.iter().flatten().filter_map(|member| Uuid::try_parse(member).ok()).collect();
         Ok(Some(ServerGroup { uuid, policy, members, hosts: self.hosts.unwrap_or_default() }))
     }

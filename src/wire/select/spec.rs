@@ -55,7 +55,7 @@ impl Spec {
         Ok(Request {
             instance_uuids: None,
             num_instances: self.num_instances.unwrap_or(1),
-            // It serves only to find the instance on a host, where anything but a UUID would not be found.
+            // This is used only to find the instance on a host, so text that is no UUID is the same as none.
             instance_uuid: self.instance_uuid.and_then(|uuid| Uuid::try_parse(&uuid).ok()),
             project_id: self.project_id.unwrap_or_default(),
             user_id: self.user_id.unwrap_or_default(),
