@@ -1,9 +1,8 @@
-//! Doors for this repository's benchmarks, fuzzers and oracles. Not a stable interface.
+//! What this repository's benchmark and fuzzers call. Not a stable interface.
 
-pub mod candidates;
-pub mod conf;
 pub mod engine;
-pub mod fitting;
 pub mod parsers;
-pub mod rpc;
-pub mod translation;
+
+// Temporary: these two belong in lib.rs, where `cargo test` reaches them without the feature.
+#[path = "../../tests/driver/mod.rs"]
+pub mod driver;

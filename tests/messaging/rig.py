@@ -13,7 +13,8 @@ import pika
 import pytest
 from oslo_config import cfg
 
-from lab.process import PATIENCE, LabError, Process, novasched_binary, wait_until
+from lab.driver import driver_binary
+from lab.process import PATIENCE, Process, wait_until
 from lab.rabbit import WORKER, RabbitMQ
 
 TOKEN = "planted-token"
@@ -30,18 +31,11 @@ CONTEXT = {
 Settings = Mapping[str, Mapping[str, object]]
 
 
-def driver() -> Path:
-    path = novasched_binary().parent / "examples/rpc"
-    if not path.is_file():
-        raise LabError(f"{path} does not exist: run `cargo build --features internals --examples`")
-    return path
-
-
 class Toy(Process):
-    """`tests/drivers/rpc.rs`, logging in JSON."""
+    """`tests/driver/rpc.rs`, logging in JSON."""
 
     def __init__(self, mode: str, conf: Path) -> None:
-        super().__init__(conf.stem, [driver(), mode, conf], conf.parent)
+        super().__init__(conf.stem, [driver_binary(), mode, conf], conf.parent)
 
     def is_ready(self) -> bool:
         return bool(self.events("ready"))
@@ -99,7 +93,15 @@ class Rig:
         self, conf: Path, how: str, method: str, seconds: float = PATIENCE, **args: object
     ) -> subprocess.CompletedProcess[str]:
         """Use novasched's own client."""
-        argv = [str(driver()), "send", str(conf), how, method, json.dumps(args), str(seconds)]
+        argv = [
+            str(driver_binary()),
+            "send",
+            str(conf),
+            how,
+            method,
+            json.dumps(args),
+            str(seconds),
+        ]
         return subprocess.run(argv, capture_output=True, text=True, check=False, timeout=PATIENCE)
 
     def transport(self, notifications: bool = False, **rabbit_options: object) -> Any:

@@ -9,7 +9,7 @@ import oslo_messaging
 import pytest
 from oslo_config import cfg
 
-from messaging.rig import driver
+from lab.driver import driver_binary
 
 KINDS = {
     "string": cfg.StrOpt,
@@ -47,7 +47,7 @@ BROKEN_LINES = ["[", "[]", "[group] # c", "no separator", "= v", "\n indented = 
 
 def ask(questions, env=None):
     done = subprocess.run(
-        [driver(), "conf"],
+        [driver_binary(), "conf"],
         input="".join(json.dumps(question) + "\n" for question in questions),
         env=os.environ | (env or {}),
         capture_output=True,

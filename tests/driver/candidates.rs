@@ -78,7 +78,7 @@ struct TreeAnswer {
 }
 
 /// Answers a case, `{"trees": ..., "query": ...}`, with all that the search says of each tree, by its root.
-pub fn answer(case: &str) -> serde_json::Result<String> {
+pub fn answer(case: &str) -> serde_json::Result<serde_json::Value> {
     let Case { trees, query } = serde_json::from_str(case)?;
     let roots: Vec<Uuid> = trees.iter().filter_map(|tree| Some(tree.first()?.uuid)).collect();
     let mut providers = Providers::default();
@@ -93,20 +93,25 @@ pub fn answer(case: &str) -> serde_json::Result<String> {
     search.retain(&mut retained, &summaries);
 
     let answer_for = |host: usize| {
-        let mut candidates = Vec::new();
-        if let Some(tree) = summaries[host].tree {
-            search.find(tree, &mut |candidate| {
-                candidates.push(candidate.clone());
-                false
-            });
-        }
+        let candidates = all_candidates(&search, &providers, roots[host]);
         let retained = retained.contains(&(host as NodeIndex));
         (
             roots[host],
             TreeAnswer { retained, candidates, why_not: (!retained).then(|| search.why_not(summaries[host].tree)) },
         )
     };
-    serde_json::to_string(&(0..roots.len()).map(answer_for).collect::<BTreeMap<_, _>>())
+    serde_json::to_value((0..roots.len()).map(answer_for).collect::<BTreeMap<_, _>>())
+}
+
+pub(crate) fn all_candidates(search: &Search, providers: &Providers, root: Uuid) -> Vec<Allocation> {
+    let mut candidates = Vec::new();
+    if let Some(tree) = providers.tree_of(root) {
+        search.find(tree, &mut |candidate| {
+            candidates.push(candidate.clone());
+            false
+        });
+    }
+    candidates
 }
 
 impl From<ProviderForm> for Provider {

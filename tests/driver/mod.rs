@@ -1,0 +1,8 @@
+//! Runs single parts of novasched for the Python tests, through `novasched-driver`, and for the replays.
+
+pub mod candidates;
+pub mod conf;
+pub mod fitting;
+#[cfg(feature = "internals")]
+pub mod rpc;
+pub mod translation;
