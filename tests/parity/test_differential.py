@@ -1,65 +1,49 @@
-"""novasched's answers are Nova's. `differential/__init__.py` says how that is judged."""
+"""One live world, for what a replay leaves out: SQL, RPC, Placement's API and Neutron."""
 
 import pytest
 
+from lab.cloud import uuid_of
 from lab.schemas import nova_release
-from parity.differential import rules, world
-from parity.differential.features import FEATURES
+from parity.differential import clouds, rules, world
+from parity.differential.case import Case
 from parity.differential.judge import Score, Trial
 
-SEEDS = range(10)
+
+def live_world():
+    """It reads image properties and claims in flight, and is given every port and a real draw."""
+    generated = world.generate(9)
+    generated.settings["scheduler"]["query_placement_for_routed_network_aggregates"] = True
+    generated.settings["filter_scheduler"]["host_subset_size"] = 2
+    for case in generated.cases:
+        # After several instances Nova draws once more for the alternates, and the reply hides how.
+        case.return_alternates &= len(case.instances) == 1
+    ports = [port["id"] for port in clouds.neutron_records()["ports"]] + [uuid_of("port-unknown")]
+    networks = [{"port_id": port, "network_id": None} for port in ports]
+    networks += [
+        {"port_id": None, "network_id": uuid_of(it)} for it in ("routed", "flat", "broken")
+    ]
+    for network in networks:
+        number = len(generated.cases)
+        generated.cases.append(Case(number, [uuid_of(f"wired {number}")], networks=[network]))
+    return generated
 
 
-@pytest.fixture(scope="module")
-def judged(stack):
-    """Runs a world the first time that it is asked for, so that any test here can run alone."""
-    score = Score()
-    disagreements = {}
+def test_both_modes_agree_with_nova_and_a_wrong_multiplier_does_not(stack):
+    generated, score = live_world(), Score()
+    multiplier = generated.settings["filter_scheduler"]["ram_weight_multiplier"]
+    wrong = {"filter_scheduler": {"ram_weight_multiplier": -multiplier}}
+    rankings = [case.number for case in generated.cases if not case.claims][:8]
 
-    def judge(seed):
-        if seed not in disagreements:
-            with Trial(stack, world.generate(seed), score) as trial:
-                disagreements[seed] = trial.run()
-        return disagreements[seed], score
+    with Trial(stack, generated, score) as trial:
+        if disagreements := trial.run(prove=False):
+            pytest.fail("\n\n".join(disagreements), pytrace=False)
+        assert score.placed >= score.cases / 2, "too many refusals, which agree too easily"
+        caught = trial.run(["mirror"], rankings, wrong, prove=False)
 
-    return judge
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_both_modes_agree_with_nova(judged, seed):
-    disagreements, _ = judged(seed)
-    if disagreements:
-        pytest.fail("\n\n".join(disagreements), pytrace=False)
-
-
-def test_every_rule_affected_an_outcome(judged):
-    for seed in SEEDS:
-        _, score = judged(seed)
-
-    assert score.unproven() == []
-    assert score.cases >= 500
-    assert score.placed >= score.cases / 2, "too many refusals, which agree too easily"
-    operations = ["multi_create", "migrate", "resize_across_cells", "evacuate", "rebuild"]
-    forms = [f"RPC 4.{minor}" for minor in (0, 3, 4, 5)]
-    wanted = [*(feature.__name__ for feature in FEATURES), *operations, *forms]
-    assert [name for name in wanted if score.features[name] < 3] == []
+    assert caught
+    assert f"--seed {generated.seed} --case" in caught[0]
 
 
 def test_the_rules_are_all_of_nova_34():
     counts = len(rules.FILTERS), len(rules.WEIGHER_PATHS), len(rules.PREFILTERS)
     assert (nova_release(), *counts) == (34, 22, 13, 14)
-
-
-def test_a_multiplier_that_is_ten_percent_off_is_caught(stack):
-    # A world with hosts whose weights are close enough for so small an error to reorder them.
-    generated = world.generate(SEEDS[2])
-    multiplier = generated.settings["filter_scheduler"]["ram_weight_multiplier"]
-    wrong = {"filter_scheduler": {"ram_weight_multiplier": multiplier * 1.1}}
-    rankings = [case.number for case in generated.cases if not case.claims][:15]
-
-    with Trial(stack, generated, Score()) as trial:
-        assert trial.run(["mirror"], rankings, prove=False) == []
-        caught = trial.run(["mirror"], rankings, wrong, prove=False)
-
-    assert caught
-    assert f"--seed {generated.seed} --case" in caught[0]

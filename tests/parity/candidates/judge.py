@@ -21,11 +21,16 @@ import re
 import subprocess
 import uuid
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
+from lab import schemas
+from lab.driver import driver_binary
 from lab.mariadb import MariaDB, Row
 from lab.placement import Placement
+from lab.process import run_folder
 from lab.wsgi import HttpError
 from parity.candidates import tables
 from parity.candidates.model import Query, Trees, providers_of
@@ -43,7 +48,7 @@ CRASHED = "Placement's fault: 500 for a nested sharing provider"
 
 
 class Driver:
-    """novasched's search, through `tests/drivers/candidates.rs`."""
+    """novasched's search, in `novasched-driver candidates`."""
 
     def __init__(self, child: "subprocess.Popen[str]") -> None:
         self._child = child
@@ -59,6 +64,19 @@ class Driver:
         return {root: answer["candidates"] for root, answer in answers.items()}
 
 
+@contextmanager
+def services() -> Iterator[tuple[MariaDB, Placement, Driver]]:
+    """What a `Judge` needs, running."""
+    command, pipe = [str(driver_binary()), "candidates"], subprocess.PIPE
+    folder = run_folder("candidates")
+    with (
+        MariaDB(folder, schemas.template()) as database,
+        Placement(folder, database.url("placement"), keystone=None) as placement,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as child,
+    ):
+        yield database, placement, Driver(child)
+
+
 class Judge:
     def __init__(self, database: MariaDB, placement: Placement, driver: Driver) -> None:
         self._database = database
@@ -66,6 +84,8 @@ class Judge:
         self.driver = driver
         self.trees: Trees = []
         self.counts: Counter[str] = Counter()
+        #: Each question with our answer, as a recording holds them.
+        self.lines: list[dict[str, Any]] = []
 
     def load(self, trees: Trees) -> None:
         """Make these Placement's only providers, each root with a trait to single it out by."""
@@ -82,9 +102,16 @@ class Judge:
             tables.write(cursor, trees)
             self.trees = tables.read(select)
 
+    def answer(self, query: Query) -> Candidates:
+        """Our candidates, which the caller must go on to check against Placement."""
+        ours = self.driver.candidates(self.trees, query)
+        question = json.loads(json.dumps({"trees": self.trees, "query": query}, default=vars))
+        self.lines.append({"question": question, "answer": ours})
+        return ours
+
     def compare(self, query: Query) -> tuple[str, Candidates]:
         """How the comparison ended, and our candidates."""
-        ours = self.driver.candidates(self.trees, query)
+        ours = self.answer(query)
         try:
             verdict = self._verdict(query, ours)
         except AssertionError as error:

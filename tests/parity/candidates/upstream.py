@@ -7,9 +7,11 @@ import json
 import os
 import re
 import sys
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -95,4 +97,7 @@ def _queries(scripts: Path, fixture: str) -> Iterator[list[tuple[str, str]]]:
 
 if __name__ == "__main__":
     output = Path(sys.argv.pop())
+    # The fixtures draw their UUIDs, and a recording must come out the same each time.
+    rng = Random(0)
+    uuid.uuid4 = lambda: uuid.UUID(int=rng.getrandbits(128), version=4)
     output.write_text(json.dumps({name: _build(name) for name in FIXTURES}, default=vars))

@@ -10,11 +10,15 @@ from concurrent.futures import ProcessPoolExecutor
 from lab.process import run_folder
 from lab.schemas import nova_release
 from lab.stack import MODES, Stack
+from parity import recording
 from parity.differential import world
 from parity.differential.judge import Score, Trial
+from parity.differential.record import Recorder
 
 #: Fewer cases than this cannot be expected to put every rule to the test.
 ENOUGH_FOR_EVERY_RULE = 500
+#: A seed's last digit fixes some of the options, so these worlds have each such choice once.
+RECORDED_SEEDS = range(10)
 
 
 def show(text: str) -> None:
@@ -50,6 +54,38 @@ def run_job(arguments: argparse.Namespace, prove: bool) -> Score:
     return score
 
 
+def passes(score: Score, gaps: list[str]) -> bool:
+    print(f"{score.cases} cases, {score.placed} placed, {len(score.disagreements)} disagreements")
+    for gap in gaps:
+        print(gap)
+    return not score.disagreements and not gaps
+
+
+def compare(arguments: argparse.Namespace) -> bool:
+    arguments.cases = arguments.cases or (10_000 if arguments.seed is None else 1)
+    thorough = arguments.cases >= ENOUGH_FOR_EVERY_RULE and not arguments.case
+
+    # Proofs cost calls to Nova, so only as many jobs make them as a short run needs.
+    one_is_enough = arguments.cases >= 4 * ENOUGH_FOR_EVERY_RULE * arguments.jobs
+    proving = [thorough and (job == 0 or not one_is_enough) for job in range(arguments.jobs)]
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("fork")) as pool:
+        score = sum(pool.map(run_job, [arguments] * arguments.jobs, proving), Score())
+    return passes(score, score.unproven() if thorough else [])
+
+
+def record() -> bool:
+    score, lines = Score(), []
+    with Stack(run_folder("differential")) as stack:
+        print(f"Nova {nova_release()}; logs in {stack.folder}", flush=True)
+        for seed in RECORDED_SEEDS:
+            with Recorder(stack, world.generate(seed), score, show) as recorder:
+                lines.append(recorder.record())
+            show(f"seed {seed}: {score.cases} cases so far")
+    if agreed := passes(score, score.unproven() + score.thin_spots()):
+        recording.write("differential", lines)
+    return agreed
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/parity differential", description=__doc__)
     parser.add_argument("--cases", type=int, help="how many, at least (default 10,000)")
@@ -62,23 +98,10 @@ def main() -> int:
         help="what to judge (default: both modes); `nova` tries the judge on Nova itself",
     )
     parser.add_argument("--jobs", type=int, default=1, help="worlds at once, a core each (1)")
-    arguments = parser.parse_args()
+    arguments = recording.parse_arguments(parser)
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
-    arguments.cases = arguments.cases or (10_000 if arguments.seed is None else 1)
-    thorough = arguments.cases >= ENOUGH_FOR_EVERY_RULE and not arguments.case
-
-    # Proofs cost calls to Nova, so only as many jobs make them as a short run needs.
-    one_is_enough = arguments.cases >= 4 * ENOUGH_FOR_EVERY_RULE * arguments.jobs
-    proving = [thorough and (job == 0 or not one_is_enough) for job in range(arguments.jobs)]
-    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("fork")) as pool:
-        score = sum(pool.map(run_job, [arguments] * arguments.jobs, proving), Score())
-
-    print(f"{score.cases} cases, {score.placed} placed, {len(score.disagreements)} disagreements")
-    unproven = score.unproven() if thorough else []
-    if unproven:
-        print("never affected an outcome:", *unproven, sep="\n  ")
-    return int(bool(score.disagreements or unproven))
+    return int(not (record() if arguments.record else compare(arguments)))
 
 
 if __name__ == "__main__":

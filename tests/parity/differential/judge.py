@@ -7,18 +7,22 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from lab import conf, identity
 from lab.stack import MODES, Stack
 from lab.standins import Neutron
 from parity.differential import clouds, rules
 from parity.differential.case import Case
+from parity.differential.features import FEATURES
 from parity.differential.outcome import Ledger, Outcome, observe
 from parity.differential.world import World
 
 #: Each costs a call to Nova.
 _PROOFS_TRIED_PER_CASE = 3
+
+#: An outcome of Nova's, and the rules that acted in it.
+Agreed = tuple[Outcome, list[str]]
 
 
 @dataclass
@@ -44,11 +48,21 @@ class Score:
 
     def unproven(self) -> list[str]:
         return [
-            f"{rule} {'with' if claims else 'without'} claims"
+            f"{rule} {'with' if claims else 'without'} claims never affected an outcome"
             for rule in sorted(rules.ALL)
             for claims in (True, False)
             if (rule, claims) not in self.proven
         ]
+
+    def thin_spots(self) -> list[str]:
+        """What the cases tried too seldom to be worth recording."""
+        operations = ["multi_create", "migrate", "resize_across_cells", "evacuate", "rebuild"]
+        forms = [f"RPC 4.{minor}" for minor in (0, 3, 4, 5)]
+        wanted = [*(feature.__name__ for feature in FEATURES), *operations, *forms]
+        thin = [f"{name} is in under 3 cases" for name in wanted if self.features[name] < 3]
+        if self.placed < self.cases / 2:
+            thin.append("most cases are refusals, which agree too easily")
+        return thin
 
 
 class Trial:
@@ -71,7 +85,7 @@ class Trial:
         self._folder = stack.folder / f"world-{world.seed}"
         self._cleanup = ExitStack()
 
-    def __enter__(self) -> "Trial":
+    def __enter__(self) -> Self:
         self._folder.mkdir(exist_ok=True)
         self.stack.seed(self.world.cloud)
         self._ledger = Ledger(self.stack.database)
@@ -130,9 +144,11 @@ class Trial:
                 outcomes.append(observe(case, caller, self.world.cloud, self._ledger))
         return outcomes
 
-    def _judge(self, case: Case, answers: dict[str, Outcome], prove: bool) -> list[str]:
+    def _judge(
+        self, case: Case, answers: dict[str, Outcome], prove: bool, agreed: Agreed | None = None
+    ) -> list[str]:
+        """Nova is not asked about an answer that it has given already, such as `agreed`."""
         disagreements = []
-        agreed: tuple[Outcome, list[str]] | None = None
         for name, answer in answers.items():
             if agreed and answer == agreed[0]:
                 continue
@@ -158,8 +174,10 @@ class Trial:
             if self._ask_nova(case, agreed, omit=key[0])[0].choice() != agreed.choice():
                 score.proven.add(key)
 
-    def _ask_nova(self, case: Case, like: Outcome, omit: str | None = None) -> tuple[Outcome, Any]:
-        brief = {"rounds": _rounds(case, like), "omit": omit}
+    def _ask_nova(
+        self, case: Case, like: Outcome, omit: str | None = None, recording: bool = False
+    ) -> tuple[Outcome, Any]:
+        brief = {"rounds": _rounds(case, like), "omit": omit, "recording": recording}
         (self._folder / "brief.json").write_text(json.dumps(brief))
         outcome = observe(case, self.stack.caller("python"), self.world.cloud, self._ledger)
         outcome.failure = outcome.failure and _without_host(outcome.failure)

@@ -5,11 +5,13 @@ Before each call it reads `<folder>/brief.json`:
 
 - `rounds`: for each time that Nova ranks the hosts, the nodes to favour in a tie, in order, each
   with the allocation to favour among its like candidates, or else a list of what that claims;
-- `omit`: a rule to leave out, or null.
+- `omit`: a rule to leave out, or null;
+- `recording`: whether to favour no node, so that ties go by name and the best host is drawn.
 
-Afterwards it writes to `<folder>/notes.json` the rules that did something, and the weights. Unless
-a rule is omitted, every answer is one that the unchanged scheduler could have given, but for the
-listed departures in `_depart`.
+Afterwards it writes to `<folder>/notes.json` the rules that did something and the weights, and for
+a recording the arguments, what Neutron said, and each node's candidates. Unless a rule is omitted,
+every answer is one that the unchanged scheduler could have given, but for the listed departures in
+`_depart`.
 """
 
 import functools
@@ -27,25 +29,45 @@ from parity.differential.allocation import normalised, shares, totals
 
 #: Weights closer than this are equal: adding the same terms in another order can differ by 1e-10.
 TIE = 1e-8
+_ASK_NEUTRON = ("routed_networks_filter", "remote_managed_ports_filter")
 
 
 class Call:
     """The call being served. The test sends one at a time."""
 
     def __init__(self) -> None:
-        self.begin({"rounds": [], "omit": None})
+        self.args: Any = None
+        self.begin({"rounds": [], "omit": None, "recording": False})
 
     def begin(self, brief: dict[str, Any]) -> None:
         self.rounds: list[dict[str, Any]] = brief["rounds"]
         self.omit: str | None = brief["omit"]
+        self.recording: bool = brief["recording"]
         self.favoured: dict[str, Any] = {}
         self.active: set[str] = set()
         self.weights: list[dict[str, float]] = []
+        self.candidates: list[dict[str, list[Any]]] = []
+        self.segment_aggregates: list[list[str]] = []
+        self.neutron_failed = False
+
+    def notes(self) -> dict[str, Any]:
+        notes = {"active": sorted(self.active), "weights": self.weights}
+        if not self.recording:
+            return notes
+        network = {
+            "remote_managed_port": "remote_managed_ports_filter" in self.active,
+            "segment_aggregates": self.segment_aggregates,
+            "failed": self.neutron_failed,
+        }
+        return notes | {"args": self.args, "network": network, "candidates": self.candidates}
 
     def order(self, weighed: list[Any]) -> list[Any]:
         self.favoured = self.rounds.pop(0) if self.rounds else {}
-        self.weights.append({each.obj.nodename: each.weight for each in weighed})
+        self.weights.append(dict(sorted((each.obj.nodename, each.weight) for each in weighed)))
         places = {node: place for place, node in enumerate(self.favoured)}
+        if self.recording:
+            self.candidates.append({it.obj.nodename: _like_candidates(it.obj) for it in weighed})
+            places = {}
         ties: list[list[Any]] = []
         for each in weighed:
             if not ties or ties[-1][0].weight - each.weight > TIE:
@@ -77,11 +99,18 @@ class Call:
         """The best hosts are in the wanted order already."""
 
     def choice(self, hosts: list[Any]) -> Any:
-        wanted = next(iter(self.favoured), None)
+        wanted = None if self.recording else next(iter(self.favoured), None)
         chosen = next((host for host in hosts if host.nodename == wanted), hosts[0])
         if chosen is not hosts[0]:
             self.active.add("host_subset_size")
         return hosts[0] if self.omit == "host_subset_size" else chosen
+
+
+def _like_candidates(host: Any) -> list[Any]:
+    """Those among which only the order of Placement's answer decides."""
+    candidates = host.allocation_candidates
+    like = (normalised(each) for each in candidates if totals(each) == totals(candidates[0]))
+    return list(map(json.loads, sorted({json.dumps(each, sort_keys=True) for each in like})))
 
 
 def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
@@ -102,9 +131,16 @@ def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 def _instrument(folder: Path) -> None:
     from nova import context, filters, weights
     from nova.scheduler import host_manager, manager, request_filter
+    from oslo_messaging.rpc import dispatcher
 
     call = Call()
     manager.random = call
+
+    @_wrap(dispatcher.RPCDispatcher, "dispatch")
+    def _dispatch(original: Callable[..., Any], server: Any, incoming: Any) -> Any:
+        if incoming.message["method"] == "select_destinations":
+            call.args = json.loads(json.dumps(incoming.message["args"]))
+        return original(server, incoming)
 
     @_wrap(manager.SchedulerManager, "select_destinations")
     def _select(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -112,8 +148,7 @@ def _instrument(folder: Path) -> None:
         try:
             return original(*args, **kwargs)
         finally:
-            notes = {"active": sorted(call.active), "weights": call.weights}
-            (folder / "notes.json").write_text(json.dumps(notes))
+            (folder / "notes.json").write_text(json.dumps(call.notes()))
 
     # A conductor fills in a cell's URL templates before it sends them. The test's caller does not.
     @_wrap(context, "set_target_cell")
@@ -144,11 +179,19 @@ def _instrument(folder: Path) -> None:
         return values
 
     def prefilter(original: Any, ctxt: Any, spec: Any) -> None:
-        if original.__name__ != call.omit:
-            before = _constraints(spec)
+        name = original.__name__
+        if name == call.omit:
+            return
+        before, required = _constraints(spec), len(_required_aggregates(spec))
+        try:
             original(ctxt, spec)
-            if _constraints(spec) != before:
-                call.active.add(original.__name__)
+        except Exception:
+            call.neutron_failed = name in _ASK_NEUTRON
+            raise
+        if _constraints(spec) != before:
+            call.active.add(name)
+        if name == "routed_networks_filter":
+            call.segment_aggregates = _required_aggregates(spec)[required:]
 
     prefilters = request_filter.ALL_REQUEST_FILTERS
     prefilters[:] = [functools.partial(prefilter, original) for original in prefilters]
@@ -197,6 +240,12 @@ def _constraints(spec: Any) -> str:
     required = destination and destination.aggregates
     forbidden = destination and destination.forbidden_aggregates
     return repr((spec.root_required, spec.root_forbidden, required, forbidden))
+
+
+def _required_aggregates(spec: Any) -> list[list[str]]:
+    destination = spec.requested_destination
+    required = destination.aggregates if destination and "aggregates" in destination else None
+    return [sorted(any_of.split(",")) for any_of in required or []]
 
 
 def main() -> None:

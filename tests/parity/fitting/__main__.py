@@ -1,31 +1,42 @@
-"""Compare NUMA and PCI fitting with Nova's own functions on many generated cases.
-
-Needs Nova installed, and `cargo build --features internals --example fitting`.
-"""
+"""Compare NUMA and PCI fitting with Nova's own functions on many generated cases."""
 
 import argparse
 import sys
 
-from parity.fitting import oracle
+from parity import recording
+from parity.fitting import coverage, oracle, timing
+
+#: The seed, and how many fits and flavors, of a recording.
+RECORDED = (1, 1500, 3000)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/parity fitting", description=__doc__)
     parser.add_argument("--seed", type=int, default=2)
-    parser.add_argument("--cases", type=int, default=50_000, help="guests to fit to hosts")
+    parser.add_argument("--cases", type=int, default=50_000, help="instances to fit to hosts")
     parser.add_argument("--flavors", type=int, default=20_000, help="flavors and images to read")
-    options = parser.parse_args()
+    parser.add_argument("--time", action="store_true", help="only time novasched's own search")
+    arguments = recording.parse_arguments(parser)
+    if arguments.time:
+        timing.main()
+        return 0
 
-    tallies = {
-        "fitting": oracle.compare_placing(options.seed, options.cases),
-        "constraints": oracle.compare_constraints(options.seed, options.flavors),
-    }
-    for name, tally in tallies.items():
-        print(*tally.disagreements[:10], sep="\n")
-        print(f"{name}: {tally.cases} cases, {len(tally.disagreements)} disagreements")
+    asked = arguments.seed, arguments.cases, arguments.flavors
+    seed, cases, flavors = RECORDED if arguments.record else asked
+    placing, sizing = oracle.compare_placing(seed, cases), oracle.compare_constraints(seed, flavors)
+    for name, tally in {"fitting": placing, "constraints": sizing}.items():
         for feature, count in sorted(tally.reached.items()):
             print(f"{count:8} {feature}")
-    return int(any(tally.disagreements for tally in tallies.values()))
+        summary = f"{name}: {tally.cases} cases, {len(tally.disagreements)} disagreements"
+        print(*tally.disagreements[:10], summary, sep="\n")
+    if placing.disagreements or sizing.disagreements:
+        return 1
+    if arguments.record:
+        if gaps := coverage.PLACING - {*placing.reached} | coverage.CONSTRAINTS - {*sizing.reached}:
+            print("never reached:", *sorted(gaps), sep="\n  ")
+            return 1
+        recording.write("fitting", placing.lines + sizing.lines)
+    return 0
 
 
 if __name__ == "__main__":

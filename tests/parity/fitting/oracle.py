@@ -2,22 +2,21 @@
 
 import json
 import logging
-import os
-import subprocess
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
-from pathlib import Path
 from random import Random
 from typing import Any
 
-from lab.process import ROOT
+from lab.driver import ask_driver
 from parity.fitting import cases
 from parity.fitting.placing import Trial
 from parity.fitting.sizing import Sizing
 
 BATCH = 250
+#: A long run keeps no more answers than a recording can use.
+MOST_RECORDED = 3000
 
 
 @dataclass
@@ -25,19 +24,8 @@ class Tally:
     cases: int = 0
     reached: Counter[str] = field(default_factory=Counter)
     disagreements: list[str] = field(default_factory=list)
-
-
-def driver() -> Path:
-    path = Path(os.environ.get("FITTING_DRIVER") or ROOT / "target/debug/examples/fitting")
-    if not path.exists():
-        raise FileNotFoundError(f"{path}: run `cargo build --features internals --example fitting`")
-    return path
-
-
-def ask(questions: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    lines = "".join(json.dumps(question) + "\n" for question in questions)
-    run = subprocess.run([driver()], input=lines, stdout=subprocess.PIPE, text=True, check=True)
-    return [json.loads(line) for line in run.stdout.splitlines()]
+    #: Each question with our answer, as a recording holds them.
+    lines: list[dict[str, Any]] = field(default_factory=list)
 
 
 def compare_placing(seed: int, cases_wanted: int) -> Tally:
@@ -68,13 +56,26 @@ def _compare(kind: str, trials: Iterator[Trial | Sizing]) -> Tally:
     # Nova logs a line or more for every cell that it tries.
     logging.getLogger("nova").setLevel(logging.CRITICAL)
     while batch := list(islice(trials, BATCH)):
-        answers = ask({kind: trial.question} for trial in batch)
+        answers = ask_driver("fitting", ({kind: trial.question} for trial in batch))
         for trial, answer in zip(batch, answers, strict=True):
             tally.disagreements += [
                 f"case {tally.cases}, {what}:\n  Nova: {theirs}\n  ours: {ours}\n"
                 f"  case: {json.dumps({kind: trial.question})}"
                 for what, theirs, ours in trial.differences(answer)
             ]
+            if tally.cases < MOST_RECORDED:
+                question = {kind: trial.question}
+                tally.lines.append({"question": question, "answer": _judged(trial, answer)})
             tally.cases += 1
             tally.reached.update(trial.reached)
     return tally
+
+
+def _judged(trial: Trial | Sizing, answer: dict[str, Any]) -> dict[str, Any]:
+    """The part of an answer that Nova has an opinion on."""
+    kept = dict(answer)
+    if "misfit" in kept:
+        kept["fits"] = kept.pop("misfit") is None
+    if isinstance(trial, Trial) and not trial.used:
+        kept.pop("host", None)
+    return kept

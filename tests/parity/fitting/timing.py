@@ -1,7 +1,6 @@
 """Measure the user CPU time that one NUMA verdict takes, on ordinary hosts and on the hardest.
 
-Needs Nova installed, and `cargo build --release --features internals --example fitting` with
-FITTING_DRIVER=target/release/examples/fitting.
+Set NOVASCHED_DRIVER to a release build: `cargo build --release --features internals`.
 """
 
 import json
@@ -11,7 +10,8 @@ from typing import Any
 
 from nova import objects
 
-from parity.fitting import cases, oracle, placing
+from lab.driver import ask_driver
+from parity.fitting import cases, placing
 
 
 def case(
@@ -124,7 +124,7 @@ def scenarios() -> Iterator[tuple[str, dict[str, Any]]]:
 
 def user_seconds(question: dict[str, Any], repeats: int) -> tuple[float, str]:
     before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
-    [answer] = oracle.ask([{"place": question | {"repeats": repeats}}])
+    [answer] = ask_driver("fitting", [{"place": question | {"repeats": repeats}}])
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before, answer[
         "misfit"
     ] or "fits"
@@ -137,7 +137,3 @@ def main() -> None:
             repeats *= 4
             seconds, verdict = user_seconds(question, repeats)
         print(f"{name:34} {seconds / repeats * 1e6:10.2f} µs  {verdict}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,7 +1,9 @@
-"""Puts each generated call to Nova and to the driver, and records both outcomes in one form."""
+"""Puts each generated call to Nova and to the driver, and gives both outcomes in one form."""
 
+import contextlib
+import copy
+import datetime
 import json
-import subprocess
 import tempfile
 from pathlib import Path
 from random import Random
@@ -10,7 +12,9 @@ from typing import Any
 from nova import exception, objects, rpc
 from oslo_messaging._drivers import common
 from oslo_serialization import jsonutils
+from oslo_utils import timeutils
 
+from lab.driver import ask_driver
 from parity.translation import generate
 from parity.translation.reference import RELEASE, Reference
 
@@ -63,7 +67,9 @@ def generated_case(rng: Random, nova: Reference) -> dict[str, Any]:
     }
 
 
-def record(nova: Reference, case: dict[str, Any], ours: dict[str, Any], resend: bool) -> Any:
+def outcomes(nova: Reference, case: dict[str, Any], answer: Any, resend: bool) -> dict[str, Any]:
+    line = {"question": copy.deepcopy(case), "answer": answer}
+    ours = copy.deepcopy(answer)
     nova.configure(case["options"], case["oldest_compute"])
     theirs = ask_nova(nova, case["args"], case["selections"])
     theirs["service_created"] = nova.service_created
@@ -75,14 +81,15 @@ def record(nova: Reference, case: dict[str, Any], ours: dict[str, Any], resend: 
         ours["reply"] = on_the_wire(SERIALIZER.deserialize_entity(nova.context, ours["reply"]))
         if resend:
             ours["resent"] = ask_nova(nova, ours["args"], case["selections"])
-    return {"args": case["args"], "options": case["options"], "nova": theirs, "ours": ours}
+    both = json.loads(json.dumps({"nova": theirs, "ours": ours}))
+    return {"args": case["args"], "line": line, **both}
 
 
-def main(driver: str, count: int, seed: int) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        nova = Reference(Path(folder))
+def run(count: int, seed: int) -> list[dict[str, Any]]:
+    # The time and the databases' paths get into the calls, which must be the same in every run.
+    timeutils.set_time_override(datetime.datetime(2024, 1, 1))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        nova = Reference(Path())
         cases = [generated_case(Random(f"{seed}/{number}"), nova) for number in range(count)]
-        lines = "".join(json.dumps(case) + "\n" for case in cases)
-        done = subprocess.run([driver], input=lines, stdout=subprocess.PIPE, text=True, check=True)
-        for number, (case, line) in enumerate(zip(cases, done.stdout.splitlines(), strict=True)):
-            print(json.dumps(record(nova, case, json.loads(line), resend=number % 4 == 0)))
+        pairs = enumerate(zip(cases, ask_driver("translation", cases), strict=True))
+        return [outcomes(nova, *pair, resend=number % 4 == 0) for number, pair in pairs]

@@ -116,6 +116,7 @@ class Reference:
             service = objects.Service(
                 self.context, host=HOST, binary="nova-scheduler", topic="scheduler", report_count=0
             )
+            service.uuid = generate.uuid(90)
             service.create()
         [self.service_created] = created
         self.service = [HOST, service.uuid, service.version]

@@ -1,10 +1,6 @@
-"""NUMA and PCI fitting agree with Nova's own functions. `scripts/parity fitting` runs more."""
+"""What the generated cases must reach for their agreement to mean something."""
 
-from parity.fitting import oracle
-
-SEED = 1
-
-# Each must be seen in a guest that fits and in one that is refused.
+# Each must be seen in an instance that fits and in one that is refused.
 GUEST_FEATURES = [
     *(f"{count} cells" for count in range(1, 5)),
     *(f"cpu policy {one}" for one in (None, "shared", "dedicated", "mixed")),
@@ -37,22 +33,14 @@ ERRORS = """
     RealtimeMaskNotFoundOrInvalid RequiredMixedInstancePolicy RequiredMixedOrRealtimeCPUMask
 """
 
-
-def test_guests_are_fitted_and_counted_as_nova_does():
-    tally = oracle.compare_placing(SEED, 1500)
-
-    assert not tally.disagreements, "\n".join(tally.disagreements[:3])
-    wanted = {"fits: after other guests", "fits: threads compared exactly"}
-    wanted |= {f"{end}: {one}" for end in ("fits", "refused") for one in GUEST_FEATURES}
-    wanted |= {f"{end}: {one}" for end in ("devices", "no devices") for one in DEVICE_FEATURES}
-    wanted |= {f"reason: {one}" for one in REASONS.split()}
-    assert not wanted - tally.reached.keys()
-
-
-def test_flavors_and_images_give_novas_topologies_and_errors():
-    tally = oracle.compare_constraints(SEED, 3000)
-
-    assert not tally.disagreements, "\n".join(tally.disagreements[:3])
-    wanted = {"no topology", *(f"error: {one}" for one in ERRORS.split())}
-    wanted |= {f"topology: {one}" for one in (None, "shared", "dedicated", "mixed")}
-    assert not wanted - tally.reached.keys()
+PLACING = {
+    *("fits: after other guests", "fits: threads compared exactly"),
+    *(f"{end}: {one}" for end in ("fits", "refused") for one in GUEST_FEATURES),
+    *(f"{end}: {one}" for end in ("devices", "no devices") for one in DEVICE_FEATURES),
+    *(f"reason: {one}" for one in REASONS.split()),
+}
+CONSTRAINTS = {
+    "no topology",
+    *(f"error: {one}" for one in ERRORS.split()),
+    *(f"topology: {one}" for one in (None, "shared", "dedicated", "mixed")),
+}
