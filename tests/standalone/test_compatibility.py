@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-import pytest
-
 from compatibility.record import FIXTURES, run_session
 
 pytestmark = pytest.mark.quick
@@ -20,7 +18,6 @@ def without_new_keys(new, old):
     return new
 
 
-@pytest.mark.quick
 def test_commands_messages_and_the_ledger_are_as_released(site, plain):
     recorded = map(json.loads, (FIXTURES / "session.jsonl").read_text().splitlines())
     for new, old in zip(run_session(site, plain), recorded, strict=True):
