@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::catalog::Catalog;
 use crate::config::{Setup, StandaloneFiles, Target};
 use crate::engine::{Policy, filters};
+use crate::environment::Environment;
 use crate::model::{Fault, Request};
 use crate::openstack::{Cloud, Needs, StartError};
 use crate::scheduler::{Ledger, Refresh, Scheduler, Source};
@@ -55,7 +56,7 @@ impl Backend {
                 (Self::Standalone(standalone.clone()), standalone.clone(), standalone)
             }
         };
-        let scheduler = Scheduler::new(policy, setup.settings.clone(), source, ledger);
+        let scheduler = Scheduler::new(policy, setup.settings.clone(), source, ledger, Environment::real());
         scheduler.refresh(Refresh::Full).await.map_err(|fault| StartError::Unavailable(fault.to_string()))?;
         Ok((backend, scheduler))
     }

@@ -1,10 +1,12 @@
 //! A drop-in replacement for nova-scheduler.
 
 mod backend;
+mod blocking;
 mod catalog;
 mod cli;
 mod config;
 mod engine;
+mod environment;
 mod fleet;
 mod model;
 mod observe;
@@ -12,6 +14,7 @@ mod openstack;
 mod retry;
 mod rpc;
 mod scheduler;
+mod single_flight;
 mod standalone;
 mod tls;
 mod tools;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use backoff::backoff::Backoff as _;
 use backoff::{ExponentialBackoff, ExponentialBackoffBuilder};
+use fastrand::Rng;
 
 /// Workers that failed together must not all come back together.
 const JITTER: f64 = 0.25;
@@ -12,23 +13,30 @@ const JITTER: f64 = 0.25;
 #[derive(Debug)]
 pub struct Backoff {
     series: ExponentialBackoff,
+    /// The jitter is drawn here, since the crate's own cannot be seeded.
+    rng: Rng,
 }
 
 impl Backoff {
     pub fn new(first: Duration, longest: Duration) -> Self {
+        Self::seeded(first, longest, Rng::new())
+    }
+
+    pub fn seeded(first: Duration, longest: Duration, rng: Rng) -> Self {
         let series = ExponentialBackoffBuilder::new()
             .with_initial_interval(first.min(longest))
             .with_max_interval(longest)
             .with_multiplier(2.0)
-            .with_randomization_factor(JITTER)
+            .with_randomization_factor(0.0)
             .with_max_elapsed_time(None)
             .build();
-        Self { series }
+        Self { series, rng }
     }
 
     pub fn next_delay(&mut self) -> Duration {
         let longest = self.series.max_interval;
-        self.series.next_backoff().map_or(longest, |delay| delay.min(longest))
+        let jitter = 1.0 + JITTER * (2.0 * self.rng.f64() - 1.0);
+        self.series.next_backoff().map_or(longest, |delay| delay.mul_f64(jitter).min(longest))
     }
 
     pub async fn wait(&mut self) {

@@ -41,7 +41,6 @@ impl Setup {
     pub(super) fn read_noting(conf: &Conf, files: Option<StandaloneFiles>, errors: &mut Errors) -> Option<Self> {
         let policy = errors.note(policy::read(conf));
         let settings = errors.note(scheduler_settings(conf));
-        let settings = settings.map(|settings| Settings { outage_is_refusal: files.is_none(), ..settings });
         let target = match files {
             Some(files) => Some(Target::Standalone(files)),
             None => errors.note(openstack::read(conf)).map(|options| Target::OpenStack(Box::new(options))),

@@ -79,7 +79,11 @@ pub fn scheduler_settings(conf: &Conf) -> Result<Settings, ConfError> {
         claim_timeout: seconds("claim_timeout", usual.claim_timeout)?,
         refresh_interval: seconds("refresh_interval", usual.refresh_interval)?,
         reconcile_interval: seconds("reconcile_interval", usual.reconcile_interval)?,
-        ..usual
+        request_timeout: match conf.section("DEFAULT").integer_in("long_rpc_timeout", i64::MIN..=i64::MAX, 0)? {
+            // Nova starts with any number here, so none is refused.
+            seconds @ 1.. => Duration::from_secs(seconds.unsigned_abs().min(A_DAY)),
+            _ => usual.request_timeout,
+        },
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::model::Aggregate;
 
@@ -62,15 +62,17 @@ impl Aggregates {
         self.by_id.get(&id).map(|aggregate| &**aggregate)
     }
 
-    /// Returns whether anything changed.
-    pub(super) fn replace(&mut self, all: Arc<Vec<Aggregate>>) -> bool {
-        let changed = !Arc::ptr_eq(&self.all, &all) && self.all != all;
+    /// Returns the ids of the aggregates that came, went or changed.
+    pub(super) fn replace(&mut self, all: Arc<Vec<Aggregate>>) -> HashSet<i64> {
+        let is_same = Arc::ptr_eq(&self.all, &all) || self.all == all;
         self.all = all;
-        if changed {
-            self.by_id = self.all.iter().map(|aggregate| (aggregate.id, Arc::new(aggregate.clone()))).collect();
-            self.classes = self.classes.iter().map(|class| self.resolve(class.ids.clone())).collect();
+        if is_same {
+            return HashSet::default();
         }
-        changed
+        let by_id = self.all.iter().map(|aggregate| (aggregate.id, Arc::new(aggregate.clone()))).collect();
+        let old = std::mem::replace(&mut self.by_id, by_id);
+        self.classes = self.classes.iter().map(|class| self.resolve(class.ids.clone())).collect();
+        old.keys().chain(self.by_id.keys()).copied().filter(|id| old.get(id) != self.by_id.get(id)).collect()
     }
 
     pub(super) fn class_of(&mut self, ids: &[i64]) -> ClassId {

@@ -8,9 +8,9 @@ use uuid::Uuid;
 
 use super::in_flight::Origin;
 use super::{Fleet, HostFacts, HostState, NodeIndex, NodeSummary};
-use crate::model::{FleetUpdate, Name, Node, Tree};
+use crate::model::{Aggregate, Cell, FleetUpdate, Name, Node, Tree};
 
-/// Longer than any update takes, so that no older one can still arrive.
+/// Longer than any read takes, so that no older one can still arrive.
 const UPDATE_LIFETIME: Duration = Duration::from_secs(600);
 
 /// A thing that updates replace as a whole.
@@ -29,26 +29,25 @@ pub(super) enum Subject {
 #[derive(Default)]
 struct Touched {
     nodes: HashSet<Uuid>,
-    /// Nodes with news that deriving them again would not show.
+    /// Nodes whose cell, aggregates or providers changed, which deriving them again does not notice.
     changed: HashSet<Uuid>,
-    everything: bool,
+    /// Every node holds the position of its cell, so all must be derived again.
+    cells: bool,
 }
 
 impl Fleet {
-    /// Applies an update that was begun at `began`, except where a later one has already spoken. Returns whether
-    /// it brought news.
-    pub fn apply(&mut self, update: FleetUpdate, began: Instant) -> bool {
+    /// Applies an update whose read began at `began`, except to things of which a later read has been applied.
+    pub fn apply(&mut self, update: FleetUpdate, began: Instant) {
         let mut touched = Touched::default();
         self.revision += 1;
-        if let Some(versions) = update.versions {
-            touched.everything |= std::mem::replace(&mut self.versions, versions) != versions;
+        if let Some(versions) = update.versions.filter(|versions| *versions != self.versions) {
+            (self.versions, self.versions_revised) = (versions, self.revision);
         }
         if let Some(cells) = update.cells.filter(|_| self.is_newest(Subject::Cells, began)) {
-            touched.everything |= cells != self.cells;
-            self.cells = cells;
+            self.put_cells(cells, &mut touched);
         }
         if let Some(aggregates) = update.aggregates.filter(|_| self.is_newest(Subject::Aggregates, began)) {
-            touched.everything |= self.aggregates.replace(aggregates);
+            self.put_aggregates(aggregates, &mut touched);
         }
         for (host, mut ids) in update.memberships {
             ids.sort_unstable();
@@ -82,12 +81,13 @@ impl Fleet {
             self.check_allocations(node, began, |consumer| consumers.contains(&consumer));
             touched.nodes.insert(node);
         }
-        self.settle(&touched, began) || self.all_revised == self.revision
+        self.settle(&touched, began);
     }
 
     /// Drops bookkeeping that can no longer matter, and claims that have been in flight for too long.
     pub fn tidy(&mut self, now: Instant, claim_timeout: Duration) {
         self.read_at.retain(|_, began| now.saturating_duration_since(*began) < UPDATE_LIFETIME);
+        self.shared_revised.retain(|_, (_, began)| now.saturating_duration_since(*began) < UPDATE_LIFETIME);
         self.expire_claims(now, claim_timeout);
     }
 
@@ -95,6 +95,26 @@ impl Fleet {
         let newest = self.read_at.entry(subject).or_insert(began);
         *newest = began.max(*newest);
         *newest == began
+    }
+
+    fn put_cells(&mut self, cells: Vec<Cell>, touched: &mut Touched) {
+        let old = std::mem::replace(&mut self.cells, cells);
+        touched.cells = old != self.cells;
+        if touched.cells {
+            let is_changed = |cell: &&Cell| !old.contains(cell) || !self.cells.contains(cell);
+            let changed: HashSet<Uuid> = old.iter().chain(&self.cells).filter(is_changed).map(|it| it.uuid).collect();
+            let nodes = self.hosts.iter().map(|host| &host.reported).filter(|node| changed.contains(&node.cell));
+            touched.changed.extend(nodes.map(|node| node.uuid));
+        }
+    }
+
+    fn put_aggregates(&mut self, aggregates: Arc<Vec<Aggregate>>, touched: &mut Touched) {
+        let changed = self.aggregates.replace(aggregates);
+        if !changed.is_empty() {
+            self.aggregates_revised = self.revision;
+            let members = self.facts.values().filter(|facts| facts.aggregate_ids.iter().any(|id| changed.contains(id)));
+            touched.changed.extend(members.flat_map(|facts| &facts.nodes));
+        }
     }
 
     fn revise_facts(
@@ -170,35 +190,32 @@ impl Fleet {
         let consumes = |consumer| providers.iter().any(|provider| provider.consumers.binary_search(&consumer).is_ok());
         self.check_allocations(root, began, consumes);
         touched.nodes.insert(root);
+        let mut shared = Vec::new();
+        if self.id_of(root).is_none() {
+            let old = self.providers.tree_of(root).and_then(|id| self.providers.tree(id));
+            shared.extend(old.iter().flat_map(|tree| &tree.providers).chain(providers).map(|provider| provider.uuid));
+        }
         if self.providers.put(root, tree) {
             touched.changed.insert(root);
-            // A tree that is no node's may be shared by any of them.
-            if self.id_of(root).is_none() {
-                self.all_revised = self.revision;
-            }
+            self.shared_revised.extend(shared.into_iter().map(|provider| (provider, (self.revision, began))));
         }
     }
 
-    /// Returns whether any one node was revised.
-    fn settle(&mut self, touched: &Touched, began: Instant) -> bool {
-        let mut revised = false;
-        for &node in &touched.nodes {
+    fn settle(&mut self, touched: &Touched, began: Instant) {
+        for &node in touched.nodes.union(&touched.changed) {
             self.retire_reported_claims(node, began);
             if let Some(id) = self.id_of(node)
                 && (self.derive(id) || touched.changed.contains(&node))
             {
                 self.hosts[id as usize].revised = self.revision;
-                revised = true;
             }
         }
-        // Classes pile up as hosts move between aggregates; they cannot all be in use beyond one a host.
-        if touched.everything || self.aggregates.classes().len() > 2 * self.hosts.len() + 64 {
-            self.all_revised = self.revision;
+        // Unused classes pile up as hosts move between aggregates. At most one class for each node can be in use.
+        if touched.cells || self.aggregates.classes().len() > 2 * self.hosts.len() + 64 {
             self.aggregates.forget_classes();
             for id in 0..self.hosts.len() as NodeIndex {
                 self.derive(id);
             }
         }
-        revised
     }
 }

@@ -51,8 +51,11 @@ pub struct Fleet {
     /// When the newest reading of each thing began.
     read_at: HashMap<apply::Subject, Instant>,
     revision: u64,
-    /// The revision of the last news that may bear on any node.
-    all_revised: u64,
+    /// The revisions at which Nova's version and the aggregates last changed.
+    versions_revised: u64,
+    aggregates_revised: u64,
+    /// By provider in a tree that is no node's, the revision and time at which its tree last changed.
+    shared_revised: HashMap<Uuid, (u64, Instant)>,
 }
 
 impl Fleet {
@@ -71,7 +74,9 @@ impl Fleet {
             occupy,
             read_at: HashMap::default(),
             revision: 0,
-            all_revised: 0,
+            versions_revised: 0,
+            aggregates_revised: 0,
+            shared_revised: HashMap::default(),
         }
     }
 
@@ -126,14 +131,28 @@ impl Fleet {
         ids.filter_map(|&id| self.aggregates.get(id))
     }
 
-    /// Grows whenever an update brings news.
+    /// Grows with every update.
     pub fn revision(&self) -> u64 {
         self.revision
     }
 
-    /// Whether there has been news, since that revision, that bears on a node.
-    pub fn revised_since(&self, node: Uuid, revision: u64) -> bool {
-        self.all_revised > revision || self.id_of(node).is_none_or(|id| self.host(id).revised > revision)
+    /// Whether an update since that revision has changed anything that a rule can see of this node.
+    pub fn node_revised_since(&self, node: Uuid, revision: u64) -> bool {
+        self.versions_revised > revision || self.id_of(node).is_none_or(|id| self.host(id).revised > revision)
+    }
+
+    pub fn shared_provider_revised_since(&self, provider: Uuid, revision: u64) -> bool {
+        self.shared_revised.get(&provider).is_some_and(|(revised, _)| *revised > revision)
+            || self.node_of_tree_with(provider).is_some_and(|id| self.host(id).revised > revision)
+    }
+
+    pub fn aggregates_revised_since(&self, revision: u64) -> bool {
+        self.aggregates_revised > revision
+    }
+
+    /// A sharing provider can lie in another node's tree.
+    fn node_of_tree_with(&self, provider: Uuid) -> Option<NodeIndex> {
+        self.id_of(self.providers.tree(self.providers.tree_of(provider)?)?.providers[0].uuid)
     }
 
     /// Rebuilds all that is derived for one node. Returns whether a rule could see a difference.

@@ -1,6 +1,6 @@
 //! The ways in which a request fails.
 
-/// Why a request gets no hosts. Only `Internal` holds text that the caller must not see.
+/// Why a request gets no hosts. The text of the last three is for the operator only.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
     /// Nova's `NoValidHost`, with Nova's wording of the reason, which may be empty.
@@ -9,7 +9,13 @@ pub enum Fault {
     /// Another class of `nova.exception`, with its formatted message.
     #[error("{message}")]
     Nova { class: &'static str, message: String },
-    /// A service failed us, or we failed. The text is for the operator's log.
+    /// Placement is out of service.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The request lost too many races, or ran out of time.
+    #[error("{0}")]
+    GaveUp(String),
+    /// Another service failed, or we did.
     #[error("{0}")]
     Internal(String),
 }

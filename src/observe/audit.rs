@@ -9,16 +9,35 @@ use uuid::Uuid;
 use crate::model::{Caller, Claim, Fault, Name, Report, Request};
 use crate::scheduler::Outcome;
 
-pub const OUTCOMES: [&str; 4] = ["placed", "refused", "invalid", "failed"];
+/// How a request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutcomeKind {
+    Placed,
+    Refused,
+    Invalid,
+    Failed,
+}
 
-/// How a request ended, in the words of the audit log and the metrics.
-pub fn outcome_name(outcome: &Outcome) -> &'static str {
-    match &outcome.result {
-        Ok(_) => "placed",
-        Err(Fault::Internal(_)) => "failed",
-        Err(_) if outcome.outage.is_some() => "failed",
-        Err(Fault::NoValidHost(_)) => "refused",
-        Err(Fault::Nova { .. }) => "invalid",
+impl OutcomeKind {
+    pub const ALL: [Self; 4] = [Self::Placed, Self::Refused, Self::Invalid, Self::Failed];
+
+    pub fn of(outcome: &Outcome) -> Self {
+        match &outcome.result {
+            Ok(_) => Self::Placed,
+            Err(Fault::NoValidHost(_)) => Self::Refused,
+            Err(Fault::Nova { .. }) => Self::Invalid,
+            Err(Fault::Unavailable(_) | Fault::GaveUp(_) | Fault::Internal(_)) => Self::Failed,
+        }
+    }
+
+    /// As the audit log, the metrics and the page spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Placed => "placed",
+            Self::Refused => "refused",
+            Self::Invalid => "invalid",
+            Self::Failed => "failed",
+        }
     }
 }
 
@@ -27,7 +46,7 @@ pub fn why(outcome: &Outcome) -> Option<String> {
     let fault = outcome.result.as_ref().err()?;
     let reasons =
         matches!(fault, Fault::NoValidHost(_)).then(|| reasons(&outcome.report)).filter(|text| !text.is_empty());
-    Some(outcome.outage.clone().or(reasons).unwrap_or_else(|| fault.to_string()))
+    Some(reasons.unwrap_or_else(|| fault.to_string()))
 }
 
 pub fn instances(request: &Request) -> &[Uuid] {
@@ -45,7 +64,7 @@ pub fn decision(request: &Request, caller: &Caller, outcome: &Outcome, took: Dur
             tracing::$level!(
                 target: "audit",
                 event = "decision",
-                outcome = outcome_name(outcome),
+                outcome = OutcomeKind::of(outcome).name(),
                 user = caller.user_id.as_deref(),
                 caller_project = caller.project_id.as_deref(),
                 project = request.project_id,
@@ -57,7 +76,7 @@ pub fn decision(request: &Request, caller: &Caller, outcome: &Outcome, took: Dur
             )
         };
     }
-    if outcome_name(outcome) == "failed" { record!(error) } else { record!(info) }
+    if OutcomeKind::of(outcome) == OutcomeKind::Failed { record!(error) } else { record!(info) }
 }
 
 pub fn rejection(caller: &Caller, why: &str) {

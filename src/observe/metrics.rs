@@ -10,9 +10,9 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::audit::{OUTCOMES, outcome_name};
+use super::audit::OutcomeKind;
 use crate::model::Report;
-use crate::scheduler::{Outcome, Scheduler, Timings};
+use crate::scheduler::{FleetCounts, Outcome, Scheduler, Timings};
 
 /// A cause can quote a flavor's text, so only this many different ones get a series.
 const MOST_CAUSES: usize = 200;
@@ -42,16 +42,16 @@ impl Metrics {
             answers_in_doubt: Counter::default(),
         };
         // A series that starts at zero lets an alert see its first increase.
-        for outcome in OUTCOMES {
-            metrics.decisions.get_or_create(&[("outcome", outcome.into())]).inc_by(0);
+        for kind in OutcomeKind::ALL {
+            metrics.decisions.get_or_create(&[("outcome", kind.name().into())]).inc_by(0);
         }
         metrics
     }
 
     pub fn record(&self, outcome: &Outcome, took: Duration) {
-        let name = outcome_name(outcome);
-        self.decisions.get_or_create(&[("outcome", name.into())]).inc();
-        if name == "refused" {
+        let kind = OutcomeKind::of(outcome);
+        self.decisions.get_or_create(&[("outcome", kind.name().into())]).inc();
+        if kind == OutcomeKind::Refused {
             self.refusals.get_or_create(&self.refusal_labels(&outcome.report)).inc();
         }
         self.conflicts.inc_by(outcome.conflicts.into());
@@ -88,11 +88,10 @@ impl Metrics {
             let age = scheduler.staleness().map_or(f64::INFINITY, |age| age.as_secs_f64());
             gauge("snapshot_age_seconds", "The time since the last successful refresh began", age);
             gauge("undos_waiting", "Instances whose claim is still to be undone", scheduler.undos_waiting() as f64);
-            let fleet = scheduler.fleet();
-            let cells_down = fleet.cells().iter().filter(|cell| !cell.reachable).count();
+            let FleetCounts { nodes, cells_down, claims_in_flight } = scheduler.counts();
             gauge("cells_down", "Cells whose database does not answer", cells_down as f64);
-            gauge("nodes", "Compute nodes in the fleet", fleet.hosts().len() as f64);
-            gauge("claims_in_flight", "Claims that no compute has reported yet", fleet.claims_in_flight() as f64);
+            gauge("nodes", "Compute nodes in the fleet", nodes as f64);
+            gauge("claims_in_flight", "Claims that no compute has reported yet", claims_in_flight as f64);
         }
         let mut text = String::new();
         // Writing to a string cannot fail.

@@ -46,7 +46,7 @@ impl Recent {
         let decision = Arc::new(Decision {
             at: chrono::Utc::now(),
             request_id: caller.request_id.clone(),
-            outcome: audit::outcome_name(outcome),
+            outcome: audit::OutcomeKind::of(outcome).name(),
             flavor: shorten(&request.flavor.name),
             count: request.count(),
             instance: audit::instances(request).first().copied(),

@@ -212,7 +212,7 @@ impl Source for Cloud {
     }
 
     async fn ask(&self, query: &CandidateQuery, caller: &Caller) -> Result<AllocationCandidates, Fault> {
-        self.placement.candidates(query, caller).await
+        self.placement.candidates(query, caller).await.map_err(outage)
     }
 
     async fn probe(&self, query: &CandidateQuery) -> Result<(AllocationCandidates, Vec<Tree>), Fault> {
@@ -231,14 +231,26 @@ impl Source for Cloud {
 impl Ledger for Cloud {
     async fn claim(&self, claims: &[Claim], request: &Request, caller: &Caller) -> Result<Receipt, ClaimError> {
         self.remember_claims(claims);
-        self.placement.claim(claims, request, caller).await
+        self.placement.claim(claims, request, caller).await.map_err(|error| match error {
+            ClaimError::Failed(cause) => ClaimError::Failed(outage(cause)),
+            ClaimError::Unknown { attempt, cause } => ClaimError::Unknown { attempt, cause: outage(cause) },
+            refused => refused,
+        })
     }
 
     async fn is_overfilled_by(&self, claims: &[Claim], caller: &Caller) -> Result<bool, Fault> {
-        self.placement.is_overfilled_by(claims, self.mirror.as_ref(), caller).await
+        self.placement.is_overfilled_by(claims, self.mirror.as_ref(), caller).await.map_err(outage)
     }
 
     async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<(), Fault> {
-        self.placement.undo(receipt, caller).await
+        self.placement.undo(receipt, caller).await.map_err(outage)
+    }
+}
+
+/// Marks a failure as Placement's, which Nova's callers are told of differently.
+fn outage(fault: Fault) -> Fault {
+    match fault {
+        Fault::Internal(cause) => Fault::Unavailable(cause),
+        fault => fault,
     }
 }

@@ -25,7 +25,7 @@ pub use notifier::{Notification, Notifier, NotifierDriver, NotifierOptions};
 pub use options::{BrokerOptions, BrokerTls, LoginMethod, QueueManager, QueueOptions};
 pub use peers::Peers;
 pub use rehearsal::{Rehearsal, Stumble, rehearse};
-pub use server::{Delivery, Handler, Incoming, Rejection, Responder, Server, ServerOptions};
+pub use server::{Delivery, Handler, Incoming, Rejection, Responder, Server, ServerOptions, Slot};
 pub use tap::Tap;
 pub use url::{Node, TransportUrl};
 

@@ -19,7 +19,7 @@ pub enum Refresh {
     Full,
 }
 
-/// What a targeted read is to cover.
+/// What [`Source::read_nodes`] is to read.
 #[derive(Clone, Debug, Default)]
 pub struct NodeQuery {
     pub nodes: Vec<NodeRef>,
@@ -37,9 +37,15 @@ pub trait Source: Send + Sync {
     /// What has changed since the last successful refresh; everything, the first time. Calls never overlap and are
     /// never cancelled. A cell that does not answer is marked unreachable and fails nothing.
     ///
-    /// Of two updates about one thing the fleet keeps the one that began later, which need not have seen more. So
-    /// whatever `read_nodes` has read must be reported again by the next refresh that begins after it has ended.
+    /// Of two overlapping reads the fleet keeps the one that began later, although the other may have seen newer
+    /// data. To mend that, whatever `read_nodes` has read must be reported again by the next refresh that begins
+    /// after it has ended.
     async fn refresh(&self, kind: Refresh) -> Result<FleetUpdate, Fault>;
+
+    /// Whether every refresh misses nothing and costs next to nothing. Each decision then has one of its own.
+    fn refreshes_cheaply(&self) -> bool {
+        false
+    }
 
     /// Reads the aggregates and all about some nodes, changed or not. A node that is gone is reported as gone; one
     /// whose cell does not answer is left out.
@@ -65,7 +71,8 @@ pub trait Source: Send + Sync {
     async fn reload(&self) -> Result<(), Fault>;
 }
 
-/// The authority on capacity. Calls are never cancelled, and give up in bounded time.
+/// The authority on capacity. Every method gives up in bounded time, and `claim` is never cancelled. A ledger whose
+/// outage Nova answers with `NoValidHost` fails with [`Fault::Unavailable`].
 #[async_trait]
 pub trait Ledger: Send + Sync {
     /// Writes all of the claims or none. An instance that holds an allocation elsewhere (it is being evacuated)
@@ -82,8 +89,9 @@ pub trait Ledger: Send + Sync {
     /// repeat, and to call for a write that never happened.
     async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<(), Fault>;
 
-    /// Whether a source lists a claim as an instance as soon as it is written. If not, an instance is really running.
-    fn claims_are_guests(&self) -> bool {
+    /// Whether the source lists an instance on its host as soon as its claim is written. If not, an instance that
+    /// is listed is really running there, and its claim must not be undone.
+    fn claims_are_instances(&self) -> bool {
         false
     }
 }

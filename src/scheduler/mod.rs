@@ -1,26 +1,33 @@
-//! One request's life: decide, verify, claim, and undo.
+//! Serves requests on a fleet that it keeps fresh. `cycle` is one request's way from decision to claim.
 
-mod attempt;
 mod backend;
 mod claims;
+mod cycle;
 mod outcome;
+mod owner;
 mod refresh;
 pub mod sandbox;
 #[cfg(test)]
 mod tests;
+mod undo;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
+use async_trait::async_trait;
+use fastrand::Rng;
+use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
-use self::attempt::Attempt;
 pub use self::backend::{ClaimError, Ledger, NodeQuery, Receipt, Refresh, Source, Written};
+use self::cycle::Cycle;
 pub use self::outcome::{Outcome, Placed, Timings};
+pub use self::owner::FleetCounts;
+use self::owner::FleetOwner;
 use crate::engine::{self, Policy};
+use crate::environment::{Clock, Environment};
 use crate::fleet::Fleet;
-use crate::model::{Caller, Claim, Fault, FleetUpdate, Request};
+use crate::model::{Caller, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Request};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -29,10 +36,10 @@ pub struct Settings {
     /// How long a claim counts if its compute never reports it.
     pub claim_timeout: Duration,
     pub refresh_interval: Duration,
-    /// How often a refresh is full even though no refusal asks for it.
+    /// How often a refresh is a full one even though no refusal asks for it.
     pub reconcile_interval: Duration,
-    /// Whether a ledger out of service is answered with `NoValidHost`, as Nova's conductor expects.
-    pub outage_is_refusal: bool,
+    /// `[DEFAULT] long_rpc_timeout`, after which Nova's conductor no longer waits for the answer.
+    pub request_timeout: Duration,
 }
 
 impl Default for Settings {
@@ -42,59 +49,72 @@ impl Default for Settings {
             claim_timeout: Duration::from_secs(300),
             refresh_interval: Duration::from_secs(3),
             reconcile_interval: Duration::from_secs(300),
-            outage_is_refusal: true,
+            request_timeout: Duration::from_secs(1800),
         }
     }
 }
 
+/// A request's place among the limited number that run at once. It gives that up while it is only waiting.
+#[async_trait]
+pub trait Slot: Sync {
+    fn release(&self) {}
+
+    async fn acquire(&self) {}
+}
+
+/// For a request that no limit applies to.
+impl Slot for () {}
+
 pub struct Scheduler {
-    policy: Policy,
+    policy: Arc<Policy>,
     settings: Settings,
     source: Arc<dyn Source>,
     ledger: Arc<dyn Ledger>,
-    /// Never held across an await.
-    fleet: Mutex<Fleet>,
-    /// Decisions take turns, so that each sees the claims of the one before; waiting here blocks no thread.
-    turn_to_decide: tokio::sync::Mutex<()>,
-    freshness: refresh::Freshness,
-    undos: claims::Backlog,
+    clock: Clock,
+    rng: Mutex<Rng>,
+    fleet: FleetOwner,
+    refresher: refresh::Refresher,
+    undos: undo::Backlog,
     /// Writes and undos, which must outlive a request that is dropped.
     writes: TaskTracker,
 }
 
 impl Scheduler {
     /// The fleet is empty until the first [`refresh`](Self::refresh).
-    pub fn new(policy: Policy, settings: Settings, source: Arc<dyn Source>, ledger: Arc<dyn Ledger>) -> Arc<Self> {
+    pub fn new(
+        policy: Policy,
+        settings: Settings,
+        source: Arc<dyn Source>,
+        ledger: Arc<dyn Ledger>,
+        Environment { clock, seed, has_fleet_thread }: Environment,
+    ) -> Arc<Self> {
         let pack = policy.pack_numa_cells;
+        let fleet = Fleet::new(Arc::new(move |node, claim| engine::occupy(node, claim, pack)));
         Arc::new(Self {
-            fleet: Mutex::new(Fleet::new(Arc::new(move |node, claim| engine::occupy(node, claim, pack)))),
-            policy,
+            policy: Arc::new(policy),
             settings,
             source,
             ledger,
-            turn_to_decide: tokio::sync::Mutex::new(()),
-            freshness: refresh::Freshness::default(),
-            undos: claims::Backlog::default(),
+            clock,
+            rng: Mutex::new(Rng::with_seed(seed)),
+            fleet: FleetOwner::start(fleet, has_fleet_thread),
+            refresher: refresh::Refresher::default(),
+            undos: undo::Backlog::default(),
             writes: TaskTracker::new(),
         })
     }
 
     /// Chooses hosts and claims them. If the future or its outcome is dropped, the claims are undone.
-    pub async fn select(self: &Arc<Self>, request: Arc<Request>, caller: Arc<Caller>) -> Outcome {
-        Attempt::new(self, request, caller).select().await
-    }
-
-    /// Decides on fresh data as `select` would, with every reason and score, but claims nothing.
-    pub async fn preview(self: &Arc<Self>, request: Arc<Request>, caller: Arc<Caller>) -> Outcome {
-        Attempt::new(self, request, caller).preview().await
+    pub async fn select(self: &Arc<Self>, request: Arc<Request>, caller: Arc<Caller>, slot: &dyn Slot) -> Outcome {
+        Cycle::new(self, request, caller, slot).run().await
     }
 
     /// Counts claims that another worker has answered with.
-    pub fn adopt(&self, claims: Vec<Claim>) {
+    pub async fn adopt(&self, claims: Vec<Claim>) {
         self.undos.spare(&claims);
         if self.settings.count_claims_in_flight {
-            let (mut fleet, now) = (self.fleet(), Instant::now());
-            claims.into_iter().for_each(|claim| fleet.adopt(claim, now));
+            let now = self.clock.now();
+            self.fleet.run(move |fleet| claims.into_iter().for_each(|claim| fleet.adopt(claim, now))).await;
         }
     }
 
@@ -110,9 +130,22 @@ impl Scheduler {
         &self.source
     }
 
-    /// Every decision waits while this is held; clone the fleet for anything slow.
-    pub fn fleet(&self) -> MutexGuard<'_, Fleet> {
-        self.fleet.lock()
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    /// Every decision waits while `look` runs, so slow work belongs on a [`snapshot`](Self::snapshot).
+    pub async fn with_fleet<T: Send + 'static>(&self, look: impl FnOnce(&Fleet) -> T + Send + 'static) -> T {
+        self.fleet.run(|fleet| look(fleet)).await
+    }
+
+    pub async fn snapshot(&self) -> Fleet {
+        self.with_fleet(Fleet::clone).await
+    }
+
+    /// Never waits for a decision.
+    pub fn counts(&self) -> FleetCounts {
+        self.fleet.counts()
     }
 
     /// How many instances have a claim that is still to be undone.
@@ -122,16 +155,38 @@ impl Scheduler {
 
     /// Waits for the claims and undos under way.
     pub async fn finish_writes(&self) {
+        // A decision that is still queued has no guard yet that could be waited for.
+        self.fleet.run(|_| ()).await;
         self.writes.close();
         self.writes.wait().await;
     }
 
-    /// Returns whether the update brought news.
-    fn apply(&self, mut update: FleetUpdate, began: Instant) -> bool {
+    /// Neutron's fault is part of the needs, since in Nova an earlier prefilter's fault comes first.
+    async fn network_needs(&self, request: &Request, caller: &Caller) -> NetworkNeeds {
+        if request.networks.is_empty() || request.is_rebuild() {
+            return NetworkNeeds::default();
+        }
+        let needs = self.source.network_needs(request, caller).await;
+        needs.unwrap_or_else(|fault| NetworkNeeds { fault: Some(fault), ..NetworkNeeds::default() })
+    }
+
+    async fn locate_members(&self, request: &Request) -> Result<Vec<Member>, Fault> {
+        match request.group.as_ref().filter(|_| !request.is_rebuild()) {
+            Some(group) => self.source.locate_members(group).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    fn apply(&self, fleet: &mut Fleet, mut update: FleetUpdate, began: Instant) {
         if !self.settings.count_claims_in_flight {
             update.unreported.clear();
         }
-        self.fleet().apply(update, began)
+        fleet.apply(update, began);
+    }
+
+    /// A stream of its own, so that one task's draws do not depend on when another makes its.
+    fn fork_rng(&self) -> Rng {
+        self.rng.lock().fork()
     }
 }
 

@@ -11,8 +11,6 @@ pub struct Outcome {
     pub report: Report,
     /// What the request came to in Placement's terms, if it got so far.
     pub queries: Option<Queries>,
-    /// The outage behind a refusal that only looks like one, for the operator.
-    pub outage: Option<String>,
     pub timings: Timings,
     /// Claims that the ledger refused or that a server group's other members made wrong.
     pub conflicts: u32,
@@ -22,7 +20,7 @@ impl From<Fault> for Outcome {
     /// For a request that was never decided.
     fn from(fault: Fault) -> Self {
         let (report, timings) = Default::default();
-        Self { result: Err(fault), report, queries: None, outage: None, timings, conflicts: 0 }
+        Self { result: Err(fault), report, queries: None, timings, conflicts: 0 }
     }
 }
 
@@ -43,25 +41,25 @@ pub struct Timings {
 pub struct Placed {
     /// For each instance its host, then its alternates.
     pub selections: Vec<Vec<Selection>>,
-    pub(super) held: Option<ClaimGuard>,
+    pub(super) guard: Option<ClaimGuard>,
 }
 
 impl Placed {
     pub fn claims(&self) -> &[Claim] {
-        self.held.as_ref().map_or(&[], ClaimGuard::claims)
+        self.guard.as_ref().map_or(&[], ClaimGuard::claims)
     }
 
     /// To be called before the answer is sent: from then on an instance may be running on these claims.
     pub fn keep(&mut self) {
-        if let Some(held) = &mut self.held {
-            held.keep();
+        if let Some(guard) = &mut self.guard {
+            guard.keep();
         }
     }
 
     /// Takes the claims back even if they were kept, since the caller certainly has not heard of them.
     pub fn revoke(self, why: &'static str) {
-        if let Some(held) = self.held {
-            held.undo_later(why);
+        if let Some(mut guard) = self.guard {
+            guard.take_back(why);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps the fleet current: on a timer, on a hint, and before a refusal.
+//! Keeps the fleet current: on a timer, after a cast, and before a refusal.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,96 +10,135 @@ use tokio::time;
 use uuid::Uuid;
 
 use super::{NodeQuery, Refresh, Scheduler, task_failed};
-use crate::model::{Fault, NodeRef};
+use crate::model::{Fault, FleetUpdate, NodeRef};
+use crate::single_flight::SingleFlight;
 
-/// Between the refreshes that refusals ask for, the databases rest this many times as long as one takes.
-const REST_FACTOR: u32 = 9;
-const LONGEST_REST: Duration = Duration::from_secs(15);
-/// Lets a burst of hints share one update.
-const HINT_DELAY: Duration = Duration::from_millis(100);
+/// The pause between the full refreshes that refusals ask for, as a multiple of the time that one takes. A flood of
+/// refusals thus keeps the databases busy for a tenth of the time at most.
+const PAUSE_FACTOR: u32 = 9;
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// Lets a burst of casts share one read.
+const CAST_DELAY: Duration = Duration::from_millis(100);
 /// The most nodes whose claims are looked up after a refresh. Without the mirror each is a call to Placement.
 const MOST_RECHECKED: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Freshness {
-    /// Held while the source refreshes.
+pub(super) struct Refresher {
+    /// Held from the start of a refresh until the fleet has it, since a source reports each change only once.
     turn: tokio::sync::Mutex<()>,
-    /// Refusals queue here, and find that the refresh of one of them has served the rest.
-    last_full: tokio::sync::Mutex<Option<Full>>,
+    full: SingleFlight<Shared>,
+    incremental: SingleFlight<Shared>,
     succeeded_at: Mutex<Option<Instant>>,
-    hints: Mutex<Hints>,
-    hinted: Notify,
+    invalid: Mutex<Invalid>,
+    invalidated: Notify,
 }
 
-struct Full {
+/// A refresh that several requests wait for.
+#[derive(Clone)]
+struct Shared {
     began: Instant,
     took: Duration,
-    rest_until: time::Instant,
+    next_not_before: Instant,
     result: Result<(), Fault>,
 }
 
-/// Bounded by the fleet, since only known nodes are noted.
+/// What casts have shown to be out of date. Bounded by the fleet, since only known nodes are noted.
 #[derive(Default)]
-struct Hints {
+struct Invalid {
     nodes: HashSet<NodeRef>,
     anything: bool,
 }
 
 impl Scheduler {
-    /// Brings the fleet up to date. Once begun, it goes on even if the future is dropped.
+    /// Brings the fleet up to date, and ends the claims in flight that are gone or too old.
     pub async fn refresh(self: &Arc<Self>, kind: Refresh) -> Result<(), Fault> {
-        let scheduler = self.clone();
-        tokio::spawn(async move { scheduler.refresh_now(kind).await }).await.map_err(task_failed)?
+        self.read_changes(kind).await?;
+        // The mirror's refresh notices that an allocation is deleted only if it has seen that allocation before. So
+        // new claims are looked up once; in ask mode all claims are, in turn.
+        let (now, timeout, only_new) = (self.clock.now(), self.settings.claim_timeout, self.source.mirrors_providers());
+        let nodes = self.fleet.run(move |fleet| {
+            fleet.tidy(now, timeout);
+            fleet.nodes_with_claims(only_new, MOST_RECHECKED)
+        });
+        let nodes = nodes.await;
+        if let Err(fault) = self.read_again(NodeQuery { with_claims: nodes.len(), nodes, ..Default::default() }).await {
+            tracing::debug!("cannot check the claims in flight: {fault}");
+        }
+        Ok(())
+    }
+
+    /// Waits for a refresh that misses nothing from before `moment`, and shares it with all who wait.
+    pub async fn refresh_after(self: &Arc<Self>, moment: Instant) -> Result<(), Fault> {
+        if self.source.refreshes_cheaply() {
+            return self.catch_up(moment).await;
+        }
+        let read = |last: Option<Shared>| async move {
+            if let Some(last) = &last {
+                time::sleep_until(last.next_not_before.into()).await;
+            }
+            let mut next = self.timed_refresh(self.refresh(Refresh::Full)).await;
+            // One slow refresh, such as that which finds a cell hung, says little about the next.
+            let usual = next.took.min(last.map_or(Duration::ZERO, |last| last.took));
+            next.next_not_before += (usual * PAUSE_FACTOR).min(LONGEST_PAUSE);
+            next
+        };
+        self.refresher.full.share(|last| last.began > moment, read).await.result
+    }
+
+    /// Waits for an incremental refresh that began after `moment`, and shares it with all who wait.
+    pub async fn catch_up(self: &Arc<Self>, moment: Instant) -> Result<(), Fault> {
+        let read = |_| self.timed_refresh(self.read_changes(Refresh::Incremental));
+        self.refresher.incremental.share(|last| last.began > moment, read).await.result
     }
 
     /// How long ago the last successful refresh began.
     pub fn staleness(&self) -> Option<Duration> {
-        self.freshness.succeeded_at.lock().map(|began| began.elapsed())
+        self.refresher.succeeded_at.lock().map(|began| self.clock.since(began))
     }
 
-    /// Takes word that a host has these instances, or lacks them, as a reason to read it again if that is news.
-    pub fn hint_at_host(&self, host: &str, is_news: impl Fn(&[Uuid]) -> bool) {
-        let fleet = self.fleet();
-        let mut hints = self.freshness.hints.lock();
+    /// Has a host read again soon, if `differs` says so of the instances that the fleet knows on it.
+    pub async fn invalidate_host(&self, host: String, differs: impl FnOnce(&[Uuid]) -> bool + Send + 'static) {
         // A host with many nodes is left to the next refresh, which finds the few that changed.
-        match fleet.nodes_of(host).take(2).collect::<Vec<_>>()[..] {
-            [id] if is_news(&fleet.host(id).instances.uuids) => {
-                hints.nodes.insert(NodeRef::from(&*fleet.host(id).node))
-            }
-            _ => return,
-        };
-        self.freshness.hinted.notify_one();
+        let node = self.with_fleet(move |fleet| match fleet.nodes_of(&host).take(2).collect::<Vec<_>>()[..] {
+            [id] if differs(&fleet.host(id).instances.uuids) => Some(NodeRef::from(&*fleet.host(id).node)),
+            _ => None,
+        });
+        if let Some(node) = node.await {
+            self.refresher.invalid.lock().nodes.insert(node);
+            self.refresher.invalidated.notify_one();
+        }
     }
 
-    /// Takes word that something has changed as a reason to refresh soon.
-    pub fn hint_at_change(&self) {
-        self.freshness.hints.lock().anything = true;
-        self.freshness.hinted.notify_one();
+    /// Brings the next refresh forward.
+    pub fn invalidate(&self) {
+        self.refresher.invalid.lock().anything = true;
+        self.refresher.invalidated.notify_one();
     }
 
-    /// Refreshes on a timer and follows hints, until the future is dropped.
+    /// Refreshes on a timer and reads what is invalidated, until the future is dropped.
     pub async fn keep_fresh(self: Arc<Self>) {
-        let mut next_refresh = time::Instant::now() + self.settings.refresh_interval;
-        let mut reconciled_at = time::Instant::now();
+        let Self { clock, settings, refresher, .. } = &*self;
+        let mut next_refresh = clock.now() + settings.refresh_interval;
+        let mut reconciled_at = clock.now();
         let mut was_failing = false;
         loop {
-            if time::timeout_at(next_refresh, self.freshness.hinted.notified()).await.is_ok() {
-                time::sleep(HINT_DELAY).await;
+            if time::timeout_at(next_refresh.into(), refresher.invalidated.notified()).await.is_ok() {
+                time::sleep(CAST_DELAY).await;
             }
-            let hints = std::mem::take(&mut *self.freshness.hints.lock());
-            let began = time::Instant::now();
-            if hints.anything {
-                // However many hints come, refreshes are at most three times as frequent for them.
-                let soon = next_refresh.checked_sub(self.settings.refresh_interval * 2 / 3).unwrap_or(began);
-                time::sleep_until(soon).await;
+            let invalid = std::mem::take(&mut *refresher.invalid.lock());
+            let began = clock.now();
+            if invalid.anything {
+                // However many casts come, they make refreshes at most three times as frequent.
+                let soon = next_refresh.checked_sub(settings.refresh_interval * 2 / 3).unwrap_or(began);
+                time::sleep_until(soon.into()).await;
             }
-            let result = if hints.anything || began >= next_refresh {
-                next_refresh = time::Instant::now() + self.settings.refresh_interval;
-                let is_due = reconciled_at.elapsed() >= self.settings.reconcile_interval;
+            let result = if invalid.anything || began >= next_refresh {
+                next_refresh = clock.now() + settings.refresh_interval;
+                let is_due = clock.since(reconciled_at) >= settings.reconcile_interval;
                 reconciled_at = if is_due { began } else { reconciled_at };
                 self.refresh(if is_due { Refresh::Full } else { Refresh::Incremental }).await
             } else {
-                self.read_again(NodeQuery { nodes: hints.nodes.into_iter().collect(), ..NodeQuery::default() }).await
+                self.read_again(NodeQuery { nodes: invalid.nodes.into_iter().collect(), ..NodeQuery::default() }).await
             };
             match &result {
                 Err(fault) if !was_failing => tracing::warn!("cannot refresh the fleet, and will keep trying: {fault}"),
@@ -110,50 +149,37 @@ impl Scheduler {
         }
     }
 
-    /// Waits for a full refresh that began after `moment`, sharing it with all who wait.
-    pub async fn refresh_after(self: &Arc<Self>, moment: Instant) -> Result<(), Fault> {
-        let mut last = self.freshness.last_full.lock().await;
-        if let Some(last) = &*last {
-            if last.began >= moment {
-                return last.result.clone();
-            }
-            time::sleep_until(last.rest_until).await;
-        }
-        let began = Instant::now();
-        let result = self.refresh(Refresh::Full).await;
-        let took = began.elapsed();
-        // One slow refresh, such as that which finds a cell hung, is no measure of the next.
-        let usual = took.min(last.as_ref().map_or(Duration::ZERO, |last| last.took));
-        let rest_until = time::Instant::now() + (usual * REST_FACTOR).min(LONGEST_REST);
-        *last = Some(Full { began, took, rest_until, result: result.clone() });
-        result
+    async fn timed_refresh(&self, refresh: impl Future<Output = Result<(), Fault>>) -> Shared {
+        let began = self.clock.now();
+        let result = refresh.await;
+        Shared { began, took: self.clock.since(began), next_not_before: self.clock.now(), result }
     }
 
-    async fn refresh_now(&self, kind: Refresh) -> Result<(), Fault> {
-        let turn = self.freshness.turn.lock().await;
-        let began = Instant::now();
-        self.apply(self.source.refresh(kind).await?, began);
-        *self.freshness.succeeded_at.lock() = Some(began);
-        drop(turn);
-
-        // A refresh of the mirror shows when an allocation goes, once it has been seen to be there.
-        let nodes = {
-            let mut fleet = self.fleet();
-            fleet.tidy(Instant::now(), self.settings.claim_timeout);
-            fleet.nodes_with_claims(self.source.mirrors_providers(), MOST_RECHECKED)
-        };
-        if let Err(fault) = self.read_again(NodeQuery { with_claims: nodes.len(), nodes, ..NodeQuery::default() }).await
-        {
-            tracing::debug!("cannot check the claims in flight: {fault}");
-        }
-        Ok(())
+    /// Runs as a task of its own, since changes that the source has reported would be lost with a dropped future.
+    async fn read_changes(self: &Arc<Self>, kind: Refresh) -> Result<(), Fault> {
+        let scheduler = self.clone();
+        let task = tokio::spawn(async move {
+            let _turn = scheduler.refresher.turn.lock().await;
+            let began = scheduler.clock.now();
+            let update = scheduler.source.refresh(kind).await?;
+            scheduler.take_in(update, began).await;
+            *scheduler.refresher.succeeded_at.lock() = Some(began);
+            Ok(())
+        });
+        task.await.map_err(task_failed)?
     }
 
-    async fn read_again(&self, query: NodeQuery) -> Result<(), Fault> {
+    async fn read_again(self: &Arc<Self>, query: NodeQuery) -> Result<(), Fault> {
         if !query.nodes.is_empty() {
-            let began = Instant::now();
-            self.apply(self.source.read_nodes(&query).await?, began);
+            let began = self.clock.now();
+            let update = self.source.read_nodes(&query).await?;
+            self.take_in(update, began).await;
         }
         Ok(())
+    }
+
+    async fn take_in(self: &Arc<Self>, update: FleetUpdate, began: Instant) {
+        let scheduler = self.clone();
+        self.fleet.run(move |fleet| scheduler.apply(fleet, update, began)).await;
     }
 }

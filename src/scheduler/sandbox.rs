@@ -1,18 +1,19 @@
-//! A private copy of all that a decision rests on, to try requests against.
+//! A private copy of all that a decision rests on. Every dry run, a caller's or the operator's, is made on one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use foldhash::HashSet;
 use uuid::Uuid;
 
+use super::{Outcome, Placed, Scheduler, Source, Timings};
+use crate::blocking;
 use crate::engine::query::{self, Queries};
-use crate::engine::{self, CandidateIndex, Candidates, DecisionInput, Detail, Inspection, Policy};
+use crate::engine::{self, CandidateIndex, DecisionInput, Detail, Inspection, Policy};
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{
     AllocationCandidates, Caller, CandidateQuery, Fault, Member, Name, NetworkNeeds, Provider, ProviderAllocation,
     Report, Request, Selection, Timestamp, Tree,
 };
-use crate::scheduler::{Scheduler, Source};
 
 /// Wherever a method takes `candidate_index`, `None` means that the fleet's own providers give the candidates.
 #[derive(Clone)]
@@ -33,15 +34,22 @@ impl Sandbox {
 
     /// The scheduler's fleet as it is, and what else the request needs to have looked up.
     pub async fn of(scheduler: &Scheduler, request: &Request, caller: &Caller) -> Result<Self, Fault> {
-        let fleet = scheduler.fleet().clone();
-        let mut sandbox = Self::new(fleet, scheduler.policy(), chrono::Utc::now());
-        if !request.networks.is_empty() && !request.is_rebuild() {
-            sandbox.network = scheduler.source().network_needs(request, caller).await?;
-        }
-        if let Some(group) = &request.group {
-            sandbox.members = scheduler.source().locate_members(group).await?;
-        }
-        Ok(sandbox)
+        let sandbox = Self::new(scheduler.snapshot().await, scheduler.policy(), scheduler.clock.date());
+        let network = scheduler.network_needs(request, caller).await;
+        Ok(Self { network, members: scheduler.locate_members(request).await?, ..sandbox })
+    }
+
+    /// The request's queries and Placement's answer to them, once `edit` has changed each query. `None` if the
+    /// request needs no answer: the fleet has the providers, it is a rebuild, or it fails before it gets so far.
+    pub async fn ask_placement(
+        &self,
+        source: &dyn Source,
+        request: &Request,
+        edit: fn(&mut CandidateQuery),
+    ) -> Result<Option<(Queries, AllocationCandidates)>, Fault> {
+        let (false, Ok(Some(queries))) = (source.mirrors_providers(), self.queries(request)) else { return Ok(None) };
+        let candidates = ask(source, &queries, edit).await?;
+        Ok(Some((queries, candidates)))
     }
 
     pub fn all_hosts(&self) -> Vec<NodeIndex> {
@@ -65,10 +73,10 @@ impl Sandbox {
             Ok(queries) => queries,
             Err(fault) => return (Err(fault), Report { hosts: self.fleet.hosts().len(), ..Report::default() }),
         };
-        let (avoid, Self { fleet, policy, members, now, .. }) = (HashSet::default(), self);
-        let input = input(request, policy, queries.as_ref(), candidate_index, members, &avoid, *now);
-        let (result, report) = engine::decide(fleet, &DecisionInput { detail, ..input });
-        result.iter().for_each(|decision| fleet.withdraw(&decision.tickets));
+        let input = DecisionInput::new(request, &self.policy, queries.as_ref(), candidate_index, self.now);
+        let (result, report) =
+            engine::decide(&mut self.fleet, &DecisionInput { members: &self.members, detail, ..input });
+        result.iter().for_each(|decision| self.fleet.withdraw(&decision.tickets));
         (result.map(|decision| decision.selections), report)
     }
 
@@ -78,57 +86,54 @@ impl Sandbox {
         candidate_index: Option<&CandidateIndex>,
         look: impl FnOnce(&Inspection) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let (queries, avoid) = (self.queries(request)?, HashSet::default());
-        let input = input(request, &self.policy, queries.as_ref(), candidate_index, &self.members, &avoid, self.now);
-        engine::inspect(&self.fleet, &input, look)
+        let queries = self.queries(request)?;
+        let input = DecisionInput::new(request, &self.policy, queries.as_ref(), candidate_index, self.now);
+        engine::inspect(&self.fleet, &DecisionInput { members: &self.members, ..input }, look)
     }
 }
 
-fn input<'a>(
-    request: &'a Request,
-    policy: &'a Policy,
-    queries: Option<&'a Queries>,
-    candidate_index: Option<&'a CandidateIndex>,
-    members: &'a [Member],
-    avoid: &'a HashSet<Uuid>,
-    now: Timestamp,
-) -> DecisionInput<'a> {
-    let candidates = match (queries, candidate_index) {
-        (None, _) => Candidates::Unneeded,
-        (Some(_), Some(candidate_index)) => Candidates::Asked(candidate_index),
-        (Some(queries), None) => Candidates::Mirror(queries),
+/// Decides on fresh data, with every reason and score, but claims nothing and holds up no real decision.
+pub async fn dry_run(scheduler: &Arc<Scheduler>, request: Arc<Request>, caller: &Caller) -> Outcome {
+    let decided = async {
+        scheduler.refresh_after(scheduler.clock.now()).await?;
+        let mut sandbox = Sandbox::of(scheduler, &request, caller).await?;
+        let answer = sandbox.ask_placement(&*scheduler.source, &request, without_limit).await?;
+        blocking::spawn(move || {
+            let candidate_index = answer.map(|(_, candidates)| indexed(candidates));
+            sandbox.decide(&request, candidate_index.as_ref(), Detail::Reasons)
+        })
+        .await
     };
-    let (named_node, detail) = (queries.and_then(|queries| queries.named_node), Detail::Counts);
-    DecisionInput {
-        request,
-        policy,
-        candidates,
-        named_node,
-        members,
-        avoid,
-        prefer: None,
-        shuffle_ties: false,
-        detail,
-        now,
-        seed: 0,
-    }
+    let (result, report) = decided.await.unwrap_or_else(|fault| (Err(fault), Report::default()));
+    let result = result.map(|selections| Placed { selections, guard: None });
+    Outcome { result, report, queries: None, timings: Timings::default(), conflicts: 0 }
 }
 
-/// Placement's answers to a request's queries, as one. `edit` has its say on each query first.
-pub async fn ask(
+/// Placement's answers to a request's queries, as one. `edit` may change each query first.
+pub(super) async fn ask_as(
     source: &dyn Source,
     queries: &Queries,
     edit: fn(&mut CandidateQuery),
+    caller: &Caller,
 ) -> Result<AllocationCandidates, Fault> {
     let mut all = AllocationCandidates::default();
     for mut query in queries.iter().cloned().collect::<Vec<_>>() {
         edit(&mut query);
-        let candidates = source.ask(&query, &Caller::default()).await?;
+        let candidates = source.ask(&query, caller).await?;
         all.allocations.extend(candidates.allocations);
         all.free.extend(candidates.free);
         all.truncated |= candidates.truncated;
     }
     Ok(all)
+}
+
+/// [`ask_as`] for the operator.
+pub async fn ask(
+    source: &dyn Source,
+    queries: &Queries,
+    edit: fn(&mut CandidateQuery),
+) -> Result<AllocationCandidates, Fault> {
+    ask_as(source, queries, edit, &Caller::default()).await
 }
 
 pub fn without_limit(query: &mut CandidateQuery) {

@@ -138,6 +138,10 @@ impl Source for Standalone {
         self.with_state(State::refresh).await
     }
 
+    fn refreshes_cheaply(&self) -> bool {
+        true
+    }
+
     async fn read_nodes(&self, query: &NodeQuery) -> Result<FleetUpdate, Fault> {
         let query = query.clone();
         self.with_state(move |state| state.read_nodes(&query)).await
@@ -188,5 +192,9 @@ impl Ledger for Standalone {
     async fn undo(&self, receipt: &Receipt, _: &Caller) -> Result<(), Fault> {
         let entries = receipt.entries.clone();
         self.with_state(move |state| state.ledger.undo(&entries)).await
+    }
+
+    fn claims_are_instances(&self) -> bool {
+        true
     }
 }

@@ -32,14 +32,10 @@ impl State {
         View { cloud: &self.cloud, book: self.ledger.book() }
     }
 
-    /// The trees that any worker has changed since the last reading of either kind.
-    fn changed(&mut self) -> Result<HashSet<Uuid>, LedgerError> {
-        self.ledger.catch_up()?;
-        Ok(self.ledger.take_touched().into_iter().filter_map(|uuid| self.cloud.root_of(uuid)).collect())
-    }
-
     pub fn refresh(&mut self) -> Result<FleetUpdate, LedgerError> {
-        let mut roots = self.changed()?;
+        self.ledger.catch_up()?;
+        let touched = self.ledger.take_touched();
+        let mut roots: HashSet<Uuid> = touched.into_iter().filter_map(|uuid| self.cloud.root_of(uuid)).collect();
         roots.extend(std::mem::take(&mut self.read[1]));
         roots.extend(&self.read[0]);
         self.read.swap(0, 1);
@@ -68,8 +64,8 @@ impl State {
 
     /// Leaves the aggregates out, since only a refresh can change them.
     pub fn read_nodes(&mut self, query: &NodeQuery) -> Result<FleetUpdate, LedgerError> {
-        let mut roots = self.changed()?;
-        roots.extend(query.nodes.iter().map(|node| node.uuid));
+        self.ledger.catch_up()?;
+        let mut roots: HashSet<Uuid> = query.nodes.iter().map(|node| node.uuid).collect();
         roots.extend(query.also_providers.iter().map(|&uuid| self.cloud.root_of(uuid).unwrap_or(uuid)));
         self.read[0].extend(&roots);
         let mut update = FleetUpdate::default();

@@ -27,7 +27,7 @@ impl Inquiry {
             (Self::Order(mut order), _) => {
                 let catalog = match backend {
                     Backend::OpenStack(cloud) => {
-                        let zones = zones_of(scheduler.fleet().aggregates().all());
+                        let zones = scheduler.with_fleet(|fleet| zones_of(fleet.aggregates().all())).await;
                         Arc::new(Catalog { zones, ..catalog_for(&mut order, cloud).await? })
                     }
                     Backend::Standalone(standalone) => standalone.catalog(),

@@ -31,7 +31,7 @@ pub async fn snapshot(
     scheduler: &Scheduler,
     progress: impl Fn(usize, usize),
 ) -> Result<Snapshot, Fault> {
-    let (fleet, now) = (scheduler.fleet().clone(), chrono::Utc::now());
+    let (fleet, now) = (scheduler.snapshot().await, chrono::Utc::now());
     if fleet.hosts().is_empty() {
         return Err(Fault::invalid("the cloud has no compute nodes"));
     }

@@ -19,6 +19,9 @@ pub struct Failure {
 pub fn from_fault(fault: &Fault, request_id: &str) -> Failure {
     let mut kwargs = Map::new();
     let (class, message) = match fault {
+        // Nova's scheduler answers so when Placement fails, and when it has lost every race for a claim.
+        Fault::Unavailable(_) => return from_fault(&Fault::no_candidates(), request_id),
+        Fault::GaveUp(_) => return from_fault(&Fault::not_enough_hosts(), request_id),
         Fault::NoValidHost(reason) => {
             kwargs.insert("reason".into(), reason.as_str().into());
             ("NoValidHost", fault.to_string())
@@ -45,6 +48,13 @@ mod tests {
             json!({"class": "NoValidHost", "module": "nova.exception", "message": message, "args": [message],
                    "kwargs": {"reason": "There are not enough hosts available."}})
         );
+    }
+
+    #[test]
+    fn an_outage_and_a_request_given_up_are_refusals_that_hide_their_cause() {
+        let told = |fault| from_fault(&fault, "req-1");
+        assert_eq!(told(Fault::Unavailable("placement-3 is down".into())), told(Fault::no_candidates()));
+        assert_eq!(told(Fault::GaveUp("200 rounds".into())), told(Fault::not_enough_hosts()));
     }
 
     #[test]

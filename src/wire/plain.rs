@@ -215,7 +215,7 @@ impl Error {
     /// Pass the report only where the caller may know the fleet.
     pub fn new(fault: &Fault, request_id: &str, report: Option<&Report>) -> Self {
         let failure = super::failure::from_fault(fault, request_id);
-        let why = report.filter(|_| matches!(fault, Fault::NoValidHost(_))).map(Why::from);
+        let why = report.filter(|_| matches!(fault, Fault::NoValidHost(_) | Fault::GaveUp(_))).map(Why::from);
         Self {
             class: failure.class.into(),
             message: failure.message.trim_end().into(),

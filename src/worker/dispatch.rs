@@ -1,4 +1,4 @@
-//! Takes each message to what it asks for, and sees its answer home.
+//! Takes each message to what it asks for, and sends the answer.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,18 +8,22 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use super::notify::Notifications;
 use super::{Backend, peers};
+use crate::blocking;
 use crate::config::worker::WorkerOptions;
-use crate::model::{Caller, Cast, Fault, Request};
+use crate::model::{Caller, Cast, Fault, Request, Selection};
 use crate::observe::Observer;
-use crate::rpc::{Api, Context, Delivery, Failure, Handler, Incoming, Rejection, Responder, Version};
-use crate::scheduler::{Outcome, Placed, Scheduler};
+use crate::rpc::{Api, Context, Delivery, Failure, Handler, Incoming, Rejection, Responder, Slot, Version};
+use crate::scheduler::{self, Outcome, Placed, Scheduler};
 use crate::wire;
 use crate::wire::select::Call;
 
 const VERSION: Version = Version::new(4, 5);
+/// About what an instance's host and alternates take in an answer.
+const BYTES_AN_INSTANCE: usize = 3 << 10;
 
 pub struct Dispatch {
     pub scheduler: Arc<Scheduler>,
@@ -73,13 +77,13 @@ impl Dispatch {
     }
 
     /// Admits, schedules, and puts the outcome on record.
-    pub async fn select(&self, request: Arc<Request>, caller: Arc<Caller>) -> Outcome {
+    pub async fn select(&self, request: Arc<Request>, caller: Arc<Caller>, slot: &Slot) -> Outcome {
         let began = Instant::now();
         let outcome = if let Err(fault) = self.admit(&request, &caller) {
             Outcome::from(fault)
         } else {
             let selected =
-                self.abandon.run_until_cancelled(self.scheduler.select(request.clone(), caller.clone())).await;
+                self.abandon.run_until_cancelled(self.scheduler.select(request.clone(), caller.clone(), slot)).await;
             selected.unwrap_or_else(|| Fault::Internal("the worker was stopped before the request ended".into()).into())
         };
         self.observer.decided(&request, &caller, &outcome, began.elapsed());
@@ -88,12 +92,20 @@ impl Dispatch {
 
     /// Sends an answer that rests on claims. They stay unless the caller has certainly not heard of them: a leak can
     /// be mended, whereas an instance that runs without an allocation is worse.
-    pub async fn answer_with(&self, mut placed: Placed, responder: Responder, answer: impl Serialize) {
-        if let Some(peers) = &self.peers {
-            peers.announce(placed.claims());
-        }
+    pub async fn answer_with<T: Serialize>(
+        &self,
+        mut placed: Placed,
+        responder: Responder,
+        answer: impl FnOnce(&[Vec<Selection>]) -> T,
+    ) {
         placed.keep();
-        match responder.send(Ok(answer)).await {
+        let sending = blocking::if_large(placed.selections.len() * BYTES_AN_INSTANCE, || {
+            if let Some(peers) = &self.peers {
+                peers.announce(placed.claims());
+            }
+            responder.send(Ok(answer(&placed.selections)))
+        });
+        match sending.await {
             Delivery::Delivered => {}
             Delivery::Undelivered => placed.revoke("the answer could not be delivered"),
             Delivery::Unknown => self.observer.answer_in_doubt(placed.claims()),
@@ -107,15 +119,12 @@ impl Dispatch {
                 .observer
                 .rejected(&caller, "select_destinations was cast, so nobody would learn of its claims");
         };
-        let fault = match Call::parse(args, &caller) {
+        let fault = match blocking::if_large(args.get().len(), || Call::parse(args, &caller)) {
             Ok(call) => {
-                let outcome = self.select(Arc::new(call.request.clone()), caller.clone()).await;
-                self.notifications.scheduling(&self.scheduler, &context, args, &call.request, &outcome);
+                let outcome = self.select(Arc::new(call.request.clone()), caller.clone(), responder.slot()).await;
+                self.notifications.scheduling(&self.scheduler, &context, args, &call.request, &outcome).await;
                 match outcome.result {
-                    Ok(placed) => {
-                        let answer = call.reply(&placed.selections);
-                        return self.answer_with(placed, responder, answer).await;
-                    }
+                    Ok(placed) => return self.answer_with(placed, responder, |hosts| call.reply(hosts)).await,
                     Err(fault) => fault,
                 }
             }
@@ -128,7 +137,7 @@ impl Dispatch {
     }
 
     async fn take_cast(&self, method: &str, args: &RawValue, context: &Context) -> Result<Value, Failure> {
-        let applied = match Cast::parse(method, args) {
+        let applied = match blocking::if_large(args.get().len(), || Cast::parse(method, args)) {
             Ok(Some(cast)) => self.apply_cast(&cast).await,
             Ok(None) => {
                 self.observer.rejected(&caller(context), "NoSuchMethod");
@@ -147,18 +156,32 @@ impl Dispatch {
         if let Backend::Standalone(standalone) = &self.backend {
             standalone.apply_cast(cast).await?;
         }
-        let lacks = |known: &[uuid::Uuid], instance| known.binary_search(instance).is_err();
+        let lacks_any = |known: &[Uuid], listed: &[Uuid]| listed.iter().any(|uuid| known.binary_search(uuid).is_err());
         match cast {
             Cast::UpdateInstances { host, instances } => {
-                self.scheduler.hint_at_host(host, |known| instances.iter().any(|one| lacks(known, &one.uuid)));
+                let listed: Vec<Uuid> = instances.iter().map(|instance| instance.uuid).collect();
+                self.scheduler.invalidate_host(host.to_string(), move |known| lacks_any(known, &listed)).await;
             }
-            Cast::DeleteInstance { host, .. } => self.scheduler.hint_at_host(host, |_| true),
-            Cast::SyncInstances { host, instances } => self.scheduler.hint_at_host(host, |known| {
-                known.len() != instances.len() || instances.iter().any(|instance| lacks(known, instance))
-            }),
-            Cast::UpdateAggregates(_) | Cast::DeleteAggregate(_) => self.scheduler.hint_at_change(),
+            Cast::DeleteInstance { host, .. } => self.scheduler.invalidate_host(host.to_string(), |_| true).await,
+            Cast::SyncInstances { host, instances } => {
+                let listed = instances.clone();
+                let differs = move |known: &[Uuid]| known.len() != listed.len() || lacks_any(known, &listed);
+                self.scheduler.invalidate_host(host.to_string(), differs).await;
+            }
+            Cast::UpdateAggregates(_) | Cast::DeleteAggregate(_) => self.scheduler.invalidate(),
         }
         Ok(())
+    }
+}
+
+#[async_trait]
+impl scheduler::Slot for Slot {
+    fn release(&self) {
+        self.pause();
+    }
+
+    async fn acquire(&self) {
+        self.resume().await;
     }
 }
 

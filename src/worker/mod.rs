@@ -138,7 +138,7 @@ async fn open_with_retries(setup: &Setup) -> Result<(Backend, Arc<Scheduler>), S
 
 async fn announce_readiness(mut consuming: tokio::sync::watch::Receiver<bool>, scheduler: Arc<Scheduler>, mode: &str) {
     if consuming.wait_for(|&is_consuming| is_consuming).await.is_ok() {
-        let nodes = scheduler.fleet().hosts().len();
+        let nodes = scheduler.counts().nodes;
         tracing::info!(mode, nodes, version = env!("CARGO_PKG_VERSION"), "ready to schedule");
         let _ = sd_notify::notify(&[NotifyState::Ready]);
     }
@@ -151,7 +151,7 @@ async fn reload_on_hangup(mut hangup: Signal, scheduler: Arc<Scheduler>) {
             scheduler.refresh(Refresh::Full).await
         };
         match reloaded.await {
-            Ok(()) => tracing::info!(nodes = scheduler.fleet().hosts().len(), "reloaded"),
+            Ok(()) => tracing::info!(nodes = scheduler.counts().nodes, "reloaded"),
             Err(fault) => tracing::error!("cannot reload, and will go on as before: {fault}"),
         }
     }

@@ -2,7 +2,9 @@
 
 use serde_json::value::RawValue;
 
+use crate::blocking;
 use crate::config::worker::WorkerOptions;
+use crate::fleet::Fleet;
 use crate::model::Request;
 use crate::openstack::CreatedService;
 use crate::rpc::{self, Context, Notifier, NotifierOptions};
@@ -29,7 +31,7 @@ impl Notifications {
     }
 
     /// As in Nova, a request that Placement has nothing for is not announced, and a failure has no end.
-    pub fn scheduling(
+    pub async fn scheduling(
         &self,
         scheduler: &Scheduler,
         context: &Context,
@@ -41,19 +43,22 @@ impl Notifications {
         if !self.notifier.is_enabled() || !(had_candidates || outcome.result.is_ok()) {
             return;
         }
-        let mut scheduling = Scheduling::new(args, request);
-        let release = {
-            let fleet = scheduler.fleet();
-            if let Some(queries) = &outcome.queries {
-                let named_node = queries.named_node.and_then(|node| fleet.id_of(node)).map(|id| &*fleet.host(id).node);
-                scheduling.narrow(&queries.primary, named_node);
-            }
-            fleet.versions().release
+        let named_node = outcome.queries.as_ref().and_then(|queries| queries.named_node);
+        let look = move |fleet: &Fleet| {
+            let node = named_node.and_then(|node| fleet.id_of(node)).map(|id| fleet.host(id).node.clone());
+            (node, fleet.versions().release)
         };
-        for phase in std::iter::once(Phase::Start).chain(outcome.result.is_ok().then_some(Phase::End)) {
-            self.send(context, &self.legacy_topics, || scheduling.legacy(phase, &self.host));
-            self.send(context, &self.versioned_topics, || scheduling.versioned(phase, &self.host, release));
-        }
+        let (named_node, release) = scheduler.with_fleet(look).await;
+        blocking::if_large(args.get().len(), || {
+            let mut scheduling = Scheduling::new(args, request);
+            if let Some(queries) = &outcome.queries {
+                scheduling.narrow(&queries.primary, named_node.as_deref());
+            }
+            for phase in std::iter::once(Phase::Start).chain(outcome.result.is_ok().then_some(Phase::End)) {
+                self.send(context, &self.legacy_topics, || scheduling.legacy(phase, &self.host));
+                self.send(context, &self.versioned_topics, || scheduling.versioned(phase, &self.host, release));
+            }
+        });
     }
 
     pub fn service_created(&self, service: &CreatedService) {

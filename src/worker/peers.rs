@@ -1,5 +1,5 @@
-//! Tells the other workers of the claims that this one answers with, and hears of theirs. These are only hints:
-//! verification finds a claim on the chosen host whether or not its hint has arrived.
+//! Tells the other workers of the claims that this one answers with, and hears of theirs. A lost message
+//! changes only the ranking, since verification finds the claims on a chosen host by itself.
 
 use std::sync::Arc;
 
@@ -12,12 +12,12 @@ use crate::model::Claim;
 use crate::rpc::{Broker, Peers};
 use crate::scheduler::Scheduler;
 
-/// Keeps a hint small however many instances a request has.
-const CLAIMS_PER_HINT: usize = 32;
+/// Keeps a message small however many instances a request has.
+const CLAIMS_PER_MESSAGE: usize = 32;
 
-/// Workers of different versions may be peers, and ignore a hint that they cannot read.
+/// Workers of different versions may be peers, and ignore a message that they cannot read.
 #[derive(Serialize, Deserialize)]
-struct Hint<Claims> {
+struct PeerClaims<Claims> {
     claims: Claims,
 }
 
@@ -32,13 +32,13 @@ impl Link {
         scheduler: &Arc<Scheduler>,
         stop: &CancellationToken,
     ) -> Self {
-        let (peers, mut hints) = Peers::start(broker, TOPIC, stop.clone());
+        let (peers, mut messages) = Peers::start(broker, TOPIC, stop.clone());
         let scheduler = scheduler.clone();
         tasks.spawn(async move {
-            while let Some(bytes) = hints.recv().await {
-                match serde_json::from_slice::<Hint<Vec<Claim>>>(&bytes) {
-                    Ok(Hint { claims }) if claims.len() <= CLAIMS_PER_HINT => scheduler.adopt(claims),
-                    _ => tracing::debug!("ignoring a peer's hint that cannot be read"),
+            while let Some(bytes) = messages.recv().await {
+                match serde_json::from_slice::<PeerClaims<Vec<Claim>>>(&bytes) {
+                    Ok(PeerClaims { claims }) if claims.len() <= CLAIMS_PER_MESSAGE => scheduler.adopt(claims).await,
+                    _ => tracing::debug!("ignoring a peer's message that cannot be read"),
                 }
             }
         });
@@ -46,7 +46,9 @@ impl Link {
     }
 
     pub fn announce(&self, claims: &[Claim]) {
-        for bytes in claims.chunks(CLAIMS_PER_HINT).filter_map(|claims| serde_json::to_vec(&Hint { claims }).ok()) {
+        for bytes in
+            claims.chunks(CLAIMS_PER_MESSAGE).filter_map(|claims| serde_json::to_vec(&PeerClaims { claims }).ok())
+        {
             self.peers.send(bytes);
         }
     }

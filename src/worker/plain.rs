@@ -6,16 +6,18 @@ use serde_json::{Value, json};
 
 use super::Backend;
 use super::dispatch::Dispatch;
+use crate::blocking;
 use crate::catalog::{Catalog, Order};
-use crate::model::{Caller, Fault};
+use crate::model::{Caller, Fault, Selection};
 use crate::rpc::Responder;
+use crate::scheduler::sandbox;
 use crate::wire::plain::{CatalogReply, Error, Message, Place, Placements};
 
 impl Dispatch {
     pub async fn take_plain(&self, body: &str, request_id: String, responder: Option<Responder>) {
         // A plain message names no user or project.
         let caller = Arc::new(Caller { request_id, ..Caller::default() });
-        let answer = match Message::parse(body) {
+        let answer = match blocking::if_large(body.len(), || Message::parse(body)) {
             Ok(Message::Schedule(order)) => return self.take_order(&order, caller, responder).await,
             Ok(Message::Catalog) => Ok(json!(self.catalog_reply())),
             Ok(Message::Cast(cast)) => self.apply_cast(&cast).await.map(|()| json!({})),
@@ -45,13 +47,17 @@ impl Dispatch {
         let answer = match request {
             Ok(request) => {
                 let (instances, outcome) = match order.dry_run {
-                    true => (None, self.scheduler.preview(request.clone(), caller.clone()).await),
-                    false => (request.claimants(), self.select(request.clone(), caller.clone()).await),
+                    true => (None, sandbox::dry_run(&self.scheduler, request.clone(), &caller).await),
+                    false => {
+                        (request.claimants(), self.select(request.clone(), caller.clone(), responder.slot()).await)
+                    }
                 };
                 match outcome.result {
                     Ok(placed) => {
-                        let hosts = placed.selections.iter().map(|hosts| hosts.iter().map(Place::from).collect());
-                        let answer = Placements::new(instances.unwrap_or_default(), hosts);
+                        let answer = |selections: &[Vec<Selection>]| {
+                            let hosts = selections.iter().map(|hosts| hosts.iter().map(Place::from).collect());
+                            Placements::new(instances.unwrap_or_default(), hosts)
+                        };
                         return self.answer_with(placed, responder, answer).await;
                     }
                     Err(fault @ Fault::Internal(_)) if order.dry_run => self.reject(&caller, &fault),

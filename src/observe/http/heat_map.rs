@@ -13,13 +13,14 @@ use crate::scheduler::Scheduler;
 pub(super) struct Tile(Name, &'static str, u8, u8, u8, i64);
 
 /// By zone, each in order of name.
-pub(super) fn of(scheduler: &Scheduler) -> BTreeMap<String, Vec<Tile>> {
+pub(super) async fn of(scheduler: &Scheduler) -> BTreeMap<String, Vec<Tile>> {
     // Only pointers are copied while decisions wait.
-    let (hosts, summaries, classes, cells) = {
-        let fleet = scheduler.fleet();
-        let nodes: Vec<_> = fleet.hosts().iter().map(|host| host.node.clone()).collect();
-        (nodes, fleet.summaries().to_vec(), fleet.aggregates().classes().to_vec(), fleet.cells().to_vec())
-    };
+    let (hosts, summaries, classes, cells) = scheduler
+        .with_fleet(|fleet| {
+            let nodes: Vec<_> = fleet.hosts().iter().map(|host| host.node.clone()).collect();
+            (nodes, fleet.summaries().to_vec(), fleet.aggregates().classes().to_vec(), fleet.cells().to_vec())
+        })
+        .await;
     let policy = scheduler.policy();
     let (now_ms, down_time_ms) = (chrono::Utc::now().timestamp_millis(), policy.service_down_time.as_millis() as u64);
     let mut zones = BTreeMap::<String, Vec<Tile>>::new();

@@ -100,7 +100,7 @@ async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
 
 async fn fleet(State(shared): State<Arc<Shared>>) -> Response {
     match shared.observer.running.get() {
-        Some(running) => Json(heat_map::of(&running.scheduler)).into_response(),
+        Some(running) => Json(heat_map::of(&running.scheduler).await).into_response(),
         None => starting(),
     }
 }

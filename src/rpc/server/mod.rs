@@ -2,16 +2,19 @@
 
 mod recent;
 mod responder;
+mod slot;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use recent::Recent;
+use responder::Replies;
 pub use responder::{Delivery, Responder};
-use responder::{Replies, Slot};
 use serde_json::value::RawValue;
-use tokio::sync::{Semaphore, watch};
+pub use slot::Slot;
+use slot::Slots;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
@@ -150,21 +153,25 @@ struct Dispatcher {
 
 impl Dispatcher {
     async fn serve(&self, mut subscription: Subscription, slots: usize, largest: usize) {
-        let slots = Arc::new(Semaphore::new(slots));
+        let slots = Slots::new(slots);
         while let Some(delivery) = self.stop.run_until_cancelled(subscription.next()).await {
             let permit = tokio::select! {
                 biased;
                 () = self.stop.cancelled() => break,
                 () = subscription.interrupted() => continue,
-                permit = Arc::clone(&slots).acquire_owned() => permit.expect("the semaphore is never closed"),
+                permit = slots.acquire() => permit,
             };
             // Acknowledging first makes delivery at most once: a second run of a call would repeat its effects.
             let Some(received) = subscription.take(delivery).await else { continue };
             let decode = move |Received { body, properties }| message::decode(&body, &properties, largest);
-            let slot = Slot::new(permit, self.tasks.token());
+            let slot = |bytes| slots.slot(permit, bytes, self.tasks.token());
             match received.read(decode).await {
-                Some(Ok(request)) => self.dispatch(request, slot),
-                Some(Err(malformed)) => self.reject(*malformed, slot),
+                Some(Ok(request)) => {
+                    let (Body::Oslo { args: json, .. } | Body::Plain(json)) = &request.body;
+                    let slot = slot(json.get().len());
+                    self.dispatch(request, slot);
+                }
+                Some(Err(malformed)) => self.reject(*malformed, slot(0)),
                 None => {}
             }
         }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
-use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
 use super::recent::Recent;
+use super::slot::Slot;
 use crate::retry::Backoff;
 use crate::rpc::link::{Published, Session};
 use crate::rpc::message::{self, Packet, ReplyAddress};
@@ -40,25 +40,7 @@ pub enum Delivery {
     Unknown,
 }
 
-/// A request's share of the server's capacity. It holds one permit at a time: for running, then for sending, then
-/// perhaps for resending. The server does not finish draining while any slot exists.
-#[derive(Clone)]
-pub(super) struct Slot {
-    permit: Arc<Mutex<OwnedSemaphorePermit>>,
-    _unfinished: TaskTrackerToken,
-}
-
-impl Slot {
-    pub fn new(permit: OwnedSemaphorePermit, unfinished: TaskTrackerToken) -> Self {
-        Self { permit: Arc::new(Mutex::new(permit)), _unfinished: unfinished }
-    }
-
-    fn exchange_for(&self, permit: OwnedSemaphorePermit) {
-        *self.permit.lock() = permit;
-    }
-}
-
-/// The right and the duty to answer one call. Until then it keeps the caller's call monitor content.
+/// Answers one call, exactly once. Until then it sends the heartbeats that the caller's call monitor expects.
 /// Dropped unused, as in a panic, it sends [`Failure::unexpected`].
 pub struct Responder {
     call: Option<Call>,
@@ -85,6 +67,10 @@ impl Responder {
             let delivery = call.answer(outcome).await;
             if is_intended { delivery } else { Delivery::Undelivered }
         }
+    }
+
+    pub fn slot(&self) -> &Slot {
+        &self.call.as_ref().expect("only `send` and `drop` take the call").slot
     }
 
     pub async fn fail(self, failure: Failure) -> Delivery {

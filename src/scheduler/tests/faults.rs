@@ -7,31 +7,35 @@ use super::*;
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_claim_leaves_nothing_even_if_it_lands_late_and_its_undo_fails_at_first() {
-    for mishap in [Mishap::Down, Mishap::AnswerLost, Mishap::Late] {
-        let world = World::new(Mode::Mirror, 0, &[8, 8]);
+    let mishaps = [Mishap::Down, Mishap::AnswerLost, Mishap::Late];
+    for (mode, mishap) in MODES.into_iter().flat_map(|mode| mishaps.map(|mishap| (mode, mishap))) {
+        let world = World::new(mode, 0, &[8, 8]);
         let worker = worker(&world).await;
         world.state().mishaps.push(mishap);
         world.state().failing_undos = 3;
-        let outcome = worker.select(Arc::new(boot(2, 1)), Arc::default()).await;
-        assert_eq!(outcome.result.err(), Some(Fault::no_candidates()));
-        assert_eq!(outcome.outage.as_deref(), Some("the ledger did not answer"));
+        let outcome = worker.select(Arc::new(boot(2, 1)), Arc::default(), &()).await;
+        assert_eq!(outcome.result.err(), Some(Fault::Unavailable("the ledger did not answer".into())));
         tokio::time::sleep(Duration::from_secs(100)).await;
-        assert_eq!((spread(&world), worker.fleet().claims_in_flight()), (vec![], 0), "{mishap:?}");
+        assert_eq!((spread(&world), worker.snapshot().await.claims_in_flight()), (vec![], 0), "{mishap:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_request_dropped_at_any_moment_leaves_nothing() {
     let mut dropped_with_a_claim_written = 0;
-    for milliseconds in 0..120 {
-        let world = World::new(Mode::Mirror, 7, &[8, 8]);
+    for (mode, milliseconds) in MODES.into_iter().flat_map(|mode| (0..150).map(move |at| (mode, at))) {
+        let world = World::new(mode, 7, &[8, 8]);
         let worker = worker(&world).await;
         let request = in_group(&world, 1, GroupRule::Affinity, boot(2, 1));
-        let select = worker.select(Arc::new(request), Arc::default());
+        let select = worker.select(Arc::new(request), Arc::default(), &());
         let was_cut_short = tokio::time::timeout(Duration::from_millis(milliseconds), select).await.is_err();
         dropped_with_a_claim_written += u32::from(was_cut_short && !spread(&world).is_empty());
         worker.finish_writes().await;
-        assert_eq!((spread(&world), worker.fleet().claims_in_flight()), (vec![], 0), "after {milliseconds} ms");
+        assert_eq!(
+            (spread(&world), worker.snapshot().await.claims_in_flight()),
+            (vec![], 0),
+            "after {milliseconds} ms"
+        );
     }
     assert!(dropped_with_a_claim_written > 0);
 }
@@ -42,7 +46,7 @@ async fn an_answer_that_never_arrived_is_revoked_unless_its_instance_is_running(
         let world = World::new(Mode::Mirror, 0, &[8]);
         let worker = worker(&world).await;
         let request = boot(1, 1);
-        let mut placed = worker.select(Arc::new(request.clone()), Arc::default()).await.result.unwrap();
+        let mut placed = worker.select(Arc::new(request.clone()), Arc::default(), &()).await.result.unwrap();
         placed.keep();
         if is_running {
             world.state().landed.extend(instances(&request));
@@ -70,7 +74,7 @@ async fn a_pending_undo_spares_the_same_instance_placed_again() {
 async fn a_request_that_fits_only_in_part_claims_nothing_and_names_the_instance() {
     for mode in MODES {
         let world = World::new(mode, 0, &[4, 4]);
-        let outcome = worker(&world).await.select(Arc::new(boot(3, 4)), Arc::default()).await;
+        let outcome = worker(&world).await.select(Arc::new(boot(3, 4)), Arc::default(), &()).await;
         assert_eq!(outcome.result.err(), Some(Fault::not_enough_hosts()));
         assert_eq!((outcome.report.instance_index, spread(&world)), (2, vec![]), "{mode:?}");
         assert_eq!(outcome.report.steps.last().map(|step| step.after), Some(0));

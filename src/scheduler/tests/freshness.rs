@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::world::State;
 use super::*;
 use crate::model::Aggregate;
 
@@ -11,7 +12,7 @@ async fn a_host_disabled_a_moment_ago_is_neither_chosen_nor_an_alternate() {
         let world = World::new(mode, 0, &[40, 30, 20, 10]);
         let worker = worker(&world).await;
         world.state().disabled.extend(["h0".into(), "h2".into()]);
-        let placed = worker.select(Arc::new(boot(1, 1)), Arc::default()).await.result.unwrap();
+        let placed = worker.select(Arc::new(boot(1, 1)), Arc::default(), &()).await.result.unwrap();
         assert_eq!(placed.selections[0].iter().map(|one| &*one.host).collect::<Vec<_>>(), ["h1", "h3"], "{mode:?}");
     }
 }
@@ -56,7 +57,7 @@ async fn the_only_good_host_is_found_beyond_placements_limit() {
 async fn a_flood_of_refusals_shares_its_refreshes_and_each_says_why() {
     let world = World::new(Mode::Mirror, 0, &[4, 8]);
     let worker = worker(&world).await;
-    let outcomes = join_all((0..200).map(|_| worker.select(Arc::new(boot(1, 9)), Arc::default()))).await;
+    let outcomes = join_all((0..200).map(|_| worker.select(Arc::new(boot(1, 9)), Arc::default(), &()))).await;
     assert!((1..=2).contains(&world.state().full_refreshes));
     for outcome in outcomes {
         assert_eq!(outcome.result.err(), Some(Fault::no_candidates()));
@@ -71,22 +72,47 @@ async fn a_claim_stops_counting_when_it_lands_or_is_deleted_or_times_out() {
     for (mode, ending) in MODES.into_iter().flat_map(|mode| ["lands", "is deleted", "times out"].map(|end| (mode, end)))
     {
         let world = World::new(mode, 0, &[8]);
-        let mut settings = Settings::default();
-        if ending == "times out" {
-            settings.claim_timeout = Duration::ZERO;
-        }
-        let worker = worker_with(&world, Policy::default(), settings).await;
+        let worker = worker(&world).await;
         let request = boot(1, 2);
         place(&worker, request.clone()).await.unwrap();
-        assert_eq!(worker.fleet().hosts()[0].node.vcpus_used, 2);
+        assert_eq!(worker.snapshot().await.hosts()[0].node.vcpus_used, 2);
         match ending {
             "lands" => world.state().landed.extend(instances(&request)),
             "is deleted" => world.state().delete(instances(&request)[0]),
-            _ => {}
+            _ => {
+                tokio::time::sleep(Settings::default().claim_timeout - Duration::from_secs(1)).await;
+                worker.refresh(Refresh::Incremental).await.unwrap();
+                assert_eq!(worker.counts().claims_in_flight, 1);
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
         }
         worker.refresh(Refresh::Incremental).await.unwrap();
-        let fleet = worker.fleet();
+        let fleet = worker.snapshot().await;
         let expected = if ending == "lands" { 2 } else { 0 };
         assert_eq!((fleet.claims_in_flight(), fleet.hosts()[0].node.vcpus_used), (0, expected), "{mode:?} {ending}");
+    }
+}
+
+fn aggregate(id: i64, key: &str, value: impl ToString) -> Aggregate {
+    let metadata = BTreeMap::from([(key.to_owned(), value.to_string())]);
+    Aggregate { id, uuid: Uuid::from_u128(id as u128), name: id.to_string(), metadata }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_news_of_a_proposals_own_hosts_overturns_it() {
+    let elsewhere: fn(&mut State) =
+        |state| state.aggregates = vec![(aggregate(1, "cpu_weight_multiplier", 100), vec!["h4".into()])];
+    let here: fn(&mut State) =
+        |state| state.aggregates = vec![(aggregate(1, "cpu_weight_multiplier", -1), vec!["h0".into()])];
+    for mode in MODES {
+        for (host, churn, is_overturned) in [("h4", elsewhere, false), ("h0", here, true)] {
+            let world = World::new(mode, 0, &[50, 40, 30, 20, 10]);
+            world.state().aggregates = vec![(aggregate(1, "cpu_weight_multiplier", 1), vec![host.into()])];
+            let worker = worker(&world).await;
+            // Either change would make a second decision choose another host.
+            world.state().churn = Some(churn);
+            let hosts = place(&worker, boot(1, 1)).await.unwrap();
+            assert_eq!(hosts != ["h0".into()], is_overturned, "{mode:?}");
+        }
     }
 }

@@ -25,12 +25,12 @@ async fn act(world: &Arc<World>, worker: &Arc<Scheduler>, answered: &Answered, m
     match (rng.u8(..12), some_instance) {
         (0 | 1, Some((instance, host))) => {
             world.state().landed.insert(instance);
-            worker.hint_at_host(&host, |instances| !instances.contains(&instance));
+            worker.invalidate_host(host.to_string(), move |known| !known.contains(&instance)).await;
         }
         (2, Some((instance, host))) => {
             world.state().delete(instance);
             answered.lock().remove(&instance);
-            worker.hint_at_host(&host, |instances| instances.contains(&instance));
+            worker.invalidate_host(host.to_string(), move |known| known.contains(&instance)).await;
         }
         (3, _) => worker.refresh(Refresh::Incremental).await.unwrap(),
         (4, _) => {
@@ -65,43 +65,65 @@ fn assert_groups_hold(world: &World, answered: &Answered) {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn answers_and_allocations_agree_and_every_fleet_ends_up_true() {
-    let mut placed = 0;
-    for (mode, seed) in MODES.into_iter().flat_map(|mode| (0..60).map(move |seed| (mode, seed))) {
-        println!("{mode:?}, seed {seed}");
-        let mut rng = Rng::with_seed(seed);
-        let world = World::new(mode, seed, &[6, 8, 8, 12, 16]);
-        let workers = workers(&world, 3).await;
-        let answered = Answered::default();
-        let followers: Vec<_> = workers.iter().map(|worker| tokio::spawn(worker.clone().keep_fresh())).collect();
-        join_all(workers.iter().cycle().take(48).map(|worker| act(&world, worker, &answered, rng.fork()))).await;
-        followers.iter().for_each(tokio::task::JoinHandle::abort);
-        join_all(workers.iter().map(|worker| worker.finish_writes())).await;
+/// Runs one interleaving and checks its end. Returns where the instances are, and when the world was called.
+async fn run(mode: Mode, seed: u64) -> (Vec<Name>, Vec<Duration>) {
+    println!("{mode:?}, seed {seed}");
+    let began = tokio::time::Instant::now();
+    let mut rng = Rng::with_seed(seed);
+    let world = World::new(mode, seed, &[6, 8, 8, 12, 16]);
+    let workers = workers(&world, 3).await;
+    let answered = Answered::default();
+    let followers: Vec<_> = workers.iter().map(|worker| tokio::spawn(worker.clone().keep_fresh())).collect();
+    join_all(workers.iter().cycle().take(48).map(|worker| act(&world, worker, &answered, rng.fork()))).await;
+    followers.iter().for_each(tokio::task::JoinHandle::abort);
+    join_all(workers.iter().map(|worker| worker.finish_writes())).await;
 
-        let answered = answered.into_inner();
-        placed += answered.len();
-        let allocated: BTreeMap<Uuid, Name> = {
-            let state = world.state();
-            state.claims.keys().filter_map(|&instance| Some((instance, state.host_of(instance)?))).collect()
-        };
-        assert_eq!(allocated, answered);
+    let answered = answered.into_inner();
+    let allocated: BTreeMap<Uuid, Name> = {
+        let state = world.state();
+        state.claims.keys().filter_map(|&instance| Some((instance, state.host_of(instance)?))).collect()
+    };
+    assert_eq!(allocated, answered);
 
-        world.state().landed.extend(answered.keys());
-        for worker in &workers {
-            worker.refresh(Refresh::Incremental).await.unwrap();
-            let (fleet, state) = (worker.fleet(), world.state());
-            assert_eq!(fleet.claims_in_flight(), 0);
-            for (host, summary) in fleet.hosts().iter().zip(fleet.summaries()) {
-                let empty = &state.nodes[&host.node.host];
-                assert_eq!(*host.node, state.reported(empty));
-                let used = summary
-                    .tree
-                    .and_then(|id| fleet.providers().tree(id))
-                    .map(|tree| tree.providers[0].inventories[0].used);
-                assert_eq!(used, (mode == Mode::Mirror).then(|| empty.vcpus - state.free(empty)));
-            }
+    world.state().landed.extend(answered.keys());
+    for worker in &workers {
+        worker.refresh(Refresh::Incremental).await.unwrap();
+        let fleet = worker.snapshot().await;
+        let state = world.state();
+        assert_eq!(fleet.claims_in_flight(), 0);
+        for (host, summary) in fleet.hosts().iter().zip(fleet.summaries()) {
+            let empty = &state.nodes[&host.node.host];
+            assert_eq!(*host.node, state.reported(empty));
+            let used = summary
+                .tree
+                .and_then(|id| fleet.providers().tree(id))
+                .map(|tree| tree.providers[0].inventories[0].used);
+            assert_eq!(used, (mode == Mode::Mirror).then(|| empty.vcpus - state.free(empty)));
         }
     }
-    assert!(placed > 1200, "only {placed} instances were placed");
+    let history = world.state().history.iter().map(|at| *at - began).collect();
+    (answered.into_values().collect(), history)
+}
+
+/// On a runtime of its own, so that a seed gives the same run alone as after others.
+fn replay(mode: Mode, seed: u64) -> (Vec<Name>, Vec<Duration>) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.unwrap().block_on(run(mode, seed))
+}
+
+/// `NOVASCHED_SEED` picks one seed, to see a failure again.
+#[test]
+fn answers_and_allocations_agree_and_every_fleet_ends_up_true() {
+    let seeds = std::env::var("NOVASCHED_SEED").map(|seed| seed.parse().unwrap()).map_or(0..60, |seed| seed..seed + 1);
+    let runs: Vec<_> = seeds.flat_map(|seed| MODES.map(|mode| replay(mode, seed))).collect();
+    let placed: usize = runs.iter().map(|(hosts, _)| hosts.len()).sum();
+    assert!(runs.len() == MODES.len() || placed > 1200, "only {placed} instances were placed");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for (mode, seed) in MODES.into_iter().flat_map(|mode| (0..10).map(move |seed| (mode, seed))) {
+        assert_eq!(replay(mode, seed), replay(mode, seed));
+    }
+    assert_ne!(replay(Mode::Ask, 0), replay(Mode::Ask, 1));
 }

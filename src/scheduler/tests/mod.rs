@@ -4,10 +4,12 @@ mod faults;
 mod freshness;
 mod interleavings;
 mod races;
+mod waiting;
 mod world;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::future::join_all;
 use uuid::Uuid;
@@ -20,7 +22,7 @@ use crate::model::{Fault, Flavor, GroupRule, Name, Request, ServerGroup};
 const MODES: [Mode; 2] = [Mode::Mirror, Mode::Ask];
 
 async fn worker_with(world: &Arc<World>, policy: Policy, settings: Settings) -> Arc<Scheduler> {
-    let scheduler = Scheduler::new(policy, settings, world.clone(), world.clone());
+    let scheduler = Scheduler::new(policy, settings, world.clone(), world.clone(), world.environment());
     scheduler.refresh(Refresh::Incremental).await.unwrap();
     scheduler
 }
@@ -34,8 +36,11 @@ async fn workers(world: &Arc<World>, count: usize) -> Vec<Arc<Scheduler>> {
 }
 
 fn boot(instances: usize, vcpus: i64) -> Request {
+    // Only the order of UUIDs can bear on a run, and this keeps it the same in every run.
+    static LAST: AtomicU64 = AtomicU64::new(1 << 32);
+    let next_uuid = |_| Uuid::from_u128(LAST.fetch_add(1, Ordering::Relaxed).into());
     Request {
-        instance_uuids: Some((0..instances).map(|_| Uuid::new_v4()).collect()),
+        instance_uuids: Some((0..instances).map(next_uuid).collect()),
         num_instances: instances,
         flavor: Flavor { vcpus, ..Flavor::default() },
         wants_alternates: true,
@@ -59,7 +64,7 @@ fn in_group(world: &World, group: u128, policy: GroupRule, request: Request) -> 
 
 /// The chosen hosts, with the claims kept.
 async fn place(scheduler: &Arc<Scheduler>, request: Request) -> Result<Vec<Name>, Fault> {
-    let mut placed = scheduler.select(Arc::new(request), Arc::default()).await.result?;
+    let mut placed = scheduler.select(Arc::new(request), Arc::default(), &()).await.result?;
     placed.keep();
     Ok(placed.selections.iter().map(|hosts| hosts[0].host.clone()).collect())
 }

@@ -48,7 +48,7 @@ async fn anti_affine_instances_of_one_request_get_a_host_each_even_without_claim
     let policy = Policy { multipliers: BTreeMap::from([("io_ops_weight_multiplier", 0.0)]), ..Policy::default() };
     let worker = worker_with(&world, policy, Settings::default()).await;
     assert_eq!(place(&worker, unnamed).await.unwrap(), ["h0".into(), "h1".into()]);
-    assert_eq!((worker.fleet().claims_in_flight(), spread(&world)), (0, vec![]));
+    assert_eq!((worker.snapshot().await.claims_in_flight(), spread(&world)), (0, vec![]));
     assert_eq!(place(&worker, request).await.unwrap(), ["h0".into(), "h1".into()]);
 }
 

@@ -11,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use uuid::Uuid;
 
 use crate::engine::occupy;
+use crate::environment::Environment;
 use crate::model::*;
 use crate::scheduler::*;
 
@@ -46,6 +47,13 @@ pub struct State {
     pub mishaps: Vec<Mishap>,
     pub failing_undos: u32,
     pub full_refreshes: u32,
+    pub node_reads: u32,
+    /// Happens just before each `read_nodes`.
+    pub churn: Option<fn(&mut State)>,
+    /// Makes every call take this much longer.
+    pub delay: Duration,
+    /// When each call took effect.
+    pub history: Vec<tokio::time::Instant>,
 }
 
 pub struct World {
@@ -66,10 +74,18 @@ impl World {
         self.state.lock()
     }
 
+    /// For one more worker.
+    pub fn environment(&self) -> Environment {
+        Environment::simulated(self.rng.lock().u64(..), Timestamp::UNIX_EPOCH)
+    }
+
     /// Does something at a random moment of a call that takes a random time.
     async fn call<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
         let pause = || tokio::time::sleep(Duration::from_millis(self.rng.lock().u64(..15)));
+        let delay = self.state().delay;
+        tokio::time::sleep(delay).await;
         pause().await;
+        self.state().history.push(tokio::time::Instant::now());
         let result = action(&mut self.state());
         pause().await;
         result
@@ -187,7 +203,12 @@ impl Source for World {
     }
 
     async fn read_nodes(&self, query: &NodeQuery) -> Result<FleetUpdate, Fault> {
-        Ok(self.call(|state| state.read(self.mode, Some(query))).await)
+        let read = |state: &mut State| {
+            state.node_reads += 1;
+            state.churn.into_iter().for_each(|churn| churn(state));
+            state.read(self.mode, Some(query))
+        };
+        Ok(self.call(read).await)
     }
 
     async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
@@ -244,7 +265,7 @@ impl Ledger for World {
             generation: None,
         };
         let attempt = Receipt { entries: claims.iter().map(written).collect(), ..Receipt::default() };
-        let cause = Fault::Internal("the ledger did not answer".into());
+        let cause = Fault::Unavailable("the ledger did not answer".into());
         let write = |state: &mut State| match state.mishaps.pop() {
             None => state.write(claims).map(|()| attempt).map_err(|node| ClaimError::Refused { providers: vec![node] }),
             Some(Mishap::Down) => Err(ClaimError::Failed(cause)),
@@ -268,7 +289,7 @@ impl Ledger for World {
         let undo = |state: &mut State| {
             if state.failing_undos > 0 {
                 state.failing_undos -= 1;
-                return Err(Fault::Internal("the ledger is down".into()));
+                return Err(Fault::Unavailable("the ledger is down".into()));
             }
             for entry in &receipt.entries {
                 if state.claims.get(&entry.consumer).is_some_and(|claim| claim.allocation.by_provider == entry.after) {

@@ -140,7 +140,8 @@ async fn a_targeted_read_tells_of_other_workers_claims_and_two_refreshes_repeat_
     let (reader, writer) = (site.worker().await, site.worker().await);
     let instance = claim(&writer, &request(&writer, ONE_CPU), &["h-2"]).await.unwrap().entries[0].consumer;
 
-    let update = reader.read_nodes(&NodeQuery::default()).await.unwrap();
+    let query = NodeQuery { nodes: vec![(&node(&writer, "h-2").await).into()], ..NodeQuery::default() };
+    let update = reader.read_nodes(&query).await.unwrap();
     let provider = &update.trees[0].1.as_ref().unwrap().providers[0];
     assert_eq!((&provider.consumers[..], provider.inventories[0].used), (&[instance][..], 1));
     assert_eq!((&*update.instances[0].0, &update.instances[0].1.uuids[..]), ("h-2", &[instance][..]));

@@ -60,8 +60,8 @@ pub async fn capacity(
     let mut sandbox = Sandbox::of(scheduler, &request, &Caller::default()).await?;
     let source = &**scheduler.source();
     let mut candidates = None;
-    if let (false, Ok(Some(queries))) = (source.mirrors_providers(), sandbox.queries(&request)) {
-        candidates = Some(sandbox::ask(source, &queries, sandbox::without_limit).await?);
+    if let Some((queries, answer)) = sandbox.ask_placement(source, &request, sandbox::without_limit).await? {
+        candidates = Some(answer);
         probe_providers::draw(source, &mut sandbox, &queries).await?;
     }
     aside(move || count(sandbox, &request, candidates, progress)).await?

@@ -99,7 +99,7 @@ async fn cloud(setup: &Setup) -> Checkup {
             return Checkup { mode: None, findings };
         }
     };
-    let (fleet, mirrored) = (scheduler.fleet().clone(), scheduler.source().mirrors_providers());
+    let (fleet, mirrored) = (scheduler.snapshot().await, scheduler.source().mirrors_providers());
     findings.extend(fleet::examine(&fleet, scheduler.policy(), mirrored, chrono::Utc::now()));
     Checkup { mode: Some(backend.mode()), findings }
 }

@@ -18,8 +18,8 @@ use crate::engine::Detail;
 use crate::fleet::Fleet;
 use crate::model::{Caller, Fault, Name, Request};
 use crate::openstack::Cloud;
+use crate::scheduler::Scheduler;
 use crate::scheduler::sandbox::{self, Sandbox};
-use crate::scheduler::{Refresh, Scheduler};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -55,8 +55,6 @@ pub struct Shadow {
     cloud: Arc<Cloud>,
     /// How long the other scheduler gets to claim.
     patience: Duration,
-    /// When the last refresh for a request began. Requests that come together share one.
-    refreshed: tokio::sync::Mutex<Option<Instant>>,
 }
 
 enum Answer {
@@ -67,7 +65,7 @@ enum Answer {
 
 impl Shadow {
     pub fn new(scheduler: Arc<Scheduler>, cloud: Arc<Cloud>, patience: Duration) -> Self {
-        Self { scheduler, cloud, patience, refreshed: Default::default() }
+        Self { scheduler, cloud, patience }
     }
 
     /// To be called as the request arrives. One that claims nothing leaves nothing to compare with.
@@ -97,9 +95,9 @@ impl Shadow {
         caller: &Caller,
         comparison: &mut Comparison,
     ) -> Result<(Agreement, String), Fault> {
-        let (arrived, earlier) = (Instant::now(), self.scheduler.fleet().clone());
+        let (arrived, earlier) = (self.scheduler.clock().now(), self.scheduler.snapshot().await);
         let deciding = async {
-            self.refresh(arrived).await?;
+            self.scheduler.catch_up(arrived).await?;
             self.decide(&request, caller).await
         };
         let (decided, answer) = tokio::join!(deciding, self.await_answer(&request, &earlier, arrived));
@@ -130,7 +128,7 @@ impl Shadow {
             Ok(agreement) => return Ok((Agreement::Same, agreement)),
             Err(difference) => difference,
         };
-        self.scheduler.refresh_after(Instant::now()).await?;
+        self.scheduler.refresh_after(self.scheduler.clock().now()).await?;
         let after = self.moment(&request, caller).await?;
         for moment in [&before, &after] {
             if judge(moment.clone(), &before).await??.is_ok() {
@@ -152,25 +150,12 @@ impl Shadow {
         })
     }
 
-    async fn refresh(&self, since: Instant) -> Result<(), Fault> {
-        let mut refreshed = self.refreshed.lock().await;
-        if refreshed.is_none_or(|began| began < since) {
-            let began = Instant::now();
-            self.scheduler.refresh(Refresh::Incremental).await?;
-            *refreshed = Some(began);
-        }
-        Ok(())
-    }
-
     async fn moment(&self, request: &Request, caller: &Caller) -> Result<Moment, Fault> {
         let mut sandbox = Sandbox::of(&self.scheduler, request, caller).await?;
         // Python's scheduler knows nothing of members that are still being placed.
         sandbox.members.retain(|member| member.settled);
-        let (source, mut candidates) = (&**self.scheduler.source(), None);
-        if let (false, Ok(Some(queries))) = (source.mirrors_providers(), sandbox.queries(request)) {
-            candidates = Some(sandbox::ask(source, &queries, sandbox::without_limit).await?);
-        }
-        Ok(Moment { sandbox, candidates })
+        let answer = sandbox.ask_placement(&**self.scheduler.source(), request, sandbox::without_limit).await?;
+        Ok(Moment { sandbox, candidates: answer.map(|(_, candidates)| candidates) })
     }
 
     /// Our own answer, and how long it took.

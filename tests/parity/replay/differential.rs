@@ -13,6 +13,7 @@ use super::cloud::{Cloud, Mode, Snapshot};
 use super::recording;
 use crate::config;
 use crate::config::oslo::Conf;
+use crate::environment::Environment;
 use crate::model::{Caller, Claim, Fault, NetworkNeeds, Selection};
 use crate::scheduler::{Refresh, Scheduler};
 use crate::wire::failure;
@@ -121,12 +122,12 @@ impl World {
         let cloud = Arc::new(Cloud { snapshot, mode, neutron, claims: Default::default() });
         let (policy, settings) =
             (config::policy::read(conf).unwrap(), config::worker::scheduler_settings(conf).unwrap());
-        let scheduler = Scheduler::new(policy, settings, cloud.clone(), cloud.clone());
+        let scheduler = Scheduler::new(policy, settings, cloud.clone(), cloud.clone(), Environment::real());
         scheduler.refresh(Refresh::Full).await.unwrap();
 
         let caller = Arc::new(Caller { user_id: Some(USER.into()), ..Caller::default() });
         let call = Call::parse(&case.args, &caller).unwrap();
-        let result = scheduler.select(Arc::new(call.request.clone()), caller).await.result.map(|mut placed| {
+        let result = scheduler.select(Arc::new(call.request.clone()), caller, &()).await.result.map(|mut placed| {
             placed.keep();
             placed.selections.clone()
         });

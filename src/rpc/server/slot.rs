@@ -1,0 +1,100 @@
+//! Limits how many requests run at once, so that overload stays in the broker.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+/// Requests that are only waiting may take this much memory in all. Further ones keep their slots.
+const WAITING_BYTES: usize = 64 << 20;
+/// What a small request counts for, which lets 1,024 wait.
+const LEAST_BYTES: usize = 64 << 10;
+
+/// The slots of one queue.
+#[derive(Clone)]
+pub(super) struct Slots {
+    running: Arc<Semaphore>,
+    /// A permit is a byte.
+    waiting: Arc<Semaphore>,
+}
+
+impl Slots {
+    pub fn new(count: usize) -> Self {
+        Self { running: Arc::new(Semaphore::new(count)), waiting: Arc::new(Semaphore::new(WAITING_BYTES)) }
+    }
+
+    pub async fn acquire(&self) -> OwnedSemaphorePermit {
+        self.running.clone().acquire_owned().await.expect("the semaphore is never closed")
+    }
+
+    pub fn slot(&self, permit: OwnedSemaphorePermit, bytes: usize, unfinished: TaskTrackerToken) -> Slot {
+        let bytes = bytes.clamp(LEAST_BYTES, WAITING_BYTES) as u32;
+        Slot { slots: self.clone(), permit: Arc::new(Mutex::new(permit)), bytes, _unfinished: unfinished }
+    }
+}
+
+/// A request's share of the server. It holds one permit at a time: for running or for waiting, then for sending, then
+/// perhaps for resending. The server does not finish draining while any slot exists.
+#[derive(Clone)]
+pub struct Slot {
+    slots: Slots,
+    permit: Arc<Mutex<OwnedSemaphorePermit>>,
+    bytes: u32,
+    _unfinished: TaskTrackerToken,
+}
+
+impl Slot {
+    /// Lets another request run while this one waits, unless too many are waiting already.
+    pub fn pause(&self) {
+        if let Ok(permit) = self.slots.waiting.clone().try_acquire_many_owned(self.bytes) {
+            self.exchange_for(permit);
+        }
+    }
+
+    /// Waits until the request may run again.
+    pub async fn resume(&self) {
+        let is_running = Arc::ptr_eq(self.permit.lock().semaphore(), &self.slots.running);
+        if !is_running {
+            self.exchange_for(self.slots.acquire().await);
+        }
+    }
+
+    pub(super) fn exchange_for(&self, permit: OwnedSemaphorePermit) {
+        *self.permit.lock() = permit;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio_util::task::TaskTracker;
+
+    use super::*;
+
+    fn take(slots: &Slots, bytes: usize) -> Option<Slot> {
+        Some(slots.slot(slots.acquire().now_or_never()?, bytes, TaskTracker::new().token()))
+    }
+
+    #[test]
+    fn a_waiting_request_lets_another_run_and_resumes_after_it() {
+        let slots = Slots::new(1);
+        let first = take(&slots, 0).unwrap();
+        assert!(take(&slots, 0).is_none());
+        first.pause();
+        let second = take(&slots, 0).unwrap();
+        assert!(first.resume().now_or_never().is_none());
+        drop(second);
+        assert!(first.resume().now_or_never().is_some() && take(&slots, 0).is_none());
+    }
+
+    #[test]
+    fn only_so_many_wait_and_the_next_keeps_its_slot() {
+        for (bytes, most) in [(0, 1024), (8 << 20, 8)] {
+            let slots = Slots::new(1);
+            let taken: Vec<Slot> = std::iter::from_fn(|| take(&slots, bytes)).inspect(Slot::pause).collect();
+            assert_eq!(taken.len(), most + 1);
+            assert!(taken[most].resume().now_or_never().is_some());
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The stages that get a request's candidates and let the engine choose among them.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+use uuid::Uuid;
+
+use super::{Answer, Cycle, Knowledge, Proposal, Retry, Stage, Stop, timed};
+use crate::engine::query::{self, Queries};
+use crate::engine::{self, Decision, DecisionInput, Detail, Policy};
+use crate::fleet::Fleet;
+use crate::model::{CandidateQuery, Fault, Report, Request, Selection};
+use crate::scheduler::claims::ClaimGuard;
+use crate::scheduler::sandbox;
+
+/// After this many overturned proposals the hosts already verified come first. Otherwise a request could starve in
+/// a cloud whose best hosts change all the time.
+const MOST_OVERTURNED: u32 = 3;
+/// For a soft server group the ranking is the policy, so a request in a group keeps to the ranking for longer.
+const MOST_OVERTURNED_IN_A_GROUP: u32 = 30;
+
+impl Knowledge {
+    /// `None` for a rebuild, which needs no candidates.
+    pub(super) fn queries(&self, request: &Request, fleet: &Fleet, policy: &Policy) -> Result<Option<Queries>, Fault> {
+        (!request.is_rebuild()).then(|| query::translate(request, fleet, policy, &self.network)).transpose()
+    }
+}
+
+impl Cycle<'_> {
+    /// In ask mode, gets Placement's candidates, unless the request already has them for the same queries.
+    pub(super) async fn ask_placement(&mut self) -> Stage<()> {
+        let scheduler = self.scheduler;
+        if scheduler.source.mirrors_providers() {
+            return Ok(());
+        }
+        let policy = scheduler.policy.clone();
+        let queries = self.with_fleet(move |fleet, known, request| known.queries(request, fleet, &policy)).await;
+        self.report = Report { hosts: scheduler.counts().nodes, ..Report::default() };
+        let Some(queries) = queries.map_err(|fault| self.doubt(fault))? else { return Ok(()) };
+        if self.known.answer.as_ref().is_none_or(|answer| answer.queries != queries) {
+            let edit: fn(&mut CandidateQuery) =
+                if self.retries.truncated > 0 { sandbox::without_limit } else { |_| {} };
+            let asking = sandbox::ask_as(&*scheduler.source, &queries, edit, &self.caller);
+            let candidates = timed(&scheduler.clock, &mut self.timings.ask, asking).await?;
+            self.known.answer = Some(Answer { queries, candidates: sandbox::indexed(candidates), is_outdated: false });
+        }
+        Ok(())
+    }
+
+    pub(super) async fn decide(&mut self) -> Stage<Proposal> {
+        let patience = if self.request.group.is_some() { MOST_OVERTURNED_IN_A_GROUP } else { MOST_OVERTURNED };
+        let prefers_verified = self.retries.overturned >= patience;
+        let shuffle_ties = self.retries.conflicts() > 0;
+        // Reasons are costly, and only a decision on fresh data can end in a refusal.
+        let detail = if self.known.refresh_after.is_some() { Detail::Counts } else { Detail::Reasons };
+        let (scheduler, caller, seed) = (self.scheduler.clone(), self.caller.clone(), self.rng.u64(..));
+        let began = scheduler.clock.now();
+
+        let job = move |fleet: &mut Fleet, known: &Knowledge, request: &Request| {
+            let policy = &*scheduler.policy;
+            let queries = match known.queries(request, fleet, policy) {
+                Ok(queries) => queries,
+                Err(fault) => return (Err(fault), Report { hosts: fleet.hosts().len(), ..Report::default() }, None),
+            };
+            let verified: Option<HashSet<Uuid>> = prefers_verified.then(|| known.verified.keys().copied().collect());
+            let answer = known.answer.as_ref().map(|answer| &answer.candidates);
+            let input = DecisionInput {
+                members: known.members(),
+                avoid: &known.avoid,
+                prefer: verified.as_ref(),
+                shuffle_ties,
+                detail,
+                seed,
+                ..DecisionInput::new(request, policy, queries.as_ref(), answer, scheduler.clock.date())
+            };
+            let (result, report) = engine::decide(fleet, &input);
+            // The guard is made here, so that the claims are withdrawn even if the request is gone by now.
+            let proposal = result.map(|Decision { selections, claims, tickets, members }| {
+                if !scheduler.settings.count_claims_in_flight {
+                    fleet.stop_weighing(&tickets);
+                }
+                let claims = ClaimGuard::new(&scheduler, caller, claims, tickets);
+                let shared_providers = shared_providers(fleet, &selections);
+                Proposal { selections, claims, shared_providers, members, revision: fleet.revision() }
+            });
+            (proposal, report, queries)
+        };
+        let proposal;
+        (proposal, self.report, self.queries) = self.with_fleet(job).await;
+        self.timings.decide += self.scheduler.clock.since(began);
+
+        // The aggregates can change while Placement is asked, and then its answer is to another question.
+        let asked = self.known.answer.as_ref().map(|answer| &answer.queries);
+        if asked.zip(self.queries.as_ref()).is_some_and(|(asked, now)| asked != now) {
+            return Err(Retry::Overturned { silent: Vec::new() }.into());
+        }
+        proposal.map_err(|fault| self.doubt(fault))
+    }
+
+    /// A refusal is final only when nothing more could turn it into a host.
+    fn doubt(&self, fault: Fault) -> Stop {
+        let is_truncated = self.known.answer.as_ref().is_some_and(|answer| answer.candidates.is_truncated());
+        match fault {
+            Fault::NoValidHost(_) if is_truncated && self.retries.truncated == 0 => Retry::Truncated.into(),
+            Fault::NoValidHost(_) if self.known.refresh_after.is_some() => Retry::StaleRefusal.into(),
+            Fault::NoValidHost(_) if self.should_wait_for_members() => Retry::UnsettledMembers.into(),
+            fault => fault.into(),
+        }
+    }
+}
+
+fn shared_providers(fleet: &Fleet, selections: &[Vec<Selection>]) -> BTreeSet<Uuid> {
+    let mut shared = BTreeSet::new();
+    for Selection { node_uuid, allocation, .. } in selections.iter().flatten() {
+        let tree_of = |provider| fleet.providers().tree_of(provider);
+        let providers = allocation.iter().flat_map(|allocation| allocation.by_provider.keys().copied());
+        shared.extend(providers.filter(|&provider| tree_of(provider) != tree_of(*node_uuid)));
+    }
+    shared
+}

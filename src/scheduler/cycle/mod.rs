@@ -1,0 +1,152 @@
+//! The cycle that serves one request. A round goes through the stages in order. Each stage is done, fails the request,
+//! or gives a [`Retry`], and [`Cycle::prepare_for`] alone says what is then forgotten and how long to wait.
+
+mod claim;
+mod decide;
+mod group;
+mod retry;
+mod verify;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use foldhash::{HashMap, HashSet};
+use uuid::Uuid;
+
+use self::retry::{Retries, Retry, Stage, Stop};
+use super::claims::ClaimGuard;
+use super::{Outcome, Placed, Scheduler, Slot, Timings};
+use crate::engine::CandidateIndex;
+use crate::engine::query::Queries;
+use crate::environment::Clock;
+use crate::fleet::Fleet;
+use crate::model::{Caller, Fault, Member, NetworkNeeds, Report, Request, Selection};
+
+/// Most retries do not wait, so without this limit a request could keep the databases busy until its deadline.
+const MOST_ROUNDS: u32 = 200;
+
+pub(super) struct Cycle<'a> {
+    scheduler: &'a Arc<Scheduler>,
+    request: Arc<Request>,
+    caller: Arc<Caller>,
+    slot: &'a dyn Slot,
+    rng: Rng,
+    known: Knowledge,
+    retries: Retries,
+    /// These three are for the [`Outcome`]. The first two are those of the latest decision.
+    report: Report,
+    queries: Option<Queries>,
+    timings: Timings,
+}
+
+/// What a request has found out in its rounds so far.
+#[derive(Default)]
+struct Knowledge {
+    network: NetworkNeeds,
+    /// Where the members of the server group are. `None` if they are yet to be located.
+    members: Option<Vec<Member>>,
+    /// Placement's answer, in ask mode.
+    answer: Option<Answer>,
+    /// By node, those read since the request arrived, and whether their claims were read too.
+    verified: HashMap<Uuid, bool>,
+    /// Nodes that are not to be chosen again.
+    avoid: HashSet<Uuid>,
+    /// A refusal is final only after a full refresh that began later than this. `None` once there has been one.
+    refresh_after: Option<Instant>,
+}
+
+struct Answer {
+    queries: Queries,
+    candidates: CandidateIndex,
+    /// Whether a refused claim has shown that Placement would now answer otherwise.
+    is_outdated: bool,
+}
+
+/// A decision whose claims are assumed in the fleet, but not yet written.
+struct Proposal {
+    selections: Vec<Vec<Selection>>,
+    claims: ClaimGuard,
+    /// The sharing providers that the selections draw on.
+    shared_providers: BTreeSet<Uuid>,
+    /// The members of the server group that the decision knew of.
+    members: Vec<Member>,
+    /// The fleet's revision at the time of the decision.
+    revision: u64,
+}
+
+impl<'a> Cycle<'a> {
+    pub fn new(scheduler: &'a Arc<Scheduler>, request: Arc<Request>, caller: Arc<Caller>, slot: &'a dyn Slot) -> Self {
+        Self {
+            scheduler,
+            request,
+            caller,
+            slot,
+            rng: scheduler.fork_rng(),
+            known: Knowledge { refresh_after: Some(scheduler.clock.now()), ..Knowledge::default() },
+            retries: Retries::default(),
+            report: Report::default(),
+            queries: None,
+            timings: Timings::default(),
+        }
+    }
+
+    pub async fn run(mut self) -> Outcome {
+        let limit = self.scheduler.settings.request_timeout;
+        let result = tokio::time::timeout(limit, self.rounds())
+            .await
+            .unwrap_or_else(|_| Err(Fault::GaveUp(format!("the request did not end within {} s", limit.as_secs()))));
+        let Self { report, queries, timings, retries, .. } = self;
+        Outcome { result, report, queries, timings, conflicts: retries.conflicts() }
+    }
+
+    async fn rounds(&mut self) -> Result<Placed, Fault> {
+        if !self.request.networks.is_empty() {
+            let needs = self.scheduler.network_needs(&self.request, &self.caller);
+            self.known.network = timed(&self.scheduler.clock, &mut self.timings.ask, needs).await;
+        }
+        for _ in 0..MOST_ROUNDS {
+            match self.round().await {
+                Ok(placed) => return Ok(placed),
+                Err(Stop::Fail(fault)) => return Err(fault),
+                Err(Stop::Retry(retry)) => self.prepare_for(retry).await?,
+            }
+        }
+        Err(Fault::GaveUp(format!("no decision of {MOST_ROUNDS} could be verified and claimed")))
+    }
+
+    async fn round(&mut self) -> Stage<Placed> {
+        self.catch_up().await?;
+        self.look_at_group().await?;
+        self.ask_placement().await?;
+        let proposal = self.decide().await?;
+        let proposal = self.verify(proposal).await?;
+        self.claim(proposal).await
+    }
+
+    /// Lends what the request knows to a job on the fleet.
+    async fn with_fleet<T, F>(&mut self, job: F) -> T
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Fleet, &Knowledge, &Request) -> T + Send + 'static,
+    {
+        let (known, request) = (std::mem::take(&mut self.known), self.request.clone());
+        let output;
+        (output, self.known) = self.scheduler.fleet.run(move |fleet| (job(fleet, &known, &request), known)).await;
+        output
+    }
+}
+
+impl Knowledge {
+    fn members(&self) -> &[Member] {
+        self.members.as_deref().unwrap_or_default()
+    }
+}
+
+async fn timed<T>(clock: &Clock, total: &mut Duration, work: impl Future<Output = T>) -> T {
+    let began = clock.now();
+    let output = work.await;
+    *total += clock.since(began);
+    output
+}

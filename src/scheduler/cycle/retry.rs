@@ -1,0 +1,168 @@
+//! Why a request goes round again, what it then forgets, and how long it waits.
+
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use uuid::Uuid;
+
+use super::{Cycle, timed};
+use crate::model::{Claim, Fault};
+
+/// After this many refused claims a node is given up, whatever the source says of it.
+const MOST_REFUSALS_OF_A_NODE: u32 = 3;
+/// A back-off is random up to a bound that starts near the time of one claim, and doubles.
+const FIRST_BACK_OFF: Duration = Duration::from_millis(60);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(3);
+
+pub(super) type Stage<T> = Result<T, Stop>;
+
+/// Why a stage is not done.
+pub(super) enum Stop {
+    Retry(Retry),
+    Fail(Fault),
+}
+
+pub(super) enum Retry {
+    /// The only members of an affinity group are claims on different hosts, and some of those will be undone.
+    SplitGroup,
+    /// No host was found, but `max_placement_results` cut Placement's answer short.
+    Truncated,
+    /// No host was found, but the fleet may be stale.
+    StaleRefusal,
+    /// No host was found, but claims of the server group's members may yet be undone.
+    UnsettledMembers,
+    /// A host of the proposal has changed since the decision. `silent` are the nodes of cells that did not answer.
+    Overturned { silent: Vec<Uuid> },
+    /// The ledger has no room for these claims.
+    Refused(Vec<Claim>),
+    /// Simultaneous claims took the same room on some of these nodes, and ours are undone.
+    Overfilled(Vec<Uuid>),
+    /// Another member of the server group claimed at the same time, and our claims are undone.
+    GroupRace,
+}
+
+impl From<Retry> for Stop {
+    fn from(retry: Retry) -> Self {
+        Self::Retry(retry)
+    }
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        Self::Fail(fault)
+    }
+}
+
+/// How often the request has gone round again for each reason. The stages read these to know when to stop trying.
+#[derive(Default)]
+pub(super) struct Retries {
+    pub split_group: u32,
+    pub truncated: u32,
+    pub unsettled_members: u32,
+    pub overturned: u32,
+    pub group_races: u32,
+    refused: u32,
+    overfilled: u32,
+    refused_by_node: HashMap<Uuid, u32>,
+    back_offs: u32,
+}
+
+impl Retries {
+    /// Claims that lost a race.
+    pub fn conflicts(&self) -> u32 {
+        self.refused + self.overfilled + self.group_races
+    }
+}
+
+enum Wait {
+    No,
+    ForRefresh,
+    /// A random time, so that of the workers that raced, one comes back first.
+    BackOff,
+}
+
+impl Cycle<'_> {
+    pub(super) async fn prepare_for(&mut self, retry: Retry) -> Result<(), Fault> {
+        let Self { known, retries, .. } = self;
+        let wait = match retry {
+            Retry::SplitGroup => {
+                retries.split_group += 1;
+                Wait::BackOff
+            }
+            Retry::Truncated => {
+                retries.truncated += 1;
+                known.answer = None;
+                Wait::No
+            }
+            Retry::StaleRefusal => {
+                known.answer.take_if(|answer| answer.is_outdated);
+                Wait::ForRefresh
+            }
+            Retry::UnsettledMembers => {
+                retries.unsettled_members += 1;
+                Wait::BackOff
+            }
+            Retry::Overturned { silent } => {
+                retries.overturned += 1;
+                known.avoid.extend(silent);
+                Wait::No
+            }
+            Retry::Refused(claims) => {
+                retries.refused += 1;
+                known.members = None;
+                known.refresh_after = Some(self.scheduler.clock.now());
+                let nodes: HashSet<Uuid> = claims.iter().map(|claim| claim.node).collect();
+                known.verified.retain(|node, _| !nodes.contains(node));
+                if let Some(answer) = &mut known.answer {
+                    answer.is_outdated = true;
+                    claims.iter().for_each(|claim| answer.candidates.strike(claim.node, &claim.allocation));
+                } else {
+                    for node in nodes {
+                        let refusals = retries.refused_by_node.entry(node).or_default();
+                        *refusals += 1;
+                        known.avoid.extend((*refusals >= MOST_REFUSALS_OF_A_NODE).then_some(node));
+                    }
+                }
+                Wait::No
+            }
+            Retry::Overfilled(nodes) => {
+                retries.overfilled += 1;
+                known.answer = None;
+                for node in nodes {
+                    known.verified.remove(&node);
+                }
+                Wait::BackOff
+            }
+            Retry::GroupRace => {
+                retries.group_races += 1;
+                Wait::BackOff
+            }
+        };
+        self.wait(wait).await
+    }
+
+    /// Other calls may use the request's slot meanwhile. Members can move during any wait.
+    async fn wait(&mut self, wait: Wait) -> Result<(), Fault> {
+        let Self { scheduler, known, slot, .. } = self;
+        match wait {
+            Wait::No => return Ok(()),
+            Wait::ForRefresh => {
+                slot.release();
+                if let Some(moment) = known.refresh_after.take() {
+                    timed(&scheduler.clock, &mut self.timings.refresh, scheduler.refresh_after(moment)).await?;
+                }
+            }
+            Wait::BackOff => {
+                slot.release();
+                let longest = FIRST_BACK_OFF.saturating_mul(1 << self.retries.back_offs.min(16)).min(LONGEST_BACK_OFF);
+                self.retries.back_offs += 1;
+                tokio::time::sleep(longest.mul_f64(self.rng.f64())).await;
+                // The others in the race may have undone their claims, which frees room.
+                known.refresh_after = Some(scheduler.clock.now());
+            }
+        }
+        known.members = None;
+        slot.acquire().await;
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! The one owner of the fleet. All that reads or changes the fleet is a job in its queue, done in order of arrival, so
+//! each decision sees the claims of the one before it, and a long one blocks no thread of the runtime.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::fleet::Fleet;
+
+type Job = Box<dyn FnOnce(&mut Fleet) + Send>;
+
+/// The fleet as of the last job, for those who must not wait for the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FleetCounts {
+    pub nodes: usize,
+    pub cells_down: usize,
+    pub claims_in_flight: usize,
+}
+
+pub(super) struct FleetOwner {
+    /// Needs no bound of its own: every job belongs to a request, a cast or a refresh, and those are bounded.
+    jobs: mpsc::UnboundedSender<Job>,
+    counts: Arc<Mutex<FleetCounts>>,
+}
+
+impl FleetOwner {
+    /// The owner ends when this handle is dropped.
+    pub fn start(mut fleet: Fleet, has_thread: bool) -> Self {
+        let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
+        if has_thread {
+            let work = move || std::iter::from_fn(|| queue.blocking_recv()).for_each(|job| job(&mut fleet));
+            std::thread::Builder::new().name("fleet".into()).spawn(work).expect("a thread can be started");
+        } else {
+            tokio::spawn(async move {
+                while let Some(job) = queue.recv().await {
+                    job(&mut fleet);
+                }
+            });
+        }
+        Self { jobs, counts: Arc::default() }
+    }
+
+    /// Queues the job at once. It runs even if the future is dropped, and its panic is the future's alone.
+    pub fn run<T, F>(&self, job: F) -> impl Future<Output = T> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Fleet) -> T + Send + 'static,
+    {
+        let (reply, result) = oneshot::channel();
+        let (counts, span) = (self.counts.clone(), tracing::Span::current());
+        let _ = self.jobs.send(Box::new(move |fleet| {
+            let output = catch_unwind(AssertUnwindSafe(|| span.in_scope(|| job(fleet))));
+            *counts.lock() = FleetCounts {
+                nodes: fleet.hosts().len(),
+                cells_down: fleet.cells().iter().filter(|cell| !cell.reachable).count(),
+                claims_in_flight: fleet.claims_in_flight(),
+            };
+            let _ = reply.send(output);
+        }));
+        async { result.await.expect("the owner outlives its handle").unwrap_or_else(|panic| resume_unwind(panic)) }
+    }
+
+    /// Queues a job that nobody waits for.
+    pub fn send(&self, job: impl FnOnce(&mut Fleet) + Send + 'static) {
+        drop(self.run(job));
+    }
+
+    pub fn counts(&self) -> FleetCounts {
+        *self.counts.lock()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::fixtures::Cloud;
+
+    fn owner() -> Arc<FleetOwner> {
+        Arc::new(FleetOwner::start(Cloud::named(&["a", "b"]).fleet(), true))
+    }
+
+    /// The test's runtime has one thread, so this would hang if the job ran on it.
+    #[tokio::test]
+    async fn the_runtime_and_the_counts_do_not_wait_for_a_long_job() {
+        let (owner, (finish, finished)) = (owner(), std::sync::mpsc::channel());
+        owner.run(|_| ()).await;
+        let (start, started) = oneshot::channel();
+        let long = owner.run(move |_| start.send(()).map(|()| finished.recv()));
+        started.await.unwrap();
+        assert_eq!(owner.counts().nodes, 2);
+        finish.send("done").unwrap();
+        assert_eq!(long.await, Ok(Ok("done")));
+    }
+
+    #[tokio::test]
+    async fn a_job_that_panics_fails_alone() {
+        let owner = owner();
+        assert!(tokio::spawn(owner.run(|_| panic!("a rule is faulty"))).await.is_err_and(|error| error.is_panic()));
+        assert_eq!(owner.run(|fleet| fleet.hosts().len()).await, 2);
+    }
+}

@@ -1,0 +1,75 @@
+//! How long a request waits, and what it holds meanwhile.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::*;
+use crate::scheduler::Slot;
+
+/// Notes when the request gives its slot up and takes it back.
+#[derive(Default)]
+struct Watched(Mutex<Vec<(&'static str, Instant)>>);
+
+#[async_trait::async_trait]
+impl Slot for Watched {
+    fn release(&self) {
+        self.0.lock().push(("release", Instant::now()));
+    }
+
+    async fn acquire(&self) {
+        self.0.lock().push(("acquire", Instant::now()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_holds_no_slot_while_it_waits_for_a_refresh_and_a_boot_keeps_its_own() {
+    for mode in MODES {
+        let world = World::new(mode, 0, &[4]);
+        let (worker, slot) = (worker(&world).await, Watched::default());
+        world.state().delay = Duration::from_secs(1);
+        assert!(worker.select(Arc::new(boot(1, 1)), Arc::default(), &slot).await.result.is_ok());
+        assert_eq!(slot.0.lock().len(), 0);
+        assert!(worker.select(Arc::new(boot(1, 9)), Arc::default(), &slot).await.result.is_err());
+        let [("release", released), ("acquire", acquired)] = slot.0.lock()[..] else { panic!("{:?}", slot.0) };
+        assert!(acquired - released >= Duration::from_secs(1), "{mode:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn refusals_in_a_row_keep_the_databases_busy_for_a_tenth_of_the_time() {
+    let world = World::new(Mode::Mirror, 0, &[4]);
+    let worker = worker(&world).await;
+    world.state().delay = Duration::from_secs(1);
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(100) {
+        place(&worker, boot(1, 9)).await.unwrap_err();
+    }
+    let refreshes = world.state().full_refreshes;
+    assert!((10..=12).contains(&refreshes), "{refreshes}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_ends_at_its_deadline_in_any_stage_and_leaves_nothing() {
+    for mode in MODES {
+        let mut timed_out = 0;
+        for seconds in (5..70).step_by(10) {
+            let world = World::new(mode, 0, &[8]);
+            let request_timeout = Duration::from_secs(seconds);
+            let worker =
+                worker_with(&world, Policy::default(), Settings { request_timeout, ..Default::default() }).await;
+            world.state().delay = Duration::from_secs(10);
+            let began = Instant::now();
+            let answer = place(&worker, in_group(&world, 1, GroupRule::Affinity, boot(1, 1))).await;
+            assert!(began.elapsed() <= request_timeout + Duration::from_millis(1));
+            worker.finish_writes().await;
+            if let Err(fault) = &answer {
+                assert_eq!(*fault, Fault::GaveUp(format!("the request did not end within {seconds} s")));
+                timed_out += 1;
+            }
+            assert_eq!(spread(&world).len(), usize::from(answer.is_ok()), "{mode:?} {seconds}");
+        }
+        assert!((4..7).contains(&timed_out), "{mode:?}: {timed_out}");
+    }
+}
