@@ -1,5 +1,7 @@
-"""Measures novasched against Nova's scheduler, the cost of staying fresh, and standalone workers.
+"""Measures novasched against Nova's scheduler, and alone.
 
+The parts are `compare`, `freshness` (the cost of staying fresh), `standalone`, `large` (one very
+large request) and, given an earlier binary, `baseline`.
 Exits with 1 if a target is missed.
 """
 
@@ -13,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benches import chart, freshness, standalone, targets
+from benches import baseline, chart, freshness, large, standalone, targets
 from benches.cloud import CONFIG, CORES, mixed_cloud
 from benches.compare import Bench
 from benches.measure import Figures, Verdict
@@ -21,7 +23,7 @@ from lab.process import novasched_binary, run_folder
 from lab.schemas import nova_release
 from lab.stack import MODES, Stack
 
-PARTS = ("compare", "freshness", "standalone")
+PARTS = ("compare", "freshness", "standalone", "large", "baseline")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -34,7 +36,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--ask-calls", type=int, default=10, help="the same for ask mode (10)")
     parser.add_argument("--calls", type=int, default=200, help="for mirror and the floor (200)")
     parser.add_argument("--json", type=Path, help="where to write the figures (beside the logs)")
-    return parser.parse_args()
+    parser.add_argument("--baseline", type=Path, help="an earlier binary to compare with")
+    arguments = parser.parse_args()
+    if "baseline" in (arguments.only or ()) and not arguments.baseline:
+        parser.error("--only baseline needs --baseline")
+    return arguments
 
 
 def compare(bench: Bench, arguments: argparse.Namespace) -> dict[str, Figures]:
@@ -72,9 +78,12 @@ def main() -> int:
     with Stack(folder, CORES, ["--innodb-flush-log-at-trx-commit=1"]) as stack:
         if "standalone" in parts:
             show("Standalone", standalone.measure(stack.rabbit))
+        if "large" in parts:
+            show("One large request", large.measure(stack.rabbit))
+        has_baseline = "baseline" in parts and arguments.baseline
         for hosts in arguments.hosts:
             is_fresh_measured = "freshness" in parts and hosts == max(arguments.hosts)
-            if not is_fresh_measured and "compare" not in parts:
+            if not (is_fresh_measured or has_baseline or "compare" in parts):
                 continue
             cloud = mixed_cloud(hosts)
             stack.seed(cloud)
@@ -84,6 +93,9 @@ def main() -> int:
                 print(f"\n{targets.table(hosts, results)}")
                 output.with_suffix(".svg").write_text(chart.draw(record["figures"]))
                 show(f"Against Nova at {hosts:,} hosts", targets.verdicts(hosts, results))
+            if has_baseline:
+                verdicts = baseline.measure(stack, cloud, arguments.baseline.resolve())
+                show(f"Against {arguments.baseline} at {hosts:,} hosts", verdicts)
             if is_fresh_measured:
                 show(f"Staying fresh at {hosts:,} hosts", freshness.measure(stack, cloud))
     print(f"Figures in {output}, and any chart beside them")

@@ -32,10 +32,10 @@ Prepare = Callable[[list[str]], Callable[[], object]]
 
 
 class Bench:
-    def __init__(self, stack: Stack, cloud: Cloud) -> None:
+    def __init__(self, stack: Stack, cloud: Cloud, vhost: str = "/") -> None:
         self.stack = stack
         self.cloud = cloud
-        self.caller = stack.caller()
+        self.caller = stack.caller(vhost)
         self._claimed: list[str] = []
 
     def python(self, calls: int) -> Figures:
@@ -66,6 +66,12 @@ class Bench:
             "ping_ms": ping,
             "calls": calls,
         }
+
+    def median_ms(self, extra_specs: dict[str, str], calls: int, count: int = 1) -> float:
+        return statistics.median(self._times(partial(self._select, extra_specs), calls, count))
+
+    def ms_among_callers(self, calls: int) -> float:
+        return 1000 / self._throughput(partial(self._select, {}), calls)
 
     def _measure(self, scheduler: Process, calls: int, warm_up: int) -> Figures:
         plain, pinned = partial(self._select, {}), partial(self._select, PINNED)

@@ -129,10 +129,16 @@ class Stack:
         config = conf.merged({"DEFAULT": {"host": name}}, *configs)
         return name, conf.write(self.folder / f"{name}.conf", config)
 
-    def novasched(self, mode: Mode, config: conf.Config | None = None, vhost: str = "/") -> Process:
+    def novasched(
+        self,
+        mode: Mode,
+        config: conf.Config | None = None,
+        vhost: str = "/",
+        binary: Path | None = None,
+    ) -> Process:
         """A worker, not yet started. Its `name` is its `host`, unless `config` says otherwise."""
         name, path = self.write_config(mode, self.novasched_config(mode, vhost), config)
-        argv = [str(novasched_binary()), "serve", "--config-file", str(path)]
+        argv = [str(binary or novasched_binary()), "serve", "--config-file", str(path)]
         return self.adopt(Process(name, argv, self.folder, ready_text="ready to schedule"))
 
     def python_scheduler(

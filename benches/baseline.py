@@ -1,0 +1,59 @@
+"""Compares the binary under test with an earlier one.
+
+A machine's speed drifts by more than the two differ. So both run at once, each on a virtual host
+of its own, and take short turns.
+"""
+
+import statistics
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from benches.cloud import CONFIG
+from benches.compare import BATCH, CALLERS, PINNED, Bench
+from benches.measure import Verdict
+from lab.cloud import Cloud
+from lab.process import novasched_binary
+from lab.stack import MODES, Stack
+
+#: How much slower counts as no slower, since two runs of one binary differ by about as much.
+NOISE = 1.05
+TURNS = 10
+
+
+def measure(stack: Stack, cloud: Cloud, baseline: Path) -> list[Verdict]:
+    stack.rabbit.add_vhosts("baseline", "new")
+    found = []
+    for mode in MODES:
+        with ExitStack() as running:
+            benches = []
+            for vhost, binary in (("baseline", baseline), ("new", novasched_binary())):
+                running.enter_context(stack.novasched(mode, CONFIG, vhost, binary))
+                benches.append(Bench(stack, cloud, vhost))
+            calls = 10 if mode == "mirror" else 1
+            figures = {
+                "plain request": partial(Bench.median_ms, extra_specs={}, calls=calls),
+                "pinned NUMA request": partial(Bench.median_ms, extra_specs=PINNED, calls=calls),
+                f"{BATCH} instances": partial(
+                    Bench.median_ms, extra_specs={}, calls=1, count=BATCH
+                ),
+                f"a call among {CALLERS} callers": partial(Bench.ms_among_callers, calls=2 * calls),
+            }
+            for name, figure in figures.items():
+                old, new, ratio = _in_turns(benches, figure)
+                what = f"{mode}: {name}, {old:,.0f} ms and now {new:,.0f}"
+                found.append(Verdict(what, ratio, "x the time", at_most=NOISE))
+    return found
+
+
+def _in_turns(benches: list[Bench], figure: Callable[[Bench], float]) -> tuple[float, float, float]:
+    """The medians of each one's figure, and of the ratio within a turn."""
+    pairs = []
+    for turn in range(1 + TURNS):
+        order = 1 if turn % 2 else -1
+        old, new = [figure(bench) for bench in benches[::order]][::order]
+        pairs.append((old, new, new / old))
+    # The first turn warms both up.
+    old, new, ratio = map(statistics.median, zip(*pairs[1:], strict=True))
+    return old, new, ratio
