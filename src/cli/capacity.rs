@@ -52,7 +52,7 @@ fn portions(kind: &str, portions: &BTreeMap<String, Portion>) -> Option<String> 
     let row = |(name, portion): (&String, &Portion)| {
         let limit = portion.runs_out.first().or(portion.excluded.first());
         let (hosts, limit) = (format!("{} of {}", portion.hosts_with_room, portion.hosts), limit.map(|it| &it.cause));
-        [name.clone(), portion.instances.to_string(), hosts, limit.cloned().unwrap_or_default()]
+        [name.clone(), portion.instances.to_string(), hosts, limit.map(ToString::to_string).unwrap_or_default()]
     };
     (!portions.is_empty()).then(|| table([kind, "ROOM", "HOSTS", "COMMONEST LIMIT"], portions.iter().map(row)))
 }

@@ -65,11 +65,11 @@ fn destination(chosen: &[Name]) -> Option<String> {
 fn steps(steps: &[Step], instance_index: usize) -> String {
     let mut rows = Vec::new();
     for step in steps {
-        let mut lead = [step.name.to_owned(), format!("{} -> {}", step.before, step.after)];
+        let mut lead = [step.kind.to_string(), format!("{} -> {}", step.before, step.after)];
         let mut row = |rest: [String; 4]| rows.push(std::mem::take(&mut lead).into_iter().chain(rest));
         for tally in step.reasons.iter().take(MOST_SHOWN) {
             let nearest = format!("{}{}", tally.nearest, figures(&tally.reason));
-            row([tally.hosts.to_string(), tally.reason.cause.clone(), when(&tally.reason).into(), nearest]);
+            row([tally.hosts.to_string(), tally.reason.cause.to_string(), when(&tally.reason).into(), nearest]);
         }
         match step.reasons.iter().skip(MOST_SHOWN).map(|tally| tally.hosts).sum::<usize>() {
             0 if step.reasons.is_empty() => row(Default::default()),
@@ -117,7 +117,7 @@ fn leaders(leaders: &[Leader]) -> String {
 }
 
 fn verdicts(account: &HostAccount) -> Option<String> {
-    let width = account.verdicts.iter().map(|verdict| verdict.step.len()).max().unwrap_or(0);
+    let width = account.verdicts.iter().map(|verdict| verdict.step.name().len()).max().unwrap_or(0);
     let lines = account.verdicts.iter().map(|verdict| match &verdict.objection {
         None => format!("{:width$}  passes", verdict.step),
         Some(it) => format!("{:width$}  fails {}: {}{}", verdict.step, when(it), it.cause, figures(it)),

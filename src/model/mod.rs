@@ -1,6 +1,7 @@
 //! Plain data.
 
 mod cast;
+mod cause;
 mod claim;
 pub mod cpu_set;
 mod fault;
@@ -9,6 +10,7 @@ mod fleet_update;
 mod host;
 pub mod image_names;
 pub mod lenient;
+mod misfit;
 pub mod numa;
 pub mod pci;
 mod provider;
@@ -19,11 +21,13 @@ mod size;
 pub mod suggest;
 
 pub use self::cast::*;
+pub use self::cause::*;
 pub use self::claim::*;
 pub use self::fault::*;
 pub use self::finding::{Finding, Severity};
 pub use self::fleet_update::*;
 pub use self::host::*;
+pub use self::misfit::{Lack, Misfit};
 pub use self::provider::*;
 pub use self::report::*;
 pub use self::request::*;

@@ -1,8 +1,10 @@
 //! The account of a decision, for the operator's eyes only.
 
-use serde::Serialize;
+use std::fmt;
 
-use super::Name;
+use serde::{Serialize, Serializer};
+
+use super::{Cause, Name};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Report {
@@ -16,10 +18,44 @@ pub struct Report {
     pub leaders: Vec<Leader>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+/// One of the steps that narrow the hosts. It is shown and serialised as its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StepKind {
+    /// Keeps the hosts that have an allocation candidate.
+    Placement,
+    Cells,
+    /// Applies the hosts that the request asks for, forces or ignores.
+    Destination,
+    Filter(Name),
+}
+
+impl StepKind {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Placement => "Placement",
+            Self::Cells => "Cells",
+            Self::Destination => "Destination",
+            Self::Filter(name) => name,
+        }
+    }
+}
+
+impl fmt::Display for StepKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+impl Serialize for StepKind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Step {
-    /// A filter's name, or one of `Cells`, `Placement` and `Destination`.
-    pub name: &'static str,
+    #[serde(rename = "name")]
+    pub kind: StepKind,
     pub before: usize,
     pub after: usize,
     /// Commonest first. Worked out only for refusals and explanations.
@@ -27,7 +63,7 @@ pub struct Step {
 }
 
 /// The hosts that one step removed for one cause.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Tally {
     pub hosts: usize,
     /// The host that came closest, whose reason this is.
@@ -37,10 +73,9 @@ pub struct Tally {
 }
 
 /// Why one host was removed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Reason {
-    /// The same for all hosts that fail alike, such as "not enough MEMORY_MB".
-    pub cause: String,
+    pub cause: Cause,
     /// Whether the host would refuse even if it were empty and in service.
     pub permanent: bool,
     pub shortfall: Option<Shortfall>,
@@ -54,13 +89,13 @@ pub struct Shortfall {
 
 impl Reason {
     /// The host can never serve this request as it is set up.
-    pub fn never(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), permanent: true, shortfall: None }
+    pub fn never(cause: Cause) -> Self {
+        Self { cause, permanent: true, shortfall: None }
     }
 
     /// The host is full, busy or out of service for now.
-    pub fn for_now(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), permanent: false, shortfall: None }
+    pub fn for_now(cause: Cause) -> Self {
+        Self { cause, permanent: false, shortfall: None }
     }
 
     pub fn short(self, asked: i64, available: i64) -> Self {
@@ -71,7 +106,7 @@ impl Reason {
 /// What one step says of one host.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Verdict {
-    pub step: &'static str,
+    pub step: StepKind,
     /// `None` if the host passes.
     pub objection: Option<Reason>,
 }

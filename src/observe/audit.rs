@@ -105,7 +105,7 @@ fn reasons(report: &Report) -> String {
         let separator = if text.is_empty() { "" } else { "; " };
         let removed = step.before - step.after;
         let _ =
-            write!(text, "{separator}{} removed {removed} of {} hosts ({})", step.name, step.before, causes.join(", "));
+            write!(text, "{separator}{} removed {removed} of {} hosts ({})", step.kind, step.before, causes.join(", "));
     }
     text
 }

@@ -101,32 +101,36 @@ impl Metrics {
 
     fn refusal_labels(&self, report: &Report) -> Labels<2> {
         let step = report.steps.iter().find(|step| step.after == 0);
-        let cause = step.and_then(|step| step.reasons.first()).map_or("", |tally| &tally.reason.cause);
+        let cause = step.and_then(|step| step.reasons.first()).map(|tally| tally.reason.cause.to_string());
         // The encoder escapes nothing.
         let is_safe = |c: &char| (c.is_ascii_graphic() || *c == ' ') && !matches!(c, '"' | '\\');
-        let mut cause: String = cause.chars().filter(is_safe).take(LONGEST_CAUSE).collect();
+        let mut cause: String = cause.unwrap_or_default().chars().filter(is_safe).take(LONGEST_CAUSE).collect();
         let mut causes = self.causes.lock();
         if causes.len() < MOST_CAUSES {
             causes.insert(cause.clone());
         } else if !causes.contains(&cause) {
             cause = "other".into();
         }
-        [("step", step.map_or("Request", |step| step.name).into()), ("cause", cause)]
+        [("step", step.map_or("Request", |step| step.kind.name()).into()), ("cause", cause)]
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Fault, Reason, Step, Tally};
+    use crate::model::{Cause, Fault, Reason, Step, StepKind, Tally};
 
     #[test]
     fn a_tenant_can_neither_forge_a_series_nor_make_them_without_end() {
         let metrics = Metrics::new();
         for number in 0..3 * MOST_CAUSES {
-            let reason = Reason::never(format!("lacks {number}\"}} 1\nforged{{a=\"\\"));
-            let step =
-                Step { name: "Placement", before: 1, after: 0, reasons: vec![Tally { reason, ..Tally::default() }] };
+            let reason = Reason::never(Cause::MissingTrait(format!("{number}\"}} 1\nforged{{a=\"\\").into()));
+            let step = Step {
+                kind: StepKind::Placement,
+                before: 1,
+                after: 0,
+                reasons: vec![Tally { hosts: 1, nearest: "a".into(), reason }],
+            };
             let mut outcome = Outcome::from(Fault::no_candidates());
             outcome.report.steps.push(step);
             metrics.record(&outcome, Duration::from_millis(1));

@@ -14,7 +14,7 @@ use crate::engine::candidates::Search;
 use crate::engine::query::Queries;
 use crate::fleet::HostState;
 use crate::model::{
-    Allocation, AllocationCandidates, CandidateQuery, Fault, FleetUpdate, Name, Reason, RequestGroup, Tree,
+    Allocation, AllocationCandidates, CandidateQuery, Cause, Fault, FleetUpdate, Name, Reason, RequestGroup, Tree,
 };
 use crate::scheduler::Source;
 use crate::scheduler::sandbox::{self, Sandbox};
@@ -78,10 +78,8 @@ pub fn excused(sandbox: &Sandbox, queries: &Queries, candidates: AllocationCandi
     let hosts = sandbox.fleet.hosts().iter().zip(sandbox.fleet.summaries());
     for (host, summary) in hosts.filter(|(host, _)| !present.contains(&host.node.uuid)) {
         let reason = match summary.tree {
-            None => Reason::for_now("has nothing free of the requested classes, or no provider in Placement"),
-            Some(tree) if search.find(tree, &mut |_| true).is_some() => {
-                Reason::never("has room, but Placement's max_unit, min_unit or step_size rules the amounts out")
-            }
+            None => Reason::for_now(Cause::FullOrNoProvider),
+            Some(tree) if search.find(tree, &mut |_| true).is_some() => Reason::never(Cause::UnitLimits),
             tree => search.why_not(tree),
         };
         candidate_index.excuse(host.node.uuid, reason);

@@ -199,9 +199,9 @@ impl From<&Report> for Why {
     fn from(report: &Report) -> Self {
         let tallies = report.steps.iter().flat_map(|step| step.reasons.iter().map(move |tally| (step, tally)));
         let reasons = tallies.map(|(step, tally)| Reason {
-            step: step.name.into(),
+            step: step.kind.to_string(),
             hosts: tally.hosts,
-            cause: tally.reason.cause.clone(),
+            cause: tally.reason.cause.to_string(),
             permanent: tally.reason.permanent,
             nearest: tally.nearest.clone(),
             asked: tally.reason.shortfall.map(|shortfall| shortfall.asked),

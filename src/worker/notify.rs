@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use crate::blocking;
 use crate::config::worker::WorkerOptions;
 use crate::fleet::Fleet;
-use crate::model::Request;
+use crate::model::{Request, StepKind};
 use crate::openstack::CreatedService;
 use crate::rpc::{self, Context, Notifier, NotifierOptions};
 use crate::scheduler::{Outcome, Scheduler};
@@ -39,7 +39,7 @@ impl Notifications {
         request: &Request,
         outcome: &Outcome,
     ) {
-        let had_candidates = outcome.report.steps.iter().any(|step| step.name != "Placement");
+        let had_candidates = outcome.report.steps.iter().any(|step| step.kind != StepKind::Placement);
         if !self.notifier.is_enabled() || !(had_candidates || outcome.result.is_ok()) {
             return;
         }

@@ -10,14 +10,14 @@ mod search;
 #[cfg(test)]
 mod tests;
 mod tree_context;
-mod validate;
 
 use self::plan::Plan;
 use self::prescreen::{Prescreen, Verdict};
 use self::search::Outcome;
 use self::tree_context::{TreeContext, Usage};
+use super::query::validate;
 use crate::fleet::{NodeIndex, NodeSummary, Providers, TreeId};
-use crate::model::{Allocation, CandidateQuery, Reason};
+use crate::model::{Allocation, CandidateQuery, Cause, Reason};
 
 /// One query on one state of the providers.
 ///
@@ -31,7 +31,8 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(providers: &'a Providers, query: &'a CandidateQuery) -> Self {
-        Self { providers, plan: validate::validate(query).and_then(|()| Plan::new(providers, query)) }
+        let valid = validate(query).map_err(|invalid| Reason::never(Cause::InvalidQuery(invalid.into())));
+        Self { providers, plan: valid.and_then(|()| Plan::new(providers, query)) }
     }
 
     /// Keeps the hosts whose tree has a candidate.
@@ -65,7 +66,7 @@ impl<'a> Search<'a> {
     pub fn why_not(&self, tree: Option<TreeId>) -> Reason {
         match (&self.plan, tree.filter(|tree| self.providers.tree(*tree).is_some())) {
             (Err(reason), _) => reason.clone(),
-            (Ok(_), None) => Reason::never("has no resource provider in Placement"),
+            (Ok(_), None) => Reason::never(Cause::NoProvider),
             (Ok(plan), Some(tree)) => reasons::why_not(self.providers, plan, tree),
         }
     }

@@ -3,9 +3,9 @@
 use smallvec::{SmallVec, smallvec};
 use uuid::Uuid;
 
-use super::validate::stated_groups;
+use crate::engine::query::stated_groups;
 use crate::fleet::{Providers, TreeId};
-use crate::model::{CandidateQuery, GroupPolicy, Inventory, Name, Provider, Reason, RequestGroup};
+use crate::model::{CandidateQuery, Cause, GroupPolicy, Inventory, Name, Provider, Reason, RequestGroup};
 
 #[derive(Clone)]
 pub struct Plan<'a> {
@@ -67,13 +67,12 @@ impl<'a> Plan<'a> {
     }
 
     fn part(&mut self, providers: &Providers, suffix: &'a str, group: &'a RequestGroup) -> Result<Part<'a>, Reason> {
-        let unknown = |provider| Reason::never(format!("the requested provider {provider} is not in Placement"));
+        let unknown = |provider| Reason::never(Cause::UnknownProvider(provider));
         let in_tree = group.in_tree.map(|uuid| providers.tree_of(uuid).ok_or_else(|| unknown(uuid))).transpose()?;
         // Two quirks of Placement's `get_provider_ids_matching`, kept so that asking it gives the same hosts: a group
         // without resources matches only through what it requires, and its `in_tree` need only exist.
         if group.resources.is_empty() && group.required_traits.is_empty() && group.member_of.is_empty() {
-            let cause = format!("Placement matches no provider to group {suffix}, which requires nothing");
-            return Err(Reason::never(cause));
+            return Err(Reason::never(Cause::GroupRequiresNothing { suffix: suffix.into() }));
         }
         let rules = self.query.same_subtree.iter().enumerate();
         let subtrees = rules.filter(|(_, rule)| rule.iter().any(|named| named == suffix)).map(|(at, _)| at).collect();

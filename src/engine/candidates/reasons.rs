@@ -4,7 +4,7 @@ use super::plan::{Part, Plan, has_trait};
 use super::search::Outcome;
 use super::tree_context::{Bar, ROOT, TreeContext, Usage};
 use crate::fleet::{Headroom, Providers, TreeId};
-use crate::model::{Inventory, Name, Reason};
+use crate::model::{Cause, Inventory, Name, Reason};
 
 /// A compute sets this on its provider while its service is disabled.
 const DISABLED_TRAIT: &str = "COMPUTE_STATUS_DISABLED";
@@ -33,7 +33,7 @@ pub fn why_not(providers: &Providers, plan: &Plan, tree: TreeId) -> Reason {
     tree_context.lay_out(tree);
     // A tree with candidates is asked about when all of them were turned down.
     diagnose(&mut tree_context)
-        .map_or_else(|| Reason::for_now("no allocation candidate suits"), |it| Reason { permanent: false, ..it })
+        .map_or_else(|| Reason::for_now(Cause::NoSuitableCandidate), |it| Reason { permanent: false, ..it })
 }
 
 /// `None` if the board has a candidate, the traits of its root aside.
@@ -51,28 +51,24 @@ fn diagnose(tree_context: &mut TreeContext) -> Option<Reason> {
         missing_spread_trait(tree_context).or_else(|| too_little_together(tree_context))
     };
     Some(reason.unwrap_or_else(|| match outcome {
-        Outcome::GaveUp => Reason::for_now("has too many ways to combine its providers; the search gave up"),
+        Outcome::GaveUp => Reason::for_now(Cause::SearchGaveUp),
         _ => no_combination(tree_context),
     }))
 }
 
 fn barred(bar: Bar) -> Reason {
     match bar {
-        Bar::OtherTree => Reason::never("is not the requested host"),
-        Bar::Outside([aggregate]) => Reason::never(format!("is not in aggregate {aggregate}")),
-        Bar::Outside(any) => {
-            let names: Vec<_> = any.iter().map(ToString::to_string).collect();
-            Reason::never(format!("is in none of the aggregates {}", names.join(", ")))
-        }
-        Bar::Inside(aggregate) => Reason::never(format!("is in forbidden aggregate {aggregate}")),
-        Bar::Has(name) if &**name == DISABLED_TRAIT => Reason::for_now("is disabled"),
-        Bar::Has(name) => Reason::never(format!("has forbidden trait {name}")),
-        Bar::Lacks(name) => Reason::never(format!("lacks trait {name}")),
+        Bar::OtherTree => Reason::never(Cause::NotInTree),
+        Bar::Outside(any) => Reason::never(Cause::NotMemberOf(any.into())),
+        Bar::Inside(aggregate) => Reason::never(Cause::ForbiddenAggregate(aggregate.into())),
+        Bar::Has(name) if &**name == DISABLED_TRAIT => Reason::for_now(Cause::ProviderDisabled),
+        Bar::Has(name) => Reason::never(Cause::ForbiddenTrait(name.clone())),
+        Bar::Lacks(name) => Reason::never(Cause::MissingTrait(name.clone())),
     }
 }
 
 fn not_enough(class: &Name, asked: i64, available: i64) -> Reason {
-    Reason::never(format!("not enough {class}")).short(asked, available)
+    Reason::never(Cause::NotEnough(class.clone())).short(asked, available)
 }
 
 /// Narrows the members by class, then by traits and aggregates, then by amount, and names what leaves none.
@@ -81,22 +77,21 @@ fn no_option<'a>(tree_context: &TreeContext<'a>, part: &Part<'a>) -> Reason {
     let mut members: Vec<usize> = (0..tree_context.members.len()).collect();
     for &(class, amount) in &part.amounts {
         if (0..tree_context.members.len()).all(|member| tree_context.inventory(member, class).is_none()) {
-            return Reason::never(format!("has no {}", classes[class])).short(amount, 0);
+            return Reason::never(Cause::NoInventory(classes[class].clone())).short(amount, 0);
         }
         members.retain(|&member| tree_context.inventory(member, class).is_some());
     }
     if members.is_empty() {
-        let names: Vec<&str> = part.amounts.iter().map(|amount| &**classes[amount.0]).collect();
-        return Reason::never(format!("has no one provider of {}", names.join(" and ")));
+        let names = part.amounts.iter().map(|amount| classes[amount.0].clone()).collect();
+        return Reason::never(Cause::NoSingleProvider(names));
     }
     let bars: Option<Vec<Bar>> = members.iter().map(|&member| tree_context.bar(member, part)).collect();
     if let Some(nearest) = bars.and_then(|bars| bars.into_iter().min_by_key(|bar| distance(*bar))) {
         // A host may well be in a zone that its shared storage is not in.
-        let is_outside = |bar| matches!(bar, Some(Bar::Outside(_)));
-        if let (true, [(class, _)]) =
-            (is_outside(Some(nearest)) && !is_outside(tree_context.bar(ROOT, part)), &part.amounts[..])
+        if let (Bar::Outside(any), [(class, _)]) = (nearest, &part.amounts[..])
+            && !matches!(tree_context.bar(ROOT, part), Some(Bar::Outside(_)))
         {
-            return Reason::never(format!("its provider of {} {}", classes[*class], barred(nearest).cause));
+            return Reason::never(Cause::ProviderNotMemberOf { class: classes[*class].clone(), member_of: any.into() });
         }
         return barred(nearest);
     }
@@ -108,7 +103,7 @@ fn no_option<'a>(tree_context: &TreeContext<'a>, part: &Part<'a>) -> Reason {
             return refused_amount(tree_context, nearest, class, amount);
         }
     }
-    Reason::never("has no provider for one of the request groups")
+    Reason::never(Cause::GroupWithoutProvider)
 }
 
 /// Bars are looked for in a fixed order, so a provider that meets a later one has passed the earlier ones.
@@ -126,10 +121,10 @@ fn refused_amount(tree_context: &TreeContext, member: usize, class: usize, amoun
     let (name, headroom) = (tree_context.plan.classes[class], tree_context.headroom(member, class));
     match tree_context.inventory(member, class) {
         Some(inventory) if tree_context.usage == Usage::Empty && is_held_back_by_max_unit(inventory, amount) => {
-            Reason::never(format!("{name} is over max_unit")).short(amount, inventory.max_unit)
+            Reason::never(Cause::OverMaxUnit(name.clone())).short(amount, inventory.max_unit)
         }
-        Some(inventory) if amount < inventory.min_unit => Reason::never(format!("{name} is under min_unit")),
-        Some(_) if amount <= headroom.largest => Reason::never(format!("{name} is not a multiple of step_size")),
+        Some(inventory) if amount < inventory.min_unit => Reason::never(Cause::UnderMinUnit(name.clone())),
+        Some(_) if amount <= headroom.largest => Reason::never(Cause::OffStepSize(name.clone())),
         _ => not_enough(name, amount, headroom.largest),
     }
 }
@@ -188,16 +183,16 @@ fn no_combination(tree_context: &TreeContext) -> Reason {
     };
     let mut plan = tree_context.plan.clone();
     if tree_context.members_for(|part| !part.amounts.is_empty()).next() != Some(ROOT) {
-        return Reason::never("its root provider would give none of the resources");
+        return Reason::never(Cause::RootProviderUnused);
     }
     plan.parts.iter_mut().for_each(|part| part.subtrees.clear());
     if !plan.query.same_subtree.is_empty() && is_solved(&plan) {
-        return Reason::never("has no subtree that serves the groups of same_subtree");
+        return Reason::never(Cause::NoSubtree);
     }
     if std::mem::take(&mut plan.isolate) && is_solved(&plan) {
-        let reason = Reason::never("has too few providers for group_policy=isolate");
+        let reason = Reason::never(Cause::TooFewProvidersToIsolate);
         let (asked, available) = (plan.suffixed_groups(), tree_context.members_for(|part| part.is_suffixed()).count());
         return if asked > available { reason.short(asked as i64, available as i64) } else { reason };
     }
-    Reason::never("has no combination of providers that serves all the request groups")
+    Reason::never(Cause::NoCombination)
 }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 use crate::engine::candidates::Search;
 use crate::engine::query::Queries;
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Allocation, AllocationCandidates, Name, Reason};
+use crate::model::{Allocation, AllocationCandidates, Cause, Name, Reason};
 
 /// Where candidates come from.
 #[derive(Clone, Copy)]
@@ -57,10 +57,9 @@ impl CandidateIndex {
     fn why_not(&self, node: Uuid, taken: &Taken) -> Reason {
         let used_up = self.on(node).flat_map(amounts).find_map(|(key, amount)| {
             let left = self.candidates.free.get(&key.0)?.get(&key.1)?.saturating_sub(*taken.0.get(&key)?);
-            (left < amount).then(|| Reason::for_now(format!("not enough {}", key.1)).short(amount, left))
+            (left < amount).then(|| Reason::for_now(Cause::NotEnough(key.1)).short(amount, left))
         });
-        (used_up.or_else(|| self.excuses.get(&node).cloned()))
-            .unwrap_or_else(|| Reason::for_now("not among Placement's candidates"))
+        (used_up.or_else(|| self.excuses.get(&node).cloned())).unwrap_or_else(|| Reason::for_now(Cause::NotACandidate))
     }
 
     fn on(&self, node: Uuid) -> impl Iterator<Item = &Allocation> {

@@ -3,48 +3,41 @@
 use uuid::Uuid;
 
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Cell, Node, Reason, Request};
+use crate::model::{Cause, Cell, Node, Reason, Request};
 
 /// Which cells a request may use.
 pub(super) struct Cells<'a> {
     fleet: &'a Fleet,
     /// By cell, why it is out.
-    objections: Vec<Option<&'static str>>,
+    objections: Vec<Option<Reason>>,
+    without_cell: Reason,
 }
 
 impl<'a> Cells<'a> {
     pub fn new(fleet: &'a Fleet, request: &Request) -> Self {
         let objection = |cell: &Cell| match request.destination.only_cell() {
-            Some(only) => (cell.uuid != only).then_some(OTHER_CELL),
-            None if cell.disabled => Some("its cell is disabled"),
-            None => (!cell.reachable).then_some("its cell's database does not answer"),
+            Some(only) => (cell.uuid != only).then(|| Reason::never(Cause::OtherCell)),
+            None if cell.disabled => Some(Reason::for_now(Cause::CellDisabled)),
+            None => (!cell.reachable).then(|| Reason::for_now(Cause::CellDown)),
         };
-        Self { fleet, objections: fleet.cells().iter().map(objection).collect() }
+        let objections = fleet.cells().iter().map(objection).collect();
+        Self { fleet, objections, without_cell: Reason::for_now(Cause::NoCell) }
     }
 
-    pub fn objection(&self, id: NodeIndex) -> Option<&'static str> {
+    pub fn objection(&self, id: NodeIndex) -> Option<&Reason> {
         match self.fleet.summaries()[id as usize].cell {
-            Some(cell) => self.objections[cell as usize],
-            None => Some("has no nova-compute service"),
-        }
-    }
-
-    pub fn why_not(&self, id: NodeIndex) -> Reason {
-        match self.objection(id).unwrap_or_default() {
-            OTHER_CELL => Reason::never(OTHER_CELL),
-            cause => Reason::for_now(cause),
+            Some(cell) => self.objections[cell as usize].as_ref(),
+            None => Some(&self.without_cell),
         }
     }
 }
-
-const OTHER_CELL: &str = "not in the requested cell";
 
 pub(super) fn names_hosts(request: &Request) -> bool {
     request.destination.host.is_some() || !request.ignore_hosts.is_empty() || is_forced(request)
 }
 
 /// Why the hosts that a request names rule out this node. Which comparisons ignore case follows Nova.
-pub(super) fn naming_objection(request: &Request, named_node: Option<Uuid>, node: &Node) -> Option<&'static str> {
+pub(super) fn naming_objection(request: &Request, named_node: Option<Uuid>, node: &Node) -> Option<Cause> {
     let lists_host = |hosts: &[String]| hosts.iter().any(|host| host.eq_ignore_ascii_case(&node.host));
     let is_requested = match (named_node, &request.destination.host) {
         (Some(named), _) => named == node.uuid,
@@ -54,13 +47,13 @@ pub(super) fn naming_objection(request: &Request, named_node: Option<Uuid>, node
         (None, None) => true,
     };
     if !is_requested {
-        Some("not the requested host")
+        Some(Cause::NotDestination)
     } else if lists_host(&request.ignore_hosts) {
-        Some("the request ignores it")
+        Some(Cause::Ignored)
     } else if !request.force_hosts.is_empty() && !lists_host(&request.force_hosts) {
-        Some("not the forced host")
+        Some(Cause::NotForcedHost)
     } else if !request.force_nodes.is_empty() && !request.force_nodes.iter().any(|name| **name == *node.name) {
-        Some("not the forced node")
+        Some(Cause::NotForcedNode)
     } else {
         None
     }

@@ -1,9 +1,11 @@
 //! Narrows the hosts step by step, and keeps the account.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
 
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Fault, Reason, Step, Tally};
+use crate::model::{Cause, Fault, Reason, Step, StepKind, Tally};
 
 pub(super) struct Funnel {
     /// In ascending order.
@@ -21,9 +23,9 @@ impl Funnel {
     pub fn step(
         &mut self,
         fleet: &Fleet,
-        name: &'static str,
+        kind: StepKind,
         retain: impl FnOnce(&mut Vec<NodeIndex>) -> Result<(), Fault>,
-        why_not: impl Fn(NodeIndex) -> Reason,
+        why_not: impl Fn(NodeIndex) -> Option<Reason>,
     ) -> Result<(), Fault> {
         let before = self.survivors.len();
         if before == 0 {
@@ -32,16 +34,16 @@ impl Funnel {
         let entrants = if self.gives_reasons { self.survivors.clone() } else { Vec::new() };
         retain(&mut self.survivors)?;
         let removed = entrants.into_iter().filter(|id| self.survivors.binary_search(id).is_err());
-        let reasons = tally(fleet, removed.map(|id| (id, why_not(id))));
-        self.record(name, before, reasons);
+        let reasons = tally(fleet, removed.filter_map(|id| Some((id, why_not(id)?))));
+        self.record(kind, before, reasons);
         Ok(())
     }
 
     /// Keeps the steps summing up: each starts with what the one before it left.
-    fn record(&mut self, name: &'static str, before: usize, reasons: Vec<Tally>) {
+    fn record(&mut self, kind: StepKind, before: usize, reasons: Vec<Tally>) {
         let after = self.survivors.len();
-        let Some(position) = self.steps.iter().position(|step| step.name == name) else {
-            return self.steps.push(Step { name, before, after, reasons });
+        let Some(position) = self.steps.iter().position(|step| step.kind == kind) else {
+            return self.steps.push(Step { kind, before, after, reasons });
         };
         self.steps[position].after -= before - after;
         merge(&mut self.steps[position].reasons, reasons);
@@ -63,7 +65,7 @@ fn tally(fleet: &Fleet, removed: impl Iterator<Item = (NodeIndex, Reason)>) -> V
 
 fn merge(tallies: &mut Vec<Tally>, more: impl IntoIterator<Item = Tally>) {
     let gap = |tally: &Tally| tally.reason.shortfall.map(|short| short.asked.saturating_sub(short.available));
-    let mut by_cause: BTreeMap<(String, bool), Tally> = BTreeMap::new();
+    let mut by_cause: HashMap<(Cause, bool), Tally> = HashMap::default();
     for tally in tallies.drain(..).chain(more) {
         let key = (tally.reason.cause.clone(), tally.reason.permanent);
         let merged = match by_cause.remove(&key) {
@@ -74,5 +76,8 @@ fn merge(tallies: &mut Vec<Tally>, more: impl IntoIterator<Item = Tally>) {
         by_cause.insert(key, merged);
     }
     tallies.extend(by_cause.into_values());
-    tallies.sort_by_key(|tally| std::cmp::Reverse(tally.hosts));
+    // Causes that are equally common are listed alphabetically.
+    tallies.sort_by_cached_key(|Tally { hosts, reason, .. }| {
+        (Reverse(*hosts), reason.cause.to_string(), reason.permanent)
+    });
 }

@@ -11,7 +11,7 @@ use crate::engine::RuleContext;
 use crate::engine::filters::{self, Prepared, Rerun};
 use crate::engine::weighers::{self, Scales};
 use crate::fleet::NodeIndex;
-use crate::model::{Allocation, Fault, Leader, Reason, Selection, Verdict};
+use crate::model::{Allocation, Cause, Fault, Leader, Reason, Selection, StepKind, Verdict};
 
 const LEADERS: usize = 5;
 
@@ -20,6 +20,15 @@ pub(super) struct InstanceCycle<'a> {
     context: RuleContext<'a>,
     source: Option<CandidateSource<'a>>,
     filters: Vec<Prepared<'a>>,
+}
+
+/// A step, ready to be asked about hosts.
+enum Stage<'a> {
+    Placement(&'a CandidateSource<'a>),
+    Cells(Cells<'a>),
+    Destination,
+    /// By position among the prepared filters.
+    Filter(usize),
 }
 
 impl<'a> InstanceCycle<'a> {
@@ -33,43 +42,58 @@ impl<'a> InstanceCycle<'a> {
         })
     }
 
+    /// The steps that have a say on this instance, in the order in which they run.
+    fn stages(&self) -> impl Iterator<Item = Stage<'_>> {
+        let (fleet, request) = (self.context.fleet, self.input.request);
+        (self.source.iter().map(Stage::Placement))
+            .chain([Stage::Cells(Cells::new(fleet, request))])
+            .chain(eligibility::names_hosts(request).then_some(Stage::Destination))
+            .chain((0..self.filters.len()).map(Stage::Filter))
+    }
+
     /// Narrows the whole fleet, for a request's first instance.
     pub fn narrow(&self, funnel: &mut Funnel) -> Result<(), Fault> {
-        let (fleet, request) = (self.context.fleet, self.input.request);
-        if let Some(source) = &self.source {
-            funnel.step(fleet, "Placement", infallibly(|hosts| source.retain(hosts)), |id| source.why_not(id))?;
-            if funnel.survivors.is_empty() {
+        for stage in self.stages() {
+            self.run(funnel, &stage, |hosts| self.retain(&stage, hosts))?;
+            if matches!(stage, Stage::Placement(_)) && funnel.survivors.is_empty() {
                 return Err(Fault::no_candidates());
             }
         }
-        let cells = Cells::new(fleet, request);
-        let in_usable_cells = infallibly(|hosts| hosts.retain(|&id| cells.objection(id).is_none()));
-        funnel.step(fleet, "Cells", in_usable_cells, |id| cells.why_not(id))?;
-        if eligibility::names_hosts(request) {
-            let objection = |id| eligibility::naming_objection(request, self.input.named_node, &fleet.host(id).node);
-            let named = infallibly(|hosts| hosts.retain(|&id| objection(id).is_none()));
-            funnel.step(fleet, "Destination", named, |id| Reason::never(objection(id).unwrap_or_default()))?;
-        }
-        (0..self.filters.len()).try_for_each(|position| self.run_filter(funnel, position, None))
+        Ok(())
     }
 
-    /// Narrows what the previous instance's round left, now that it has been given `chosen`.
+    /// Narrows the hosts that were left for the previous instance, now that it has been given `chosen`.
     pub fn narrow_again(&self, funnel: &mut Funnel, chosen: NodeIndex) -> Result<(), Fault> {
-        self.filters.iter().enumerate().try_for_each(|(position, prepared)| match prepared.rerun {
-            Rerun::Never => Ok(()),
-            Rerun::OnChosenHost => self.run_filter(funnel, position, Some(chosen)),
-            Rerun::OnAllHosts => self.run_filter(funnel, position, None),
-        })
+        for (position, prepared) in self.filters.iter().enumerate() {
+            let stage = Stage::Filter(position);
+            match prepared.rerun {
+                Rerun::Never => {}
+                Rerun::OnAllHosts => self.run(funnel, &stage, |hosts| self.retain(&stage, hosts))?,
+                Rerun::OnChosenHost => self.run(funnel, &stage, |hosts| {
+                    if let Ok(at) = hosts.binary_search(&chosen)
+                        && !self.passes_filter(position, chosen, self.source.as_ref())?
+                    {
+                        hosts.remove(at);
+                    }
+                    Ok(())
+                })?,
+            }
+        }
+        Ok(())
     }
 
     /// Accounts for survivors of which none could be chosen. As in Nova, a host that a request's own instances
     /// have filled stays in the weighing.
     pub fn discard_unusable(&self, funnel: &mut Funnel) -> Result<(), Fault> {
         let why_not = |id| match &self.source {
-            Some(source) if !self.is_avoided(id) => source.why_not(id),
-            _ => Reason::for_now("could not be verified or claimed"),
+            Some(source) if !self.is_avoided(id) => Some(source.why_not(id)),
+            _ => Some(Reason::for_now(Cause::Unclaimable)),
         };
-        funnel.step(self.context.fleet, "Placement", infallibly(Vec::clear), why_not)
+        let remove_all = |hosts: &mut Vec<NodeIndex>| {
+            hosts.clear();
+            Ok(())
+        };
+        funnel.step(self.context.fleet, StepKind::Placement, remove_all, why_not)
     }
 
     pub fn rank(&self, survivors: &[NodeIndex], rng: &mut Rng) -> Result<(Ranking, Scales), Fault> {
@@ -121,27 +145,17 @@ impl<'a> InstanceCycle<'a> {
 
     /// What every step says of one host, whatever the steps before it say.
     pub fn verdicts(&self, id: NodeIndex) -> Result<Vec<Verdict>, Fault> {
-        let (fleet, request) = (self.context.fleet, self.input.request);
-        let mut verdicts = Vec::new();
-        let mut say = |step, objection| verdicts.push(Verdict { step, objection });
+        // A host without any candidate is left to Placement's verdict, and the filters judge it without one.
         let offering = self.source.as_ref().filter(|source| source.find(id, &mut |_| true).is_some());
-        if let Some(source) = &self.source {
-            say("Placement", offering.is_none().then(|| source.why_not(id)));
-        }
-        let cells = Cells::new(fleet, request);
-        say("Cells", cells.objection(id).map(|_| cells.why_not(id)));
-        if eligibility::names_hosts(request) {
-            let objection = eligibility::naming_objection(request, self.input.named_node, &fleet.host(id).node);
-            say("Destination", objection.map(Reason::never));
-        }
-        for (position, Prepared { name, filter, .. }) in self.filters.iter().enumerate() {
-            let passes = match offering.filter(|_| filter.reads_mappings()) {
-                Some(source) => self.candidate(source, id, &self.filters[..=position])?.is_some(),
-                None => filter.passes(id, None)?,
+        let verdict = |stage| {
+            let may_object = match stage {
+                Stage::Placement(_) => offering.is_none(),
+                Stage::Cells(_) | Stage::Destination => true,
+                Stage::Filter(position) => !self.passes_filter(position, id, offering)?,
             };
-            say(name, (!passes).then(|| filter.why_not(id)));
-        }
-        Ok(verdicts)
+            Ok(Verdict { step: self.kind(&stage), objection: may_object.then(|| self.why_not(&stage, id)).flatten() })
+        };
+        self.stages().map(verdict).collect()
     }
 
     fn is_avoided(&self, id: NodeIndex) -> bool {
@@ -187,35 +201,60 @@ impl<'a> InstanceCycle<'a> {
         fault.map_or(Ok(found), Err)
     }
 
-    fn run_filter(&self, funnel: &mut Funnel, position: usize, only: Option<NodeIndex>) -> Result<(), Fault> {
-        let Prepared { name, filter, .. } = &self.filters[position];
-        let source = self.source.as_ref().filter(|_| filter.reads_mappings());
-        let passes = |id| match source {
+    fn run(
+        &self,
+        funnel: &mut Funnel,
+        stage: &Stage,
+        retain: impl FnOnce(&mut Vec<NodeIndex>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        funnel.step(self.context.fleet, self.kind(stage), retain, |id| self.why_not(stage, id))
+    }
+
+    fn kind(&self, stage: &Stage) -> StepKind {
+        match stage {
+            Stage::Placement(_) => StepKind::Placement,
+            Stage::Cells(_) => StepKind::Cells,
+            Stage::Destination => StepKind::Destination,
+            Stage::Filter(position) => StepKind::Filter(self.filters[*position].name.into()),
+        }
+    }
+
+    /// Keeps the hosts that pass a step, in order.
+    fn retain(&self, stage: &Stage, hosts: &mut Vec<NodeIndex>) -> Result<(), Fault> {
+        match *stage {
+            Stage::Placement(source) => source.retain(hosts),
+            Stage::Cells(ref cells) => hosts.retain(|&id| cells.objection(id).is_none()),
+            Stage::Destination => hosts.retain(|&id| self.naming_objection(id).is_none()),
+            Stage::Filter(position) if self.source.is_some() && self.filters[position].filter.reads_mappings() => {
+                let kept = |&id| Ok(self.passes_filter(position, id, self.source.as_ref())?.then_some(id));
+                *hosts = hosts.iter().map(kept).filter_map(Result::transpose).collect::<Result<_, Fault>>()?;
+            }
+            Stage::Filter(position) => self.filters[position].filter.retain(hosts)?,
+        }
+        Ok(())
+    }
+
+    /// Why a step removes a host. Placement and the filters must be asked only about a host that fails them; the
+    /// other steps give `None` for one that passes.
+    fn why_not(&self, stage: &Stage, id: NodeIndex) -> Option<Reason> {
+        match stage {
+            Stage::Placement(source) => Some(source.why_not(id)),
+            Stage::Cells(cells) => cells.objection(id).cloned(),
+            Stage::Destination => self.naming_objection(id).map(Reason::never),
+            Stage::Filter(position) => Some(self.filters[*position].filter.why_not(id)),
+        }
+    }
+
+    fn naming_objection(&self, id: NodeIndex) -> Option<Cause> {
+        eligibility::naming_objection(self.input.request, self.input.named_node, &self.context.fleet.host(id).node)
+    }
+
+    /// A filter that looks at candidates passes a host only if one candidate suits both it and the filters before it.
+    fn passes_filter(&self, position: usize, id: NodeIndex, source: Option<&CandidateSource>) -> Result<bool, Fault> {
+        let filter = &self.filters[position].filter;
+        match source.filter(|_| filter.reads_mappings()) {
             Some(source) => Ok(self.candidate(source, id, &self.filters[..=position])?.is_some()),
             None => filter.passes(id, None),
-        };
-        let retain = |hosts: &mut Vec<NodeIndex>| {
-            if let Some(id) = only {
-                if let Ok(at) = hosts.binary_search(&id)
-                    && !passes(id)?
-                {
-                    hosts.remove(at);
-                }
-            } else if source.is_some() {
-                let verdicts = hosts.iter().map(|&id| Ok(passes(id)?.then_some(id)));
-                *hosts = verdicts.filter_map(Result::transpose).collect::<Result<_, Fault>>()?;
-            } else {
-                filter.retain(hosts)?;
-            }
-            Ok(())
-        };
-        funnel.step(self.context.fleet, name, retain, |id| filter.why_not(id))
-    }
-}
-
-fn infallibly(retain: impl FnOnce(&mut Vec<NodeIndex>)) -> impl FnOnce(&mut Vec<NodeIndex>) -> Result<(), Fault> {
-    |hosts| {
-        retain(hosts);
-        Ok(())
+        }
     }
 }

@@ -1,21 +1,21 @@
 //! AggregateImagePropertiesIsolation: where an aggregate lists values for a property, an image that sets it has one.
 
 use super::Preparation;
-use super::support::by_class::{Objection, by_class, lists};
+use super::support::by_class::{by_class, lists};
 use crate::engine::{Policy, RuleContext};
-use crate::model::python;
+use crate::model::{Cause, Name, Reason, python};
 
 pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
     let properties: Vec<_> = (context.request.image.properties.iter())
         // Nova takes `False` and `0` for unset.
         .filter(|(name, value)| name.starts_with(&policy.isolation.property_prefix) && python::is_truthy(value))
-        .map(|(name, value)| (name.as_str(), python::text(value)))
+        .map(|(name, value)| (Name::from(name.as_str()), python::text(value)))
         .collect();
     if properties.is_empty() {
         return Ok(None);
     }
     by_class(context.fleet, move |membership| {
         let clash = properties.iter().find(|(name, value)| lists(membership, name, value) == Some(false));
-        Ok(clash.map(|(name, _)| Objection::never("is kept for images with another").about(name)))
+        Ok(clash.map(|(name, _)| Reason::never(Cause::KeptForOtherImages { property: name.clone() })))
     })
 }

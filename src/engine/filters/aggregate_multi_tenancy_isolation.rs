@@ -1,8 +1,9 @@
 //! AggregateMultiTenancyIsolation: a host whose aggregates list projects is for those projects alone.
 
 use super::Preparation;
-use super::support::by_class::{Objection, any_lists, by_class};
+use super::support::by_class::{any_lists, by_class};
 use crate::engine::{Policy, RuleContext};
+use crate::model::{Cause, Reason};
 
 const KEY: &str = "filter_tenant_id";
 
@@ -16,6 +17,6 @@ pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparatio
         let metadata = membership.aggregates.iter().flat_map(|aggregate| &aggregate.metadata);
         let projects = metadata.filter(|(key, _)| lists_projects(key)).map(|(_, list)| list.as_str());
         let is_barred = any_lists(projects, &context.request.project_id) == Some(false);
-        Ok(is_barred.then(|| Objection::never("is kept for other projects")))
+        Ok(is_barred.then(|| Reason::never(Cause::KeptForOtherProjects)))
     })
 }

@@ -1,11 +1,11 @@
 //! BlazarFilter, from blazar-nova: hosts in Blazar's pools take only the instances that have reserved them.
 
 use super::Preparation;
-use super::support::by_class::{Objection, by_class};
+use super::support::by_class::by_class;
 use super::support::hints;
 use crate::engine::{Blazar, Policy, RuleContext};
 use crate::fleet::Membership;
-use crate::model::{Aggregate, python};
+use crate::model::{Aggregate, Cause, Reason, python};
 
 /// Marks the flavor of an instance reservation, which AggregateInstanceExtraSpecsFilter steers.
 const INSTANCE_RESERVATION: &str = "aggregate_instance_extra_specs:reservation";
@@ -17,9 +17,9 @@ pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Prepa
     if !reservations.is_empty() {
         by_class(context.fleet, move |membership| {
             Ok(match pools(membership, options).find(|pool| reservations.contains(&pool.name)) {
-                None => Some(Objection::never("is not in the reservation")),
+                None => Some(Reason::never(Cause::NotInReservation)),
                 Some(pool) if admits(pool, &request.project_id, options) => None,
-                Some(_) => Some(Objection::never("the reservation is another project's")),
+                Some(_) => Some(Reason::never(Cause::ReservationOfOtherProject)),
             })
         })
     } else if specs.contains_key(INSTANCE_RESERVATION) {
@@ -27,11 +27,11 @@ pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Prepa
     } else if options.allow_preemptibles && specs.get("blazar:preemptible").is_some_and(|flag| python::is_yes(flag)) {
         by_class(context.fleet, move |membership| {
             let is_spare = pools(membership, options).map(|pool| &pool.name).eq([&options.preemptible_pool]);
-            Ok((!is_spare).then(|| Objection::never("is reserved, or not in the pool for preemptible guests")))
+            Ok((!is_spare).then(|| Reason::never(Cause::NotPreemptible)))
         })
     } else {
         by_class(context.fleet, move |membership| {
-            Ok(pools(membership, options).next().map(|_| Objection::never("is kept for Blazar's reservations")))
+            Ok(pools(membership, options).next().map(|_| Reason::never(Cause::KeptForReservations)))
         })
     }
 }

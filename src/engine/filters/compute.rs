@@ -3,7 +3,7 @@
 use super::{Filter, Preparation, ready};
 use crate::engine::{Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex, NodeSummary};
-use crate::model::{Fault, Mappings, Reason};
+use crate::model::{Cause, Fault, Mappings, Reason, ServiceProblem};
 
 struct Compute<'a> {
     fleet: &'a Fleet,
@@ -29,14 +29,12 @@ impl Filter for Compute<'_> {
     }
 
     fn why_not(&self, id: NodeIndex) -> Reason {
-        Reason::for_now(match &self.fleet.host(id).service {
-            None => "has no compute service",
-            Some(service) if service.disabled => "compute service is disabled",
-            Some(service) if service.forced_down => "compute service is forced down",
-            Some(_) if self.summaries[id as usize].last_seen_ms > self.now_ms => {
-                "compute service's heartbeat is in the future, so a clock is wrong"
-            }
-            Some(_) => "compute service is down",
-        })
+        Reason::for_now(Cause::Service(match &self.fleet.host(id).service {
+            None => ServiceProblem::Missing,
+            Some(service) if service.disabled => ServiceProblem::Disabled,
+            Some(service) if service.forced_down => ServiceProblem::ForcedDown,
+            Some(_) if self.summaries[id as usize].last_seen_ms > self.now_ms => ServiceProblem::HeartbeatInFuture,
+            Some(_) => ServiceProblem::Down,
+        }))
     }
 }

@@ -10,7 +10,7 @@ use super::support::requirement::Requirement;
 use super::{Filter, Preparation, ready};
 use crate::engine::{Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Fault, Mappings, Reason, python};
+use crate::model::{Cause, Fault, Mappings, Reason, python};
 
 const ADDRESS_BITS: &str = "hw:maxphysaddr_bits";
 const ADDRESS_BITS_PATH: &str = "cpu_info:maxphysaddr:bits";
@@ -105,14 +105,14 @@ impl Filter for Capabilities<'_> {
 
     fn why_not(&self, id: NodeIndex) -> Reason {
         let Some(check) = self.checks.iter().find(|check| check.passes(self.fleet, id) != Ok(true)) else {
-            return Reason::never("does not meet the flavor's extra specs");
+            return Reason::never(Cause::ExtraSpecsUnmet);
         };
-        let key = check.requirement.key();
+        let key = check.requirement.key().into();
         match check.capability(self.fleet, id) {
-            None => Reason::never(format!("reports nothing for extra spec {key}")),
+            None => Reason::never(Cause::CapabilityMissing { key }),
             Some(_) => Reason {
                 permanent: !attributes::changes_with_use(check.root),
-                ..Reason::never(format!("does not meet extra spec {key}"))
+                ..Reason::never(Cause::CapabilityUnmet { key })
             },
         }
     }

@@ -6,7 +6,7 @@ use super::support::hints;
 use super::{Filter, Preparation, ready};
 use crate::engine::{Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Fault, Mappings, Reason};
+use crate::model::{Cause, Fault, Mappings, Reason};
 
 struct DifferentHost<'a> {
     fleet: &'a Fleet,
@@ -24,6 +24,6 @@ impl Filter for DifferentHost<'_> {
     }
 
     fn why_not(&self, _: NodeIndex) -> Reason {
-        Reason::for_now("runs an instance in the different_host hint")
+        Reason::for_now(Cause::DifferentHostHint)
     }
 }

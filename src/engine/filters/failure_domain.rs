@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::Preparation;
-use super::support::by_class::{Objection, by_class};
+use super::support::by_class::by_class;
 use crate::engine::{Policy, RuleContext};
-use crate::model::python;
+use crate::model::{Cause, Reason, python};
 
 const KEY: &str = "failure_domain";
 
@@ -20,10 +20,8 @@ pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparatio
         .collect();
     by_class(context.fleet, move |membership| {
         Ok(match membership.values(KEY).next() {
-            None | Some("") => Some(Objection::never("is in no failure domain")),
-            Some(domain) => {
-                taken.contains(domain).then(|| Objection::for_now("shares a failure domain with the group"))
-            }
+            None | Some("") => Some(Reason::never(Cause::NoFailureDomain)),
+            Some(domain) => taken.contains(domain).then(|| Reason::for_now(Cause::SharedFailureDomain)),
         })
     })
 }

@@ -9,7 +9,7 @@ use super::support::by_platform::ByPlatform;
 use super::{Filter, Preparation, ready};
 use crate::engine::{Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Fault, Mappings, Platform, Reason, image_names, python};
+use crate::model::{Cause, Fault, Mappings, Platform, Reason, image_names, python};
 
 struct ImageProperties<'a> {
     fleet: &'a Fleet,
@@ -48,17 +48,18 @@ impl ImageProperties<'_> {
         // Nova looks for each value anywhere in the triple, so `xen` may match a type or a mode.
         let runs = |triple: &[String; 3]| self.wanted.iter().all(|wanted| triple.iter().any(|part| part == wanted));
         if !platform.supported_instances.iter().any(runs) {
-            return Ok(Some(Reason::never(format!("cannot run {} guests", self.wanted.join(" ")))));
+            let wanted = self.wanted.iter().map(|wanted| wanted.as_ref().into()).collect();
+            return Ok(Some(Reason::never(Cause::PlatformUnsupported(wanted))));
         }
         if let Some(versions) = self.versions.filter(|_| platform.hypervisor_version > 0)
             && !satisfies(platform.hypervisor_version.unsigned_abs(), versions).ok_or_else(bad_versions)?
         {
-            return Ok(Some(Reason::never(format!("hypervisor version is not {versions}"))));
+            return Ok(Some(Reason::never(Cause::HypervisorVersion { wanted: versions.into() })));
         }
         // Nova means to do this, but fails on any image that asks: it never parses `cpu_info` here.
         let bits =
             platform.cpu_info["maxphysaddr"]["bits"].as_i64().filter(|&bits| bits != 0 && bits < self.address_bits);
-        Ok(bits.map(|bits| Reason::never("too few physical address bits").short(self.address_bits, bits)))
+        Ok(bits.map(|bits| Reason::never(Cause::TooFewAddressBits).short(self.address_bits, bits)))
     }
 }
 
@@ -71,7 +72,7 @@ impl Filter for ImageProperties<'_> {
 
     fn why_not(&self, id: NodeIndex) -> Reason {
         let objection = self.objection(&self.fleet.host(id).node.platform);
-        objection.ok().flatten().unwrap_or_else(|| Reason::never("cannot run the image"))
+        objection.ok().flatten().unwrap_or_else(|| Reason::never(Cause::ImageUnsupported))
     }
 }
 

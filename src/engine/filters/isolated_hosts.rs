@@ -3,15 +3,15 @@
 use super::support::host_set::HostSet;
 use super::{Preparation, ready};
 use crate::engine::{Policy, RuleContext};
-use crate::model::Reason;
+use crate::model::{Cause, Reason};
 
 pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
     let isolation = &policy.isolation;
     let hosts = isolation.hosts.iter().map(String::as_str);
     if context.request.image.id.as_ref().is_some_and(|image| isolation.images.contains(image)) {
-        ready(HostSet::only(context.fleet, hosts, Reason::never("is not isolated, and the image is")))
+        ready(HostSet::only(context.fleet, hosts, Reason::never(Cause::NotIsolated)))
     } else if isolation.restrict_hosts_to_images && !isolation.hosts.is_empty() {
-        ready(HostSet::except(context.fleet, hosts, Reason::never("is kept for isolated images")))
+        ready(HostSet::except(context.fleet, hosts, Reason::never(Cause::KeptForIsolatedImages)))
     } else {
         Ok(None)
     }

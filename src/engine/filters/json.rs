@@ -11,7 +11,7 @@ use super::support::hints;
 use super::{Filter, Preparation, ready};
 use crate::engine::{Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Fault, Mappings, Node, Reason, python};
+use crate::model::{Cause, Fault, Mappings, Node, Reason, python};
 
 // Any user can send a query, and it runs on every host. These leave room for a list of several hundred host names.
 const MAX_BYTES: usize = 32 * 1024;
@@ -186,6 +186,6 @@ impl Filter for Query<'_> {
 
     fn why_not(&self, _: NodeIndex) -> Reason {
         let permanent = !self.attributes.iter().any(|(name, _)| attributes::changes_with_use(name));
-        Reason { permanent, ..Reason::never("does not meet the query hint") }
+        Reason { permanent, ..Reason::never(Cause::QueryHint) }
     }
 }

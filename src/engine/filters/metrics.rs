@@ -3,7 +3,7 @@
 use super::{Filter, Preparation, ready};
 use crate::engine::{Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Fault, Mappings, Reason};
+use crate::model::{Cause, Fault, Mappings, Reason};
 
 struct Metrics<'a> {
     fleet: &'a Fleet,
@@ -31,6 +31,6 @@ impl Filter for Metrics<'_> {
     }
 
     fn why_not(&self, id: NodeIndex) -> Reason {
-        Reason::never(format!("does not report {}", self.missing(id).unwrap_or("a metric")))
+        Reason::never(Cause::MissingMetric(self.missing(id).unwrap_or("a metric").into()))
     }
 }

@@ -4,11 +4,11 @@ use std::cell::RefCell;
 
 use super::pci_passthrough::{or_any_candidate, placement_allots_devices};
 use super::{Filter, Preparation, ready};
-use crate::engine::numa::{self, Misfit, PciAsk};
+use crate::engine::numa::{self, PciAsk};
 use crate::engine::{Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::numa::{CpuSet, GuestNuma, HostNuma, NumaLimits};
-use crate::model::{Fault, Mappings, Node, Reason, Request};
+use crate::model::{Cause, Fault, Mappings, Misfit, Node, Reason, Request};
 
 struct NumaTopology<'a> {
     fleet: &'a Fleet,
@@ -93,14 +93,14 @@ impl Filter for NumaTopology<'_> {
     fn why_not(&self, id: NodeIndex) -> Reason {
         let node = &self.fleet.host(id).node;
         match self.check(node, None) {
-            Ok(()) => Reason::for_now("the PCI devices that Placement offers are not near NUMA cells that have room"),
-            Err(Refusal::NoTopology) => Reason::never("reports no NUMA topology"),
-            Err(Refusal::NoThreads) => Reason::never("has no hardware threads, which the thread policy requires"),
+            Ok(()) => Reason::for_now(Cause::OfferedDevicesNotNear),
+            Err(Refusal::NoTopology) => Reason::never(Cause::NoNumaTopology),
+            Err(Refusal::NoThreads) => Reason::never(Cause::NoHardwareThreads),
             Err(Refusal::Misfit(Misfit::TooFewCells { wanted, present })) => {
-                Reason::never("not enough NUMA cells").short(wanted as i64, present as i64)
+                Reason::never(Cause::TooFewNumaCells).short(wanted as i64, present as i64)
             }
-            Err(Refusal::Misfit(misfit)) if self.would_fit_if_empty(node) => Reason::for_now(misfit.to_string()),
-            Err(Refusal::Misfit(misfit)) => Reason::never(misfit.to_string()),
+            Err(Refusal::Misfit(misfit)) if self.would_fit_if_empty(node) => Reason::for_now(Cause::Numa(misfit)),
+            Err(Refusal::Misfit(misfit)) => Reason::never(Cause::Numa(misfit)),
         }
     }
 

@@ -7,7 +7,7 @@ use crate::engine::pci::{self, Shortage};
 use crate::engine::{Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::pci::PciRequest;
-use crate::model::{Fault, Mappings, Reason, Request};
+use crate::model::{Cause, Fault, Mappings, Reason, Request};
 
 struct PciPassthrough<'a> {
     fleet: &'a Fleet,
@@ -55,17 +55,17 @@ impl Filter for PciPassthrough<'_> {
 
     fn why_not(&self, id: NodeIndex) -> Reason {
         match self.check(id, None) {
-            Ok(()) => Reason::for_now("the PCI devices that Placement offers are not free in the host's pools"),
+            Ok(()) => Reason::for_now(Cause::OfferedDevicesNotFree),
             Err(Shortage::Devices { request, wanted, free }) => {
                 let cause = match self.requests.get(request).and_then(|request| request.alias_name.as_deref()) {
-                    Some(alias) => format!("not enough free PCI devices for alias {alias}"),
-                    None => "not enough free PCI devices for a port".into(),
+                    Some(alias) => Cause::TooFewDevicesForAlias { alias: alias.into() },
+                    None => Cause::TooFewDevicesForPort,
                 };
                 // A host reports only its free devices, so what it lacks for good shows only when it is empty.
                 let permanent = self.fleet.host(id).node.num_instances == 0;
                 Reason { permanent, ..Reason::for_now(cause) }.short(wanted.into(), free.try_into().unwrap_or(i64::MAX))
             }
-            Err(other) => Reason::never(other.to_string()),
+            Err(Shortage::SplitProvider) => Reason::never(Cause::SplitPciProvider),
         }
     }
 

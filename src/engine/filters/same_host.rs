@@ -6,7 +6,7 @@ use super::support::hints;
 use super::{Filter, Preparation, ready};
 use crate::engine::{Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Fault, Mappings, Reason};
+use crate::model::{Cause, Fault, Mappings, Reason};
 
 struct SameHost<'a> {
     fleet: &'a Fleet,
@@ -26,6 +26,6 @@ impl Filter for SameHost<'_> {
     }
 
     fn why_not(&self, _: NodeIndex) -> Reason {
-        Reason::for_now("runs none of the instances in the same_host hint")
+        Reason::for_now(Cause::SameHostHint)
     }
 }

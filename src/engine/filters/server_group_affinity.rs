@@ -3,13 +3,13 @@
 use super::support::host_set::HostSet;
 use super::{Preparation, ready};
 use crate::engine::{Policy, RuleContext};
-use crate::model::{GroupRule, Reason};
+use crate::model::{Cause, GroupRule, Reason};
 
 pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
     let homes = &context.group.homes;
     if homes.is_empty() || context.request.group.as_ref().map(|group| group.policy) != Some(GroupRule::Affinity) {
         return Ok(None);
     }
-    let reason = Reason::for_now("the affinity group is on another host");
+    let reason = Reason::for_now(Cause::Affinity);
     ready(HostSet::only(context.fleet, homes.iter().map(|host| &**host), reason))
 }

@@ -3,7 +3,7 @@
 use super::{Filter, Preparation, ready};
 use crate::engine::{Policy, RuleContext};
 use crate::fleet::NodeIndex;
-use crate::model::{Fault, GroupRule, Mappings, Reason};
+use crate::model::{Cause, Fault, GroupRule, Mappings, Reason};
 
 struct AntiAffinity<'a> {
     context: RuleContext<'a>,
@@ -39,6 +39,6 @@ impl Filter for AntiAffinity<'_> {
     }
 
     fn why_not(&self, _: NodeIndex) -> Reason {
-        Reason::for_now("holds as many members of the anti-affinity group as it may")
+        Reason::for_now(Cause::AntiAffinity)
     }
 }

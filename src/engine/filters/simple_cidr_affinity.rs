@@ -7,7 +7,7 @@ use super::support::hints;
 use super::{Filter, Preparation, ready};
 use crate::engine::{Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Fault, Mappings, Reason, Request, python};
+use crate::model::{Cause, Fault, Mappings, Reason, Request, python};
 
 struct NearAddress<'a> {
     fleet: &'a Fleet,
@@ -79,8 +79,8 @@ impl Filter for NearAddress<'_> {
 
     fn why_not(&self, id: NodeIndex) -> Reason {
         Reason::never(match self.fleet.host(id).node.address {
-            Some(_) => format!("is outside {}/{}", self.network.address, self.network.prefix),
-            None => "reports no address".into(),
+            Some(_) => Cause::OutsideNetwork { address: self.network.address, prefix: self.network.prefix },
+            None => Cause::NoAddress,
         })
     }
 }

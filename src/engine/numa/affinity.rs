@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::{Cells, Misfit, PciAsk, cells_where};
+use super::{Cells, PciAsk, cells_where};
 use crate::engine::pci::Plan;
+use crate::model::Misfit;
 use crate::model::numa::{HostCell, NetworkMetadata};
 
 pub(super) struct Affinity<'a> {

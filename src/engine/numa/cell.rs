@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::misfit::{Lack, Misfit};
 use super::{Cells, Seat, pinning, search};
 use crate::model::numa::{CpuPolicy, EmulatorPolicy, GuestCell, GuestNuma, HostCell, NumaLimits, PagePool, PageSize};
+use crate::model::{Lack, Misfit};
 
 /// A guest's cells, and a host's in order of preference.
 pub(super) struct Pairs<'a> {

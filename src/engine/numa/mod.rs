@@ -7,7 +7,6 @@
 mod affinity;
 mod cell;
 pub mod constraints;
-mod misfit;
 mod pinning;
 mod replay;
 mod search;
@@ -18,12 +17,12 @@ mod usage;
 use affinity::Affinity;
 pub(super) use affinity::Quota;
 use cell::Pairs;
-pub use misfit::Misfit;
 use search::Search;
 use smallvec::SmallVec;
 pub use usage::consume;
 
 pub use super::pci::PciAsk;
+use crate::model::Misfit;
 use crate::model::numa::{GuestNuma, HostCell, HostNuma, MAX_CELLS, NumaLimits, PageSize};
 
 /// A set of host cells, as one bit for each position in a list of them.

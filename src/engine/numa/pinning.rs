@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::misfit::Lack;
+use crate::model::Lack;
 use crate::model::numa::{CpuSet, GuestCell, HostCell, ThreadPolicy};
 
 /// Which threads to take, going through the cell's cores in order.

@@ -10,10 +10,10 @@ use smallvec::SmallVec;
 
 use super::affinity::Affinity;
 use super::cell::Pairs;
-use super::misfit::{Lack, Misfit};
 use super::{Cells, Seat, Seats};
 use crate::model::cpu_set::ones;
 use crate::model::numa::{CpuPolicy, MAX_CELLS, PageSize};
+use crate::model::{Lack, Misfit};
 
 /// Covers every walk on a host of up to six cells, and of a guest of up to four cells on eight.
 const MAX_PERMUTATIONS: usize = 2_000;

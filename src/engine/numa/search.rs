@@ -5,8 +5,9 @@
 
 use smallvec::SmallVec;
 
+use super::Cells;
 use super::affinity::{Affinity, Quota};
-use super::{Cells, Misfit};
+use crate::model::Misfit;
 use crate::model::cpu_set::ones;
 use crate::model::numa::MAX_CELLS;
 

@@ -5,8 +5,6 @@ mod plan;
 #[cfg(test)]
 pub(super) mod tests;
 
-use std::fmt;
-
 pub(super) use plan::Plan;
 use smallvec::SmallVec;
 
@@ -28,17 +26,6 @@ pub struct PciAsk<'a> {
 pub enum Shortage {
     Devices { request: usize, wanted: u32, free: u64 },
     SplitProvider,
-}
-
-impl fmt::Display for Shortage {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Devices { request, wanted, free } => {
-                write!(formatter, "PCI request {} needs {wanted} matching devices, {free} free", request + 1)
-            }
-            Self::SplitProvider => formatter.write_str("two PCI pools belong to one resource provider"),
-        }
-    }
 }
 
 /// Whether the pools can serve all the requests together, wherever the guest's cells may be.

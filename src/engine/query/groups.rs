@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 
 use super::flavor_image::FlavorImage;
 use super::prefilters::Constraints;
-use super::{Inputs, check, hardware};
+use super::validate::is_suffix;
+use super::{Inputs, hardware};
 use crate::engine::numa::constraints as cpus;
 use crate::model::numa::{CpuPolicy, EmulatorPolicy, ThreadPolicy};
 use crate::model::{Fault, GroupPolicy, Request, RequestGroup, RequestedGroup, python};
@@ -101,7 +102,7 @@ impl Groups {
             _ => {}
         }
         let Some((scope, name)) = key.split_once(':') else { return };
-        let suffix_after = |kind: &str| scope.strip_prefix(kind).filter(|suffix| check::is_suffix(suffix));
+        let suffix_after = |kind: &str| scope.strip_prefix(kind).filter(|suffix| is_suffix(suffix));
         if let Some(suffix) = suffix_after("resources") {
             let group = self.group(suffix);
             let is_class = name.starts_with("CUSTOM_") || STANDARD_CLASSES.contains(&name);

@@ -1,6 +1,5 @@
 //! From a request to its query for allocation candidates.
 
-mod check;
 mod flavor_image;
 mod groups;
 mod hardware;
@@ -9,6 +8,7 @@ mod named_host;
 mod prefilters;
 #[cfg(test)]
 mod tests;
+mod validate;
 
 use uuid::Uuid;
 
@@ -16,9 +16,10 @@ use self::flavor_image::FlavorImage;
 pub use self::groups::STANDARD_CLASSES;
 use self::groups::{Groups, Pinning};
 use self::prefilters::Constraints;
+pub(super) use self::validate::{stated_groups, validate};
 use super::Policy;
 use crate::fleet::Fleet;
-use crate::model::{CandidateQuery, Fault, GroupPolicy, MAX_REQUEST_GROUPS, NetworkNeeds, Request};
+use crate::model::{CandidateQuery, Fault, GroupPolicy, InvalidQuery, MAX_REQUEST_GROUPS, NetworkNeeds, Request};
 
 /// Hints whose few acceptable hosts a limit might cut from Placement's answer.
 const UNLIMITED_HINTS: [&str; 3] = ["group", "same_host", "different_host"];
@@ -50,6 +51,21 @@ struct Inputs<'a> {
 
 /// Every query that comes back is one that Placement finds well-formed. A rebuild needs none.
 pub fn translate(request: &Request, fleet: &Fleet, policy: &Policy, network: &NetworkNeeds) -> Result<Queries, Fault> {
+    // Nova takes Placement's rejection of a query for an answer without candidates.
+    build(request, fleet, policy, network)?.map_err(|_| Fault::no_candidates())
+}
+
+/// Why Placement would reject the request's query, if it would. [`translate`] keeps that from the caller, as Nova does.
+pub fn why_invalid(request: &Request, fleet: &Fleet, policy: &Policy, network: &NetworkNeeds) -> Option<InvalidQuery> {
+    build(request, fleet, policy, network).ok()?.err()
+}
+
+fn build(
+    request: &Request,
+    fleet: &Fleet,
+    policy: &Policy,
+    network: &NetworkNeeds,
+) -> Result<Result<Queries, InvalidQuery>, Fault> {
     let flavor_image =
         FlavorImage { flavor: &request.flavor, image: &request.image, release: fleet.versions().release };
     let inputs = Inputs { request, fleet, policy, network, flavor_image };
@@ -63,13 +79,11 @@ pub fn translate(request: &Request, fleet: &Fleet, policy: &Policy, network: &Ne
         return Err(Fault::too_many_request_groups());
     }
 
-    // Placement would reject an ill-formed query, and Nova takes that for an answer without candidates.
-    let mut queries = [Some(groups), fallback]
-        .into_iter()
-        .flatten()
-        .filter_map(|groups| check::well_formed(assemble(&inputs, &constraints, groups, &named)));
-    let primary = queries.next().ok_or_else(Fault::no_candidates)?;
-    Ok(Queries { primary, fallback: queries.next(), named_node: sole(&named) })
+    let query = |groups| validate::as_sent_by_nova(assemble(&inputs, &constraints, groups, &named));
+    let (primary, mut fallback) = (query(groups), fallback.and_then(|groups| query(groups).ok()));
+    // Nova makes the fallback query even if Placement rejects the first.
+    let primary = primary.or_else(|invalid| fallback.take().ok_or(invalid));
+    Ok(primary.map(|primary| Queries { primary, fallback, named_node: sole(&named) }))
 }
 
 fn sole(nodes: &[Uuid]) -> Option<Uuid> {

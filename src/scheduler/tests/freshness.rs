@@ -62,7 +62,7 @@ async fn a_flood_of_refusals_shares_its_refreshes_and_each_says_why() {
     for outcome in outcomes {
         assert_eq!(outcome.result.err(), Some(Fault::no_candidates()));
         let tally = &outcome.report.steps[0].reasons[0];
-        assert!(tally.reason.cause.contains(world::VCPU) && tally.reason.permanent, "{tally:?}");
+        assert!(tally.reason.cause.to_string().contains(world::VCPU) && tally.reason.permanent, "{tally:?}");
         assert_eq!((tally.hosts, &*tally.nearest), (2, "h1"));
     }
 }

@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use self::filling::Filling;
-use super::explain::{describe, name_aggregates};
+use super::explain::describe;
 use super::{aside, probe_providers};
 use crate::fleet::NodeIndex;
-use crate::model::{AllocationCandidates, Caller, Fault, Request};
+use crate::model::{AllocationCandidates, Caller, Cause, Fault, Request, StepKind};
 use crate::scheduler::Scheduler;
 use crate::scheduler::sandbox::{self, Sandbox};
 
@@ -44,8 +44,8 @@ pub struct Portion {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Limit {
-    pub step: &'static str,
-    pub cause: String,
+    pub step: StepKind,
+    pub cause: Cause,
     pub hosts: usize,
 }
 
@@ -91,9 +91,9 @@ fn count(
         for (id, instances) in (0 as NodeIndex..).zip(counts) {
             // A filter may fail on a host that an earlier step spares it.
             let verdicts = inspection.verdicts(id).unwrap_or_default();
-            let mut end = verdicts.into_iter().find_map(|verdict| Some((verdict.step, verdict.objection?)));
-            end.iter_mut().for_each(|(_, reason)| name_aggregates(&sandbox.fleet, reason));
-            let end = end.as_ref().map(|(step, reason)| (*step, reason.cause.as_str()));
+            let mut end = verdicts.into_iter().find_map(|verdict| Some((verdict.step, verdict.objection?.cause)));
+            end.iter_mut().for_each(|(_, cause)| cause.name_aggregates(sandbox.fleet.aggregates().all()));
+            let end = end.as_ref();
             let membership = sandbox.fleet.membership(id);
             let zone = membership.zone().unwrap_or(&sandbox.policy.default_availability_zone);
             capacity.whole.add(instances, end);
@@ -108,15 +108,15 @@ fn count(
 }
 
 impl Portion {
-    fn add(&mut self, instances: u64, end: Option<(&'static str, &str)>) {
+    fn add(&mut self, instances: u64, end: Option<&(StepKind, Cause)>) {
         self.instances += instances;
         self.hosts += 1;
         self.hosts_with_room += usize::from(instances > 0);
         let Some((step, cause)) = end else { return };
         let limits = if instances > 0 { &mut self.runs_out } else { &mut self.excluded };
-        match limits.iter_mut().find(|limit| limit.step == step && limit.cause == cause) {
+        match limits.iter_mut().find(|limit| limit.step == *step && limit.cause == *cause) {
             Some(limit) => limit.hosts += 1,
-            None => limits.push(Limit { step, cause: cause.into(), hosts: 1 }),
+            None => limits.push(Limit { step: step.clone(), cause: cause.clone(), hosts: 1 }),
         }
         limits.sort_by_key(|limit| std::cmp::Reverse(limit.hosts));
     }

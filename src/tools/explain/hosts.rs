@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::engine::{CandidateIndex, Inspection};
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Fault, Name, Reason, Request, Score, Verdict};
+use crate::model::{AggregateRef, Cause, Fault, Name, Reason, Request, Score, Verdict};
 use crate::scheduler::sandbox::Sandbox;
 use crate::standalone::file::unknown;
 
@@ -48,7 +48,7 @@ impl HostAccount {
         };
         // Placement's verdict names one objection, and a host outside the aggregates may well have more.
         let extra = |reason: &Reason| match reason.permanent {
-            true if reason.cause.contains("aggregate") => 0.5,
+            true if is_about_aggregates(&reason.cause) => 0.5,
             true => 0.01,
             false => 0.0,
         };
@@ -104,7 +104,7 @@ impl Survey {
         let hopeful = || misses.iter().filter(|(_, _, account)| account.is_hopeful());
         let is_out = |id: NodeIndex, account: &HostAccount| {
             !fleet.summaries()[id as usize].enabled
-                || account.verdicts.iter().any(|it| it.step == "ComputeFilter" && it.objection.is_some())
+                || account.objections().any(|reason| matches!(reason.cause, Cause::Service(_)))
         };
         let out_of_service = hopeful().filter(|(_, id, account)| is_out(*id, account)).map(|miss| miss.1);
         Ok(Self {
@@ -122,10 +122,22 @@ fn account(fleet: &Fleet, inspection: &Inspection, id: NodeIndex) -> Result<Host
     Ok(HostAccount { host: node.host.clone(), node: node.name.clone(), verdicts, standing: None })
 }
 
+fn is_about_aggregates(cause: &Cause) -> bool {
+    matches!(
+        cause,
+        Cause::NotMemberOf(_)
+            | Cause::ProviderNotMemberOf { .. }
+            | Cause::ForbiddenAggregate(_)
+            | Cause::MetadataMissing { .. }
+            | Cause::MetadataUnmet { .. }
+            | Cause::WrongAggregates
+    )
+}
+
+/// Whether Placement has the host outside a requested aggregate that Nova has it in.
 fn is_unsynced(fleet: &Fleet, id: NodeIndex, account: &HostAccount) -> bool {
-    let own = &fleet.membership(id).aggregates;
-    let mut outside = account.objections().filter(|it| it.cause.starts_with("is ") && !it.cause.contains("forbidden"));
-    outside.any(|reason| own.iter().any(|aggregate| reason.cause.contains(&aggregate.uuid.to_string())))
+    let is_member = |wanted: &AggregateRef| fleet.membership(id).aggregates.iter().any(|own| own.uuid == wanted.uuid);
+    account.objections().any(|reason| matches!(&reason.cause, Cause::NotMemberOf(any) if any.0.iter().any(is_member)))
 }
 
 /// The nodes that a host's name, a node's name or a node's UUID stands for.

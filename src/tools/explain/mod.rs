@@ -14,9 +14,9 @@ pub use self::hosts::HostAccount;
 use self::hosts::Survey;
 use self::remedy::{Change, Remedy};
 use super::{aside, probe_providers};
-use crate::engine::{CandidateIndex, Detail};
+use crate::engine::{CandidateIndex, Detail, query};
 use crate::fleet::Fleet;
-use crate::model::{Caller, Fault, Name, Reason, Report, Request, Size};
+use crate::model::{Caller, Fault, Name, Report, Request, Size};
 use crate::scheduler::sandbox::{self, Sandbox};
 use crate::scheduler::{Scheduler, Source};
 
@@ -114,7 +114,7 @@ fn account(
         Err(Fault::NoValidHost(_)) => Survey::default(),
         survey => survey?,
     };
-    let (outlook, summary) = conclusion(request, result.as_ref().err(), &report, &survey);
+    let (outlook, summary) = conclusion(sandbox, request, result.as_ref().err(), &report, &survey);
     let changes =
         if is_refused { remedy::search(sandbox, request, &report, &survey.out_of_service) } else { Vec::new() };
     let mut explanation = Explanation {
@@ -132,11 +132,19 @@ fn account(
     let tallies = explanation.report.steps.iter_mut().flat_map(|step| &mut step.reasons);
     let accounts = explanation.nearest_misses.iter_mut().chain(&mut explanation.host);
     let objections = accounts.flat_map(|account| &mut account.verdicts).filter_map(|it| it.objection.as_mut());
-    tallies.map(|tally| &mut tally.reason).chain(objections).for_each(|it| name_aggregates(&sandbox.fleet, it));
+    for reason in tallies.map(|tally| &mut tally.reason).chain(objections) {
+        reason.cause.name_aggregates(sandbox.fleet.aggregates().all());
+    }
     Ok((explanation, changes))
 }
 
-fn conclusion(request: &Request, refusal: Option<&Fault>, report: &Report, survey: &Survey) -> (Outlook, String) {
+fn conclusion(
+    sandbox: &Sandbox,
+    request: &Request,
+    refusal: Option<&Fault>,
+    report: &Report,
+    survey: &Survey,
+) -> (Outlook, String) {
     let (all, left) = (report.hosts, report.steps.last().map_or(0, |step| step.after));
     match refusal {
         None => (Outlook::Fits, format!("It fits: {left} of {all} hosts can take it.")),
@@ -146,8 +154,10 @@ fn conclusion(request: &Request, refusal: Option<&Fault>, report: &Report, surve
         }
         Some(_) if all == 0 => (Outlook::Never, "No valid host: the cloud has no compute nodes.".into()),
         Some(Fault::NoValidHost(why)) if report.steps.is_empty() => {
-            let ill_formed = "Placement would reject its query; look for clashing or misspelt traits and resources";
-            let why = if why.is_empty() { ill_formed } else { why.trim_end() };
+            let why = match query::why_invalid(request, &sandbox.fleet, &sandbox.policy, &sandbox.network) {
+                Some(invalid) => format!("Placement would reject its query, which {invalid}"),
+                None => why.trim_end().to_owned(),
+            };
             (Outlook::Never, format!("No valid host, and none was even looked at: {why}."))
         }
         Some(_) if survey.hopeful > 0 => {
@@ -175,20 +185,6 @@ fn notes(fleet: &Fleet, request: &Request, survey: &Survey) -> Vec<String> {
     let home = request.instance_uuid.and_then(|it| fleet.hosts().iter().find(|host| host.instances.contains(it)));
     notes.extend(home.map(|home| format!("The instance is on {} already, and counts as used there.", home.node.host)));
     notes
-}
-
-/// Placement knows aggregates only by UUID.
-pub(super) fn name_aggregates(fleet: &Fleet, reason: &mut Reason) {
-    if !reason.cause.contains("aggregate") {
-        return;
-    }
-    for aggregate in fleet.aggregates().all() {
-        let uuid = aggregate.uuid.to_string();
-        if reason.cause.contains(&uuid) {
-            let zone = aggregate.zone().map(|zone| format!(" (zone {zone})")).unwrap_or_default();
-            reason.cause = reason.cause.replace(&uuid, &format!("{}{zone}", aggregate.name));
-        }
-    }
 }
 
 pub(super) fn describe(request: &Request) -> String {

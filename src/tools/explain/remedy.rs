@@ -108,10 +108,16 @@ pub(super) fn search(
     let is_optional = |name: &&str| {
         !ESSENTIAL_FILTERS.contains(name) && sandbox.policy.filters.iter().any(|filter| filter.name == *name)
     };
-    changes.extend(objecting.map(|step| step.name).filter(is_optional).map(|name| Change {
-        to_the_cloud: Some(CloudChange::DropFilter(name)),
-        ..Change::of_request(format!("take {name} out of enabled_filters"), DROPPING_A_FILTER, request.clone())
-    }));
+    changes.extend(
+        objecting
+            .filter_map(|step| sandbox.policy.filters.iter().find(|it| it.name == step.kind.name()))
+            .map(|it| it.name)
+            .filter(is_optional)
+            .map(|name| Change {
+                to_the_cloud: Some(CloudChange::DropFilter(name)),
+                ..Change::of_request(format!("take {name} out of enabled_filters"), DROPPING_A_FILTER, request.clone())
+            }),
+    );
     changes.retain(|change| change.try_on(sandbox, None).is_some());
     let revivals: Vec<_> = out_of_service.iter().map(|&id| revival(sandbox, request, id)).collect();
     changes.extend(revivals.into_iter().find(|change| change.try_on(sandbox, None).is_some()));

@@ -1,9 +1,9 @@
 use super::*;
-use crate::engine::filters;
-use crate::engine::fixtures::{Cloud, node, request, uuid, with_specs};
+use crate::engine::fixtures::{Cloud, NOW, node, request, uuid, with_specs};
+use crate::engine::{Policy, filters};
 use crate::model::pci::{PciRequest, PciSpec};
 use crate::model::{Node, Service, Shortfall};
-use crate::tools::fixtures::{sandbox, with_free_memory};
+use crate::tools::fixtures::{sandbox, with_free_memory, with_providers};
 
 fn explained(sandbox: &mut Sandbox, request: &Request, host: Option<&str>) -> Explanation {
     let (mut explanation, changes) = account(sandbox, request, None, host).unwrap();
@@ -63,8 +63,9 @@ fn remedies_come_smallest_first() {
         ("do not ask for zone east", "elsewhere"),
     ];
     assert_eq!(advice(&explanation), expected);
-    let causes: Vec<_> = explanation.report.steps[0].reasons.iter().map(|tally| &tally.reason.cause).collect();
-    assert!(causes.contains(&&"is not in aggregate rack (zone east)".to_owned()), "{causes:?}");
+    let causes: Vec<_> =
+        explanation.report.steps[0].reasons.iter().map(|tally| tally.reason.cause.to_string()).collect();
+    assert!(causes.contains(&"is not in aggregate rack (zone east)".to_owned()), "{causes:?}");
 }
 
 #[test]
@@ -101,4 +102,26 @@ fn a_refusal_before_any_host_is_looked_at_is_explained_too() {
     let explanation = explained(&mut sandbox(Cloud::named(&["a"])), &request, None);
     assert!(explanation.summary.contains("No such host - host: gone"), "{}", explanation.summary);
     assert_eq!(advice(&explanation), [("do not name a destination", "a")]);
+}
+
+#[test]
+fn a_query_that_placement_would_reject_names_the_mistake_to_the_operator_alone() {
+    for (spec, mistake) in [
+        (("trait:custom_foo", "required"), r#"which names the trait "custom_foo"."#),
+        (("trait1:CUSTOM_FOO", "required"), r#"which has a group "1" with no resources."#),
+        (("resources:VGPU", "2147483648"), r#"which asks for 2147483648 of "VGPU"."#),
+    ] {
+        let explanation = explained(&mut sandbox(Cloud::named(&["a"])), &with_specs(&[spec]), None);
+        assert!(explanation.summary.ends_with(mistake), "{}", explanation.summary);
+        assert_eq!(explanation.refusal.as_deref(), Some("No valid host was found."));
+    }
+}
+
+#[test]
+fn a_host_that_is_in_an_aggregate_in_nova_but_not_in_placement_is_noted() {
+    let mut cloud = with_free_memory(&[("a", 4096), ("b", 4096)]);
+    cloud = with_providers(cloud).aggregate("rack", &[("availability_zone", "east")], &["a"]);
+    let request = Request { availability_zone: Some("east".into()), ..request() };
+    let notes = explained(&mut Sandbox::new(cloud.fleet(), &Policy::default(), NOW), &request, None).notes;
+    assert!(notes[0].starts_with("1 hosts are in a requested aggregate in Nova but not in Placement"), "{notes:?}");
 }

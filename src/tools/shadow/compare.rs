@@ -10,10 +10,9 @@ use crate::engine::{Detail, Inspection};
 use crate::fleet::{Fleet, HostState, NodeIndex};
 use crate::model::{
     Allocation, AllocationCandidates, Claim, Fault, FleetUpdate, Footprint, HostInstances, Member, Name, Node,
-    ProviderAllocation, Request,
+    ProviderAllocation, Request, StepKind,
 };
 use crate::scheduler::sandbox::{self, Sandbox};
-use crate::tools::explain::name_aggregates;
 
 /// Weights are sums of rounded parts, added in an order that differs from machine to machine.
 const TIE: f64 = 1e-9;
@@ -156,20 +155,20 @@ fn weigh_choice(
     let mut weighed = usable.clone();
     for &id in filled.iter().filter(|id| usable.binary_search(id).is_err()) {
         let verdicts = inspection.verdicts(id)?;
-        weighed.extend(verdicts.iter().all(|it| it.step == "Placement" || it.objection.is_none()).then_some(id));
+        weighed
+            .extend(verdicts.iter().all(|it| it.step == StepKind::Placement || it.objection.is_none()).then_some(id));
     }
     let weights = inspection.weights(&weighed)?;
     let best = (0..usable.len()).min_by(|&a, &b| weights[b].total_cmp(&weights[a]));
     let node = |id: NodeIndex| &sandbox.fleet.host(id).node;
     let (name, ours) = (&node(chosen).host, best.map(|best| node(usable[best]).uuid));
     let (Ok(position), Some(best)) = (usable.binary_search(&chosen), best) else {
-        let objection = inspection.verdicts(chosen)?.into_iter().find_map(|it| Some((it.step, it.objection?)));
-        let (step, mut reason) = objection.unwrap_or_default();
-        name_aggregates(&sandbox.fleet, &mut reason);
-        return Ok(Err(Difference {
-            reason: format!("it chose {name}, which {step} rules out: {}", reason.cause),
-            ours,
-        }));
+        let objection = inspection.verdicts(chosen)?.into_iter().find_map(|it| Some((it.step, it.objection?.cause)));
+        let why = objection.map_or("we rule out".into(), |(step, mut cause)| {
+            cause.name_aggregates(sandbox.fleet.aggregates().all());
+            format!("{step} rules out: {cause}")
+        });
+        return Ok(Err(Difference { reason: format!("it chose {name}, which {why}"), ours }));
     };
     let (weight, rivals) = (weights[position], &weights[..usable.len()]);
     let margin = TIE * weight.abs().max(1.0);
@@ -181,7 +180,7 @@ fn weigh_choice(
         return Ok(Ok(Standing::InSubset));
     }
     let (ahead, behind) = (inspection.scores(&weighed, best)?, inspection.scores(&weighed, position)?);
-    let leads = ahead.iter().zip(&behind).map(|(ahead, behind)| (ahead.weigher, ahead.score - behind.score));
+    let leads = ahead.iter().zip(&behind).map(|(ahead, behind)| (&*ahead.weigher, ahead.score - behind.score));
     let (weigher, _) = leads.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
     let reason = format!(
         "it chose {name}, which we rank {} of {} at {weight:.3}; {} weighs {:.3}, mostly by {weigher}",

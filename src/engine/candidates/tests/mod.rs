@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::Search;
 use crate::fleet::{NodeSummary, Providers};
 use crate::model::{
-    Allocation, CandidateQuery, GroupPolicy, Inventory, Provider, ProviderAllocation, Reason, RequestGroup, Tree,
+    Allocation, CandidateQuery, Cause, GroupPolicy, Inventory, Provider, ProviderAllocation, Reason, RequestGroup, Tree,
 };
 
 const ROOT: u128 = 1;
@@ -88,7 +88,7 @@ fn count(tree: Vec<Provider>, query: &CandidateQuery) -> Result<usize, Reason> {
 }
 
 fn not_enough(class: &str, asked: i64, available: i64) -> Reason {
-    Reason::never(format!("not enough {class}")).short(asked, available)
+    Reason::never(Cause::NotEnough(class.into())).short(asked, available)
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn same_subtree_does_not_bring_permutations_back() {
         count(tree.clone(), &query)
     };
     assert_eq!(in_one_cell(32), Ok(2));
-    assert_eq!(in_one_cell(33), Err(Reason::never("has no subtree that serves the groups of same_subtree")));
+    assert_eq!(in_one_cell(33), Err(Reason::never(Cause::NoSubtree)));
 }
 
 #[test]

@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::InvalidQuery;
 
 fn spread(query: &mut CandidateQuery) -> &mut RequestGroup {
     &mut query.groups[""]
@@ -29,12 +30,12 @@ fn full_is_told_from_too_small() {
     assert_eq!(why(|_, query| vcpus(query, 9)), not_enough("VCPU", 9, 8));
     assert_eq!(why(|tree, _| tree[0].inventories[0].used = 11), for_now(not_enough("VCPU", 1, 0)));
     assert_eq!(why(|tree, _| tree[1].inventories[0].used = 1), for_now(not_enough("PGPU", 2, 1)));
-    assert_eq!(why(|tree, _| tree.truncate(1)), Reason::never("has no PGPU").short(1, 0));
+    assert_eq!(why(|tree, _| tree.truncate(1)), Reason::never(Cause::NoInventory("PGPU".into())).short(1, 0));
 }
 
 #[test]
 fn what_can_never_fit_is_named_before_what_passes() {
-    assert_eq!(why(|tree, query| disable(tree, query)), Reason::for_now("is disabled"));
+    assert_eq!(why(|tree, query| disable(tree, query)), Reason::for_now(Cause::ProviderDisabled));
     let disabled_full_and_small = why(|tree, query| {
         disable(tree, query);
         tree[0].inventories[0].used = 8;
@@ -51,15 +52,15 @@ fn unit_limits_are_named() {
             limit(&mut tree[0].inventories[0]);
         })
     };
-    assert_eq!(three_with(|it| it.max_unit = 2), Reason::never("VCPU is over max_unit").short(3, 2));
-    assert_eq!(three_with(|it| it.min_unit = 4), Reason::never("VCPU is under min_unit"));
-    assert_eq!(three_with(|it| it.step_size = 2), Reason::never("VCPU is not a multiple of step_size"));
-    assert_eq!(three_with(|it| it.step_size = 0), Reason::never("VCPU is not a multiple of step_size"));
+    assert_eq!(three_with(|it| it.max_unit = 2), Reason::never(Cause::OverMaxUnit("VCPU".into())).short(3, 2));
+    assert_eq!(three_with(|it| it.min_unit = 4), Reason::never(Cause::UnderMinUnit("VCPU".into())));
+    assert_eq!(three_with(|it| it.step_size = 2), Reason::never(Cause::OffStepSize("VCPU".into())));
+    assert_eq!(three_with(|it| it.step_size = 0), Reason::never(Cause::OffStepSize("VCPU".into())));
 }
 
 #[test]
 fn traits_and_aggregates_are_named() {
-    let lacks = Reason::never("lacks trait X");
+    let lacks = Reason::never(Cause::MissingTrait("X".into()));
     assert_eq!(why(|_, query| query.root_required = ["X".into()].into()), lacks);
     assert_eq!(why(|_, query| spread(query).required_traits = ["X".into()].into()), lacks);
     assert_eq!(why(|_, query| query.groups[1].required_traits = ["X".into()].into()), lacks);
@@ -67,15 +68,15 @@ fn traits_and_aggregates_are_named() {
         tree[0].traits = vec!["X".into()];
         spread(query).forbidden_traits = ["X".into()].into();
     });
-    assert_eq!(forbidden, Reason::never("has forbidden trait X"));
+    assert_eq!(forbidden, Reason::never(Cause::ForbiddenTrait("X".into())));
 
     let outside = why(|_, query| spread(query).member_of = vec![vec![id(7)]]);
-    assert_eq!(outside, Reason::never(format!("is not in aggregate {}", id(7))));
+    assert_eq!(outside, Reason::never(Cause::NotMemberOf([id(7)][..].into())));
     let inside = why(|tree, query| {
         tree[0].aggregates = vec![id(7)];
         spread(query).forbidden_aggregates = [id(7)].into();
     });
-    assert_eq!(inside, Reason::never(format!("is in forbidden aggregate {}", id(7))));
+    assert_eq!(inside, Reason::never(Cause::ForbiddenAggregate(id(7).into())));
 }
 
 #[test]
@@ -96,9 +97,9 @@ fn rules_across_groups_are_named() {
         tree[1].inventories = vec![inventory("PGPU", 2)];
         query.group_policy = Some(GroupPolicy::Isolate);
     });
-    assert_eq!(isolated, Reason::never("has too few providers for group_policy=isolate").short(2, 1));
+    assert_eq!(isolated, Reason::never(Cause::TooFewProvidersToIsolate).short(2, 1));
     let rootless = why(|_, query| drop(query.groups.shift_remove("")));
-    assert_eq!(rootless, Reason::never("its root provider would give none of the resources"));
+    assert_eq!(rootless, Reason::never(Cause::RootProviderUnused));
 }
 
 #[test]
@@ -107,16 +108,19 @@ fn other_hosts_and_missing_providers_are_named() {
     let mut query = query(&[]);
     spread(&mut query).in_tree = Some(id(ROOT));
     let search = Search::new(&providers, &query);
-    assert_eq!(search.why_not(Some(1)), Reason::never("is not the requested host"));
-    assert_eq!(search.why_not(None), Reason::never("has no resource provider in Placement"));
+    assert_eq!(search.why_not(Some(1)), Reason::never(Cause::NotInTree));
+    assert_eq!(search.why_not(None), Reason::never(Cause::NoProvider));
     assert_eq!(search.why_not(Some(2)), search.why_not(None));
 }
 
 #[test]
 fn a_query_that_placement_refuses_says_so() {
-    let refused = |fault| Reason::never(format!("Placement refuses a query that {fault}"));
-    assert_eq!(why(|_, query| query.group_policy = None), refused("has several suffixed groups and no group_policy"));
-    assert_eq!(why(|_, query| vcpus(query, 0)), refused("asks for 0 of \"VCPU\""));
-    assert_eq!(why(|_, query| query.groups.clear()), refused("asks for no resources"));
-    assert_eq!(why(|_, query| query.root_forbidden = ["x".into()].into()), refused("names the trait \"x\""));
+    let refused = |invalid| Reason::never(Cause::InvalidQuery(Box::new(invalid)));
+    assert_eq!(why(|_, query| query.group_policy = None), refused(InvalidQuery::NoGroupPolicy));
+    assert_eq!(why(|_, query| vcpus(query, 0)), refused(InvalidQuery::Resource { class: "VCPU".into(), amount: 0 }));
+    assert_eq!(why(|_, query| query.groups.clear()), refused(InvalidQuery::NoResources));
+    assert_eq!(
+        why(|_, query| query.root_forbidden = ["x".into()].into()),
+        refused(InvalidQuery::TraitName("x".into()))
+    );
 }

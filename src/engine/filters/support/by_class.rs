@@ -4,31 +4,10 @@ use std::cell::Cell;
 
 use crate::engine::filters::{Filter, Preparation, ready};
 use crate::fleet::{Fleet, Membership, NodeIndex, NodeSummary};
-use crate::model::{Fault, Mappings, Reason, python};
+use crate::model::{Cause, Fault, Mappings, Reason, python};
 
-/// A [`Reason`] that costs nothing until it is shown.
-pub struct Objection<'a> {
-    cause: &'static str,
-    subject: &'a str,
-    permanent: bool,
-}
-
-impl<'a> Objection<'a> {
-    pub fn never(cause: &'static str) -> Self {
-        Self { cause, subject: "", permanent: true }
-    }
-
-    pub fn for_now(cause: &'static str) -> Self {
-        Self { cause, subject: "", permanent: false }
-    }
-
-    /// Ends the cause with a name from the request.
-    pub fn about(self, subject: &'a str) -> Self {
-        Self { subject, ..self }
-    }
-}
-
-pub type Verdict<'a> = Result<Option<Objection<'a>>, Fault>;
+/// Why the hosts of one combination of aggregates are ruled out; `None` if they pass.
+pub type Objection = Result<Option<Reason>, Fault>;
 
 struct ByClass<'a, Judge> {
     fleet: &'a Fleet,
@@ -38,12 +17,12 @@ struct ByClass<'a, Judge> {
     passes: Vec<Cell<Option<bool>>>,
 }
 
-pub fn by_class<'a>(fleet: &'a Fleet, judge: impl Fn(&'a Membership) -> Verdict<'a> + 'a) -> Preparation<'a> {
+pub fn by_class<'a>(fleet: &'a Fleet, judge: impl Fn(&'a Membership) -> Objection + 'a) -> Preparation<'a> {
     let passes = vec![Cell::new(None); fleet.aggregates().classes().len()];
     ready(ByClass { fleet, summaries: fleet.summaries(), judge, passes })
 }
 
-impl<'a, Judge: Fn(&'a Membership) -> Verdict<'a>> Filter for ByClass<'a, Judge> {
+impl<'a, Judge: Fn(&'a Membership) -> Objection> Filter for ByClass<'a, Judge> {
     #[inline]
     fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         let known = &self.passes[self.summaries[id as usize].class as usize];
@@ -57,9 +36,7 @@ impl<'a, Judge: Fn(&'a Membership) -> Verdict<'a>> Filter for ByClass<'a, Judge>
 
     fn why_not(&self, id: NodeIndex) -> Reason {
         let objection = (self.judge)(self.fleet.membership(id)).ok().flatten();
-        let Objection { cause, subject, permanent } =
-            objection.unwrap_or(Objection::never("is in the wrong aggregates"));
-        Reason { cause: format!("{cause} {subject}").trim_end().to_owned(), permanent, shortfall: None }
+        objection.unwrap_or(Reason::never(Cause::WrongAggregates))
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use crate::engine::filters::Filter;
 use crate::fleet::{Fleet, NodeIndex, WeigherInput};
-use crate::model::{Fault, Mappings, Reason, python};
+use crate::model::{Cause, Fault, Mappings, Reason, python};
 
 pub struct Ceiling<'a> {
     fleet: &'a Fleet,
@@ -45,7 +45,7 @@ impl Filter for Ceiling<'_> {
 
     fn why_not(&self, id: NodeIndex) -> Reason {
         let (count, limit) = (self.counts[id as usize] as i64, self.limit(id));
-        let reason = Reason { permanent: limit < 1, ..Reason::for_now(format!("would exceed {}", self.option)) };
+        let reason = Reason { permanent: limit < 1, ..Reason::for_now(Cause::OverLimit { option: self.option }) };
         reason.short(count.saturating_add(1), limit)
     }
 }

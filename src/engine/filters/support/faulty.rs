@@ -2,7 +2,7 @@
 
 use crate::engine::filters::Filter;
 use crate::fleet::NodeIndex;
-use crate::model::{Fault, Mappings, Reason};
+use crate::model::{Cause, Fault, Mappings, Reason};
 
 /// Fails the request with this message, but as in Nova only if a host gets as far as this filter.
 pub struct Faulty(pub String);
@@ -13,6 +13,6 @@ impl Filter for Faulty {
     }
 
     fn why_not(&self, _: NodeIndex) -> Reason {
-        Reason::never(&self.0)
+        Reason::never(Cause::Custom(self.0.as_str().into()))
     }
 }

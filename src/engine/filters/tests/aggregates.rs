@@ -82,7 +82,7 @@ fn extra_specs_need_matching_metadata() {
     }
     assert!(trial.run(&with_specs(&[("gen", ">= 8")])).unwrap_err().contains("\"gen\" compares a number"));
     assert_eq!(
-        trial.why_not(&with_specs(&[("ssd", "true")]), "c").cause,
+        trial.why_not(&with_specs(&[("ssd", "true")]), "c").cause.to_string(),
         "has no aggregate metadata for extra spec ssd"
     );
 }
@@ -109,7 +109,7 @@ fn counts_stay_below_the_lowest_limit_and_junk_falls_back() {
         assert_eq!(Trial::new(plain, cloud.clone()).passing(&request()), "under lowest junk");
         let trial = Trial::new(&format!("Aggregate{plain}"), cloud);
         assert_eq!(trial.passing(&request()), "under raised junk");
-        assert_eq!(trial.why_not(&request(), "lowest"), Reason::for_now(format!("would exceed {key}")).short(3, 2));
+        assert_eq!(trial.why_not(&request(), "lowest"), Reason::for_now(Cause::OverLimit { option: key }).short(3, 2));
     }
 }
 

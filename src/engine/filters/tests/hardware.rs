@@ -95,7 +95,7 @@ fn two_aliases_are_not_satisfied_by_one_device() {
     }
     assert_eq!(
         trial.why_not(&gpus(&["x"]), "none"),
-        Reason::never("not enough free PCI devices for alias x").short(1, 0)
+        Reason::never(Cause::TooFewDevicesForAlias { alias: "x".into() }).short(1, 0)
     );
 }
 

@@ -14,12 +14,15 @@ fn a_service_must_be_enabled_and_recently_heard_from() {
         (Service::default(), None),
         (seen(60_001), Some("is down")),
         (seen(-60_001), Some("in the future")),
-        (Service { disabled: true, ..seen(0) }, Some("is disabled")),
+        (Service { disabled: true, ..seen(0) }, Some(Cause::ProviderDisabled)),
         (Service { forced_down: true, ..Service::default() }, Some("is forced down")),
     ] {
         let trial = Trial::new("ComputeFilter", Cloud::named(&["a"]).service("a", service.clone()));
         assert_eq!(trial.passing(&request()).is_empty(), cause.is_some(), "{service:?}");
-        assert!(cause.is_none_or(|cause| trial.why_not(&request(), "a").cause.contains(cause)), "{service:?}");
+        assert!(
+            cause.is_none_or(|cause| trial.why_not(&request(), "a").cause.to_string().contains(cause)),
+            "{service:?}"
+        );
     }
 }
 
@@ -74,5 +77,5 @@ fn every_weighed_metric_must_be_reported() {
     assert_eq!(trial.passing(&request()), "a b");
     trial.policy.metrics.ratios = vec![("x".into(), 1.0), ("y".into(), 0.0)];
     assert_eq!(trial.passing(&request()), "a");
-    assert_eq!(trial.why_not(&request(), "b"), Reason::never("does not report y"));
+    assert_eq!(trial.why_not(&request(), "b"), Reason::never(Cause::MissingMetric("y".into())));
 }

@@ -9,7 +9,7 @@ use super::*;
 use crate::engine::GroupView;
 use crate::engine::fixtures::*;
 use crate::fleet::Fleet;
-use crate::model::Request;
+use crate::model::{Cause, Request};
 
 /// One filter at work on a fleet.
 struct Trial {
@@ -35,7 +35,7 @@ impl Trial {
             filter.retain(&mut ids).map_err(|fault| fault.to_string())?;
             for id in all_ids(&self.fleet) {
                 assert_eq!(filter.passes(id, None), Ok(ids.contains(&id)));
-                assert!(ids.contains(&id) || !filter.why_not(id).cause.is_empty());
+                assert!(ids.contains(&id) || !filter.why_not(id).cause.to_string().is_empty());
             }
         }
         Ok(ids.iter().map(|&id| &*self.fleet.host(id).node.name).collect::<Vec<_>>().join(" "))

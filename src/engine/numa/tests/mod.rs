@@ -1,8 +1,8 @@
 mod properties;
 
-use super::misfit::Lack;
 use super::*;
 use crate::engine::pci::tests::{alias, pool};
+use crate::model::Lack;
 use crate::model::numa::{CpuPolicy, CpuSet, EmulatorPolicy, GuestCell, NetworkMetadata, PagePool, ThreadPolicy};
 use crate::model::pci::PciNumaPolicy::Required;
 

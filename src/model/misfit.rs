@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::numa::MAX_CELLS;
+use super::numa::MAX_CELLS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Misfit {
