@@ -98,7 +98,7 @@ fn miss(account: &HostAccount) -> String {
     format!("{}: {}", name(&account.host, &account.node), objections.join("; "))
 }
 
-fn short(score: &Score) -> &'static str {
+fn short(score: &Score) -> &str {
     score.weigher.trim_end_matches("Weigher")
 }
 

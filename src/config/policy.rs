@@ -1,12 +1,13 @@
 //! The options that bear on a decision.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::oslo::{Conf, ConfError, Section};
-use crate::engine::filters::{self, FilterKind};
-use crate::engine::weighers::{self, LARGEST_FACTOR, WeigherKind};
-use crate::engine::{Blazar, Isolation, Metrics, Policy};
+use crate::engine::Policy;
+use crate::engine::filters::{self, Blazar, FilterClass, FilterOptions, FilterRule, Isolation};
+use crate::engine::weighers::{self, LARGEST_FACTOR, MetricsOptions, Weigher, WeigherClass, WeigherOptions};
 use crate::model::python;
 
 const ALL_FILTERS: &str = "nova.scheduler.filters.all_filters";
@@ -25,7 +26,7 @@ pub fn read(conf: &Conf) -> Result<Policy, ConfError> {
     let general = conf.section("DEFAULT");
     let scheduler = conf.section("scheduler");
     let rules = conf.section("filter_scheduler");
-    let metrics = conf.section("metrics");
+    let metrics = metrics(&conf.section("metrics"))?;
     let count = |section: &Section<'_>, name: &str, default| section.integer_in(name, 1..=i64::MAX as usize, default);
     let switch = |name: &str| scheduler.boolean_or(name, false);
     Ok(Policy {
@@ -35,6 +36,7 @@ pub fn read(conf: &Conf) -> Result<Policy, ConfError> {
         shuffle_best_same_weighed_hosts: rules.boolean_or("shuffle_best_same_weighed_hosts", false)?,
         default_availability_zone: general
             .string_or("default_availability_zone", &default.default_availability_zone)?,
+        service_down_time: service_down_time(&general, default.service_down_time)?,
         pack_numa_cells: conf.section("compute").boolean_or("packing_host_numa_cells_allocation_strategy", false)?,
         pci_in_placement: rules.boolean_or("pci_in_placement", false)?,
         disable_fallback_pcpu_query: conf.section("workarounds").boolean_or("disable_fallback_pcpu_query", false)?,
@@ -47,33 +49,47 @@ pub fn read(conf: &Conf) -> Result<Policy, ConfError> {
         image_metadata_prefilter: switch("image_metadata_prefilter")?,
         query_placement_for_availability_zone: scheduler.boolean_or("query_placement_for_availability_zone", true)?,
 
-        filters: enabled_filters(&rules)?,
-        service_down_time: service_down_time(&general, default.service_down_time)?,
-        max_io_ops_per_host: rules.integer_in("max_io_ops_per_host", 0..=i64::MAX, default.max_io_ops_per_host)?,
-        max_instances_per_host: rules.integer_in(
-            "max_instances_per_host",
-            1..=i64::MAX,
-            default.max_instances_per_host,
-        )?,
-        default_architecture: default_architecture(&rules)?,
-        isolation: isolation(&rules)?,
-        blazar: blazar(&conf.section("blazar:physical:host"), &default.blazar)?,
-
-        weighers: weight_classes(&rules)?,
-        multipliers: multipliers(&rules, &metrics)?,
-        image_property_weights: ratios(&rules, "image_props_weight_setting")?.into_iter().collect(),
-        metrics: Metrics {
-            ratios: ratios(&metrics, "weight_setting")?,
-            required: metrics.boolean_or("required", default.metrics.required)?,
-            weight_of_unavailable: (factor(&metrics, "weight_of_unavailable")?)
-                .unwrap_or(default.metrics.weight_of_unavailable),
-        },
+        filters: filters(conf, &metrics)?,
+        weighers: weighers(conf, metrics)?,
     })
 }
 
-fn enabled_filters(rules: &Section<'_>) -> Result<Vec<&'static FilterKind>, ConfError> {
+fn filters(conf: &Conf, metrics: &MetricsOptions) -> Result<Vec<Arc<dyn FilterRule>>, ConfError> {
+    let (rules, default) = (conf.section("filter_scheduler"), FilterOptions::default());
+    let classes = enabled_filters(&rules)?;
+    let limit = |name: &str, least, default| rules.integer_in(name, least..=i64::MAX, default);
+    let options = Arc::new(FilterOptions {
+        max_io_ops_per_host: limit("max_io_ops_per_host", 0, default.max_io_ops_per_host)?,
+        max_instances_per_host: limit("max_instances_per_host", 1, default.max_instances_per_host)?,
+        default_architecture: default_architecture(&rules)?,
+        isolation: isolation(&rules)?,
+        blazar: blazar(&conf.section("blazar:physical:host"), &default.blazar)?,
+        metrics: metrics.ratios.iter().map(|(name, _)| name.clone()).collect(),
+    });
+    Ok(classes.into_iter().map(|class| class.build(options.clone())).collect())
+}
+
+fn weighers(conf: &Conf, metrics: MetricsOptions) -> Result<Vec<Arc<dyn Weigher>>, ConfError> {
+    let rules = conf.section("filter_scheduler");
+    let (classes, multipliers) = (weight_classes(&rules)?, multipliers(&rules, &conf.section("metrics"))?);
+    let image_property_weights = ratios(&rules, "image_props_weight_setting")?.into_iter().collect();
+    let options = Arc::new(WeigherOptions { image_property_weights, metrics });
+    let multiplier = |class: &WeigherClass| multipliers.get(class.key).copied().unwrap_or(class.default_multiplier);
+    Ok(classes.into_iter().map(|class| class.build(multiplier(class), options.clone())).collect())
+}
+
+fn metrics(section: &Section<'_>) -> Result<MetricsOptions, ConfError> {
+    let default = MetricsOptions::default();
+    Ok(MetricsOptions {
+        ratios: ratios(section, "weight_setting")?,
+        required: section.boolean_or("required", default.required)?,
+        weight_of_unavailable: factor(section, "weight_of_unavailable")?.unwrap_or(default.weight_of_unavailable),
+    })
+}
+
+fn enabled_filters(rules: &Section<'_>) -> Result<Vec<&'static FilterClass>, ConfError> {
     let available = rules.multi_or("available_filters", &[ALL_FILTERS])?;
-    let paths: Vec<_> = filters::ALL.iter().map(FilterKind::path).chain([ALL_FILTERS.into()]).collect();
+    let paths: Vec<_> = filters::ALL.iter().map(FilterClass::path).chain([ALL_FILTERS.into()]).collect();
     if let Some(path) = available.iter().find(|path| !paths.contains(path)) {
         let advice = match path.contains(',') {
             true => "Repeat the option for each class".into(),
@@ -81,15 +97,15 @@ fn enabled_filters(rules: &Section<'_>) -> Result<Vec<&'static FilterKind>, Conf
         };
         return Err(rules.invalid("available_filters", format!("{}. {advice}", not_built_in(path))));
     }
-    let enable = |name: &String| match filters::named(name) {
-        Some(kind)
-            if available.iter().any(|path| *path == kind.path() || (path == ALL_FILTERS && kind.is_in_nova())) =>
+    let enable = |name: &String| match filters::class(name) {
+        Some(class)
+            if available.iter().any(|path| *path == class.path() || (path == ALL_FILTERS && class.is_in_nova())) =>
         {
-            Ok(kind)
+            Ok(class)
         }
-        Some(kind) => Err(format!("{name} is not available. Add the line: available_filters = {}", kind.path())),
+        Some(class) => Err(format!("{name} is not available. Add the line: available_filters = {}", class.path())),
         None => {
-            let names: Vec<_> = filters::ALL.iter().map(|kind| kind.name.to_owned()).collect();
+            let names: Vec<_> = filters::ALL.iter().map(|class| class.name.to_owned()).collect();
             Err(format!("{}. {}", not_built_in(name), advice(name, &names, "Remove it from the list")))
         }
     };
@@ -98,13 +114,13 @@ fn enabled_filters(rules: &Section<'_>) -> Result<Vec<&'static FilterKind>, Conf
 }
 
 /// As in Nova, a weigher that is listed twice counts twice.
-fn weight_classes(rules: &Section<'_>) -> Result<Vec<&'static WeigherKind>, ConfError> {
+fn weight_classes(rules: &Section<'_>) -> Result<Vec<&'static WeigherClass>, ConfError> {
     let mut chosen = Vec::new();
     for path in rules.list_or("weight_classes", &[ALL_WEIGHERS])? {
         let before = chosen.len();
-        chosen.extend(weighers::ALL.iter().filter(|kind| path == ALL_WEIGHERS || path == kind.path()));
+        chosen.extend(weighers::ALL.iter().filter(|class| path == ALL_WEIGHERS || path == class.path()));
         if chosen.len() == before {
-            let paths: Vec<_> = weighers::ALL.iter().map(WeigherKind::path).chain([ALL_WEIGHERS.into()]).collect();
+            let paths: Vec<_> = weighers::ALL.iter().map(WeigherClass::path).chain([ALL_WEIGHERS.into()]).collect();
             let why = format!("{}. {}", not_built_in(&path), advice(&path, &paths, "Remove it from the list"));
             return Err(rules.invalid("weight_classes", why));
         }
@@ -171,15 +187,16 @@ fn blazar(section: &Section<'_>, default: &Blazar) -> Result<Blazar, ConfError> 
     })
 }
 
+/// The multipliers that are set, by [`WeigherClass::key`]. Those of weighers that are not enabled are checked too.
 fn multipliers(rules: &Section<'_>, metrics: &Section<'_>) -> Result<BTreeMap<&'static str, f64>, ConfError> {
     let mut multipliers = BTreeMap::new();
-    for kind in weighers::ALL {
-        let (section, name) = kind.key.strip_prefix("metrics_").map_or((rules, kind.key), |name| (metrics, name));
+    for class in weighers::ALL {
+        let (section, name) = class.key.strip_prefix("metrics_").map_or((rules, class.key), |name| (metrics, name));
         if let Some(multiplier) = factor(section, name)? {
             if multiplier < 0.0 && NOT_NEGATIVE.contains(&name) {
                 return Err(section.invalid(name, "must not be negative"));
             }
-            multipliers.insert(kind.key, multiplier);
+            multipliers.insert(class.key, multiplier);
         }
     }
     Ok(multipliers)

@@ -143,7 +143,9 @@ mod tests {
         assert_eq!(keys, OWN_KEYS);
         assert_eq!(scheduler_settings(&conf).unwrap(), Settings::default());
         assert_eq!(http_address(&conf).unwrap(), Some(DEFAULT_HTTP_ADDRESS));
-        assert_eq!(crate::config::policy::read(&conf).unwrap().filters, crate::engine::Policy::default().filters);
+        let (filters, default) =
+            (crate::config::policy::read(&conf).unwrap().filters, crate::engine::Policy::default());
+        assert_eq!(format!("{filters:?}"), format!("{:?}", default.filters));
     }
 
     #[test]

@@ -1,11 +1,11 @@
 //! Small builders of nodes, fleets and requests for unit tests.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use uuid::Uuid;
 
-use super::{GroupView, RuleContext};
+use super::{GroupView, Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{
     Aggregate, Cell, Flavor, FleetUpdate, GroupRule, HostInstances, Node, Platform, Request, ServerGroup, Service,
@@ -88,7 +88,8 @@ pub fn in_group(policy: GroupRule, members: &[&str]) -> Request {
 }
 
 pub fn context<'a>(fleet: &'a Fleet, request: &'a Request, group: &'a GroupView) -> RuleContext<'a> {
-    RuleContext { fleet, request, instance: request.instance_uuid, group, now: NOW }
+    static POLICY: LazyLock<Policy> = LazyLock::new(Policy::default);
+    RuleContext { fleet, request, instance: request.instance_uuid, group, now: NOW, shared: POLICY.shared_options() }
 }
 
 pub fn all_ids(fleet: &Fleet) -> Vec<NodeIndex> {

@@ -6,7 +6,6 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
-use super::Policy;
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Claim, GroupRule, Member, Name, Request, ServerGroup};
 
@@ -122,18 +121,6 @@ pub fn members(fleet: &Fleet, request: &Request, located: &[Member]) -> Vec<Memb
     let own: HashSet<Uuid> = fleet.own_claimants().collect();
     let located = located.iter().filter(|member| member.settled || !own.contains(&member.instance));
     located.cloned().chain(fleet.members_in_flight(belongs)).collect()
-}
-
-/// Whether the filter or weigher that carries out a group's policy is switched on.
-pub fn is_enforced(rule: GroupRule, policy: &Policy) -> bool {
-    let has_filter = |name| policy.filters.iter().any(|filter| filter.name == name);
-    let has_weigher = |name| policy.weighers.iter().any(|weigher| weigher.name == name);
-    match rule {
-        GroupRule::Affinity => has_filter("ServerGroupAffinityFilter"),
-        GroupRule::AntiAffinity { .. } => has_filter("ServerGroupAntiAffinityFilter"),
-        GroupRule::SoftAffinity => has_weigher("ServerGroupSoftAffinityWeigher"),
-        GroupRule::SoftAntiAffinity => has_weigher("ServerGroupSoftAntiAffinityWeigher"),
-    }
 }
 
 /// Whether `chosen`, decided with the members at `then` in mind, is wrong now that they are found at `now`.

@@ -20,5 +20,5 @@ pub use self::decide::{
 };
 pub use self::group::GroupView;
 pub use self::occupy::occupy;
-pub use self::policy::{Blazar, Isolation, Metrics, Policy};
+pub use self::policy::Policy;
 pub use self::rule_context::RuleContext;

@@ -1,5 +1,7 @@
 //! What a filter or weigher is prepared from.
 
+use std::time::Duration;
+
 use uuid::Uuid;
 
 use super::GroupView;
@@ -16,4 +18,14 @@ pub struct RuleContext<'a> {
     /// Where the other members of its server group are, the request's earlier instances included.
     pub group: &'a GroupView,
     pub now: Timestamp,
+    pub shared: SharedOptions<'a>,
+}
+
+/// The options that rules read but do not own, because the rest of the scheduler must agree with them.
+#[derive(Clone, Copy)]
+pub struct SharedOptions<'a> {
+    pub default_availability_zone: &'a str,
+    pub service_down_time: Duration,
+    pub pack_numa_cells: bool,
+    pub pci_in_placement: bool,
 }

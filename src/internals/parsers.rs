@@ -82,9 +82,16 @@ pub fn json_filter(input: &[u8]) -> bool {
     let hints = [("query".to_owned(), vec![String::from_utf8_lossy(input).into_owned()])].into();
     let (request, group) = (Request { hints, ..Request::default() }, GroupView::default());
     let policy = Policy { filters: filters::named("JsonFilter").into_iter().collect(), ..Policy::default() };
-    let context =
-        RuleContext { fleet: &fleet, request: &request, instance: None, group: &group, now: Timestamp::default() };
-    filters::prepare(context, &policy).is_ok_and(|all| all.iter().all(|one| one.filter.retain(&mut vec![0]).is_ok()))
+    let context = RuleContext {
+        fleet: &fleet,
+        request: &request,
+        instance: None,
+        group: &group,
+        now: Timestamp::default(),
+        shared: policy.shared_options(),
+    };
+    filters::prepare(context, &policy.filters)
+        .is_ok_and(|all| all.iter().all(|one| one.filter.retain(&mut vec![0]).is_ok()))
 }
 
 pub fn cloud_file(input: &[u8]) -> bool {

@@ -120,8 +120,8 @@ pub struct Leader {
 }
 
 /// One weigher's part of a host's weight: normalised and multiplied.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Score {
-    pub weigher: &'static str,
+    pub weigher: Name,
     pub score: f64,
 }

@@ -44,13 +44,13 @@ impl Inspection<'_> {
     }
 
     pub fn weights(&self, survivors: &[NodeIndex]) -> Result<Vec<f64>, Fault> {
-        Ok(weighers::weigh(self.context, self.policy, survivors)?.0)
+        Ok(weighers::weigh(self.context, &self.policy.weighers, survivors)?.0)
     }
 
     /// What makes up the weight of the survivor at `position`.
     pub fn scores(&self, survivors: &[NodeIndex], position: usize) -> Result<Vec<Score>, Fault> {
-        let (_, scales) = weighers::weigh(self.context, self.policy, survivors)?;
-        Ok(scales.scores(self.context, self.policy, &[survivors[position]])?.concat())
+        let (_, scales) = weighers::weigh(self.context, &self.policy.weighers, survivors)?;
+        Ok(scales.scores(self.context, &[survivors[position]])?.concat())
     }
 
     /// What a survivor would be given.

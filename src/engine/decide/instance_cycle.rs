@@ -38,7 +38,7 @@ impl<'a> InstanceCycle<'a> {
             input,
             context,
             source: CandidateSource::new(context.fleet, input.candidates, taken),
-            filters: if unfiltered { Vec::new() } else { filters::prepare(context, input.policy)? },
+            filters: if unfiltered { Vec::new() } else { filters::prepare(context, &input.policy.filters)? },
         })
     }
 
@@ -96,8 +96,8 @@ impl<'a> InstanceCycle<'a> {
         funnel.step(self.context.fleet, StepKind::Placement, remove_all, why_not)
     }
 
-    pub fn rank(&self, survivors: &[NodeIndex], rng: &mut Rng) -> Result<(Ranking, Scales), Fault> {
-        let (weights, scales) = weighers::weigh(self.context, self.input.policy, survivors)?;
+    pub fn rank(&self, survivors: &[NodeIndex], rng: &mut Rng) -> Result<(Ranking, Scales<'a>), Fault> {
+        let (weights, scales) = weighers::weigh(self.context, &self.input.policy.weighers, survivors)?;
         Ok((Ranking::new(weights, self.input.policy, self.input.shuffle_ties, rng), scales))
     }
 
@@ -109,7 +109,7 @@ impl<'a> InstanceCycle<'a> {
     ) -> Result<Vec<Leader>, Fault> {
         let positions: Vec<usize> = (0..LEADERS).map_while(|rank| ranking.get(rank)).collect();
         let hosts: Vec<NodeIndex> = positions.iter().map(|&position| survivors[position]).collect();
-        let scores = scales.scores(self.context, self.input.policy, &hosts)?;
+        let scores = scales.scores(self.context, &hosts)?;
         let leader = |(position, scores): (usize, _)| {
             let node = &self.context.fleet.host(survivors[position]).node;
             Leader { host: node.host.clone(), node: node.name.clone(), weight: ranking.weight(position), scores }
@@ -215,7 +215,7 @@ impl<'a> InstanceCycle<'a> {
             Stage::Placement(_) => StepKind::Placement,
             Stage::Cells(_) => StepKind::Cells,
             Stage::Destination => StepKind::Destination,
-            Stage::Filter(position) => StepKind::Filter(self.filters[*position].name.into()),
+            Stage::Filter(position) => StepKind::Filter(self.filters[*position].name.clone()),
         }
     }
 

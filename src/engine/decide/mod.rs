@@ -262,5 +262,12 @@ fn context<'a>(
     instance: Option<Uuid>,
     group: &'a GroupView,
 ) -> RuleContext<'a> {
-    RuleContext { fleet, request: input.request, instance, group, now: input.now }
+    RuleContext {
+        fleet,
+        request: input.request,
+        instance,
+        group,
+        now: input.now,
+        shared: input.policy.shared_options(),
+    }
 }

@@ -1,14 +1,14 @@
 //! AggregateImagePropertiesIsolation: where an aggregate lists values for a property, an image that sets it has one.
 
-use super::Preparation;
 use super::support::by_class::{by_class, lists};
-use crate::engine::{Policy, RuleContext};
+use super::{FilterOptions, Preparation};
+use crate::engine::RuleContext;
 use crate::model::{Cause, Name, Reason, python};
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, options: &'a FilterOptions) -> Preparation<'a> {
     let properties: Vec<_> = (context.request.image.properties.iter())
         // Nova takes `False` and `0` for unset.
-        .filter(|(name, value)| name.starts_with(&policy.isolation.property_prefix) && python::is_truthy(value))
+        .filter(|(name, value)| name.starts_with(&options.isolation.property_prefix) && python::is_truthy(value))
         .map(|(name, value)| (Name::from(name.as_str()), python::text(value)))
         .collect();
     if properties.is_empty() {

@@ -1,14 +1,14 @@
 //! AggregateInstanceExtraSpecsFilter: the host's aggregates meet the flavor's unscoped and
 //! `aggregate_instance_extra_specs:` specs.
 
-use super::Preparation;
 use super::support::by_class::{Objection, by_class};
 use super::support::requirement::Requirement;
-use crate::engine::{Policy, RuleContext};
+use super::{FilterOptions, Preparation};
+use crate::engine::RuleContext;
 use crate::fleet::Membership;
 use crate::model::{Cause, Name, Reason, python};
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     let requirements: Vec<_> = (context.request.flavor.extra_specs.iter())
         .filter_map(|(key, text)| match key.split_once(':') {
             None => Some((key.as_str(), Name::from(key.as_str()), Requirement::parse(key, text))),

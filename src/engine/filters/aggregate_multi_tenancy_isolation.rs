@@ -1,8 +1,8 @@
 //! AggregateMultiTenancyIsolation: a host whose aggregates list projects is for those projects alone.
 
-use super::Preparation;
 use super::support::by_class::{any_lists, by_class};
-use crate::engine::{Policy, RuleContext};
+use super::{FilterOptions, Preparation};
+use crate::engine::RuleContext;
 use crate::model::{Cause, Reason};
 
 const KEY: &str = "filter_tenant_id";
@@ -10,7 +10,7 @@ const KEY: &str = "filter_tenant_id";
 /// The first release in which any key that starts with [`KEY`] counts.
 const SUFFIXES_SINCE: u32 = 30;
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     let takes_suffixes = context.fleet.versions().release >= SUFFIXES_SINCE;
     let lists_projects = move |key: &str| key == KEY || (takes_suffixes && key.starts_with(KEY));
     by_class(context.fleet, move |membership| {

@@ -1,8 +1,8 @@
 //! AllHostsFilter: passes every host, so it never has a say.
 
-use super::Preparation;
-use crate::engine::{Policy, RuleContext};
+use super::{FilterOptions, Preparation};
+use crate::engine::RuleContext;
 
-pub(super) fn prepare<'a>(_: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(_: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     Ok(None)
 }

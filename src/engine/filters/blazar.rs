@@ -1,17 +1,17 @@
 //! BlazarFilter, from blazar-nova: hosts in Blazar's pools take only the instances that have reserved them.
 
-use super::Preparation;
 use super::support::by_class::by_class;
 use super::support::hints;
-use crate::engine::{Blazar, Policy, RuleContext};
+use super::{Blazar, FilterOptions, Preparation};
+use crate::engine::RuleContext;
 use crate::fleet::Membership;
 use crate::model::{Aggregate, Cause, Reason, python};
 
 /// Marks the flavor of an instance reservation, which AggregateInstanceExtraSpecsFilter steers.
 const INSTANCE_RESERVATION: &str = "aggregate_instance_extra_specs:reservation";
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
-    let (request, options) = (context.request, &policy.blazar);
+pub(super) fn prepare<'a>(context: RuleContext<'a>, options: &'a FilterOptions) -> Preparation<'a> {
+    let (request, options) = (context.request, &options.blazar);
     let reservations = hints::values(request, "reservation");
     let specs = &request.flavor.extra_specs;
     if !reservations.is_empty() {

@@ -1,7 +1,7 @@
 //! ComputeFilter: the host's service is enabled and sends heartbeats.
 
-use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, RuleContext};
+use super::{Filter, FilterOptions, Preparation, ready};
+use crate::engine::RuleContext;
 use crate::fleet::{Fleet, NodeIndex, NodeSummary};
 use crate::model::{Cause, Fault, Mappings, Reason, ServiceProblem};
 
@@ -12,12 +12,12 @@ struct Compute<'a> {
     down_time_ms: u64,
 }
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     ready(Compute {
         fleet: context.fleet,
         summaries: context.fleet.summaries(),
         now_ms: context.now.timestamp_millis(),
-        down_time_ms: policy.service_down_time.as_millis().try_into().unwrap_or(u64::MAX),
+        down_time_ms: context.shared.service_down_time.as_millis().try_into().unwrap_or(u64::MAX),
     })
 }
 

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::support::attributes::{self, Attribute};
 use super::support::by_platform::ByPlatform;
 use super::support::requirement::Requirement;
-use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, RuleContext};
+use super::{Filter, FilterOptions, Preparation, ready};
+use crate::engine::RuleContext;
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Cause, Fault, Mappings, Reason, python};
 
@@ -31,7 +31,7 @@ struct Check<'a> {
     memory: ByPlatform,
 }
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     let specs = &context.request.flavor.extra_specs;
     let address_bits = specs.get(ADDRESS_BITS).filter(|_| context.fleet.versions().release >= ADDRESS_BITS_SINCE);
     let mut checks = Vec::new();

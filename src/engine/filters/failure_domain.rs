@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::Preparation;
 use super::support::by_class::by_class;
-use crate::engine::{Policy, RuleContext};
+use super::{FilterOptions, Preparation};
+use crate::engine::RuleContext;
 use crate::model::{Cause, Reason, python};
 
 const KEY: &str = "failure_domain";
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     let is_asked = matches!(context.request.hint("different_failure_domain"), [flag] if python::is_yes(flag));
     if !is_asked || context.request.group.is_none() {
         return Ok(None);

@@ -6,8 +6,8 @@ use std::cmp::Ordering;
 use serde_json::Value;
 
 use super::support::by_platform::ByPlatform;
-use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, RuleContext};
+use super::{Filter, FilterOptions, Preparation, ready};
+use crate::engine::RuleContext;
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Cause, Fault, Mappings, Platform, Reason, image_names, python};
 
@@ -19,11 +19,11 @@ struct ImageProperties<'a> {
     memory: ByPlatform,
 }
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, options: &'a FilterOptions) -> Preparation<'a> {
     let properties = &context.request.image.properties;
     let text = |name: &str| properties.get(name).and_then(Value::as_str).filter(|text| !text.is_empty());
     let defaults =
-        [("hw_architecture", policy.default_architecture.as_deref()), ("img_hv_type", None), ("hw_vm_mode", None)];
+        [("hw_architecture", options.default_architecture.as_deref()), ("img_hv_type", None), ("hw_vm_mode", None)];
     let wanted: Vec<_> = (defaults.into_iter())
         .filter_map(|(name, default)| Some(image_names::canonical(name, text(name).or(default)?)))
         .collect();

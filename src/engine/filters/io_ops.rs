@@ -1,10 +1,10 @@
 //! IoOpsFilter: the host has few enough builds, moves and snapshots under way.
 
 use super::support::ceiling::Ceiling;
-use super::{Preparation, ready};
-use crate::engine::{Policy, RuleContext};
+use super::{FilterOptions, Preparation, ready};
+use crate::engine::RuleContext;
 use crate::fleet::WeigherInput;
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
-    ready(Ceiling::new(context.fleet, WeigherInput::IoOps, "max_io_ops_per_host", policy.max_io_ops_per_host))
+pub(super) fn prepare<'a>(context: RuleContext<'a>, options: &'a FilterOptions) -> Preparation<'a> {
+    ready(Ceiling::new(context.fleet, WeigherInput::IoOps, "max_io_ops_per_host", options.max_io_ops_per_host))
 }

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::support::attributes::{self, Attribute};
 use super::support::faulty::Faulty;
 use super::support::hints;
-use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, RuleContext};
+use super::{Filter, FilterOptions, Preparation, ready};
+use crate::engine::RuleContext;
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Cause, Fault, Mappings, Node, Reason, python};
 
@@ -44,7 +44,7 @@ enum Operator {
     And,
 }
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     let text = match hints::single(context.request, "query") {
         Ok(None | Some("")) => return Ok(None),
         Ok(Some(text)) => text,

@@ -1,27 +1,24 @@
 //! MetricsFilter: the host reports every metric that MetricsWeigher reads.
 
-use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, RuleContext};
+use super::{Filter, FilterOptions, Preparation, ready};
+use crate::engine::RuleContext;
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Cause, Fault, Mappings, Reason};
 
 struct Metrics<'a> {
     fleet: &'a Fleet,
-    ratios: &'a [(String, f64)],
+    names: &'a [String],
 }
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
-    let ratios = &policy.metrics.ratios;
-    if ratios.is_empty() { Ok(None) } else { ready(Metrics { fleet: context.fleet, ratios }) }
+pub(super) fn prepare<'a>(context: RuleContext<'a>, options: &'a FilterOptions) -> Preparation<'a> {
+    let names = &options.metrics;
+    if names.is_empty() { Ok(None) } else { ready(Metrics { fleet: context.fleet, names }) }
 }
 
 impl Metrics<'_> {
     fn missing(&self, id: NodeIndex) -> Option<&str> {
         let reported = &self.fleet.host(id).node.metrics;
-        self.ratios
-            .iter()
-            .map(|(name, _)| name.as_str())
-            .find(|name| !reported.iter().any(|(metric, _)| **metric == **name))
+        self.names.iter().map(String::as_str).find(|name| !reported.iter().any(|(metric, _)| **metric == **name))
     }
 }
 

@@ -20,7 +20,9 @@ mod json;
 mod metrics;
 mod num_instances;
 mod numa_topology;
+mod options;
 mod pci_passthrough;
+mod rule;
 mod same_host;
 mod server_group_affinity;
 mod server_group_anti_affinity;
@@ -29,117 +31,30 @@ mod support;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
+use std::sync::Arc;
 
-use super::{Policy, RuleContext};
-use crate::fleet::NodeIndex;
-use crate::model::numa::NumaLimits;
-use crate::model::{Fault, Mappings, Reason};
+pub use self::options::{Blazar, FilterOptions, Isolation};
+pub use self::rule::{Filter, FilterRule, Flags, Preparation, Prepared, Rerun, prepare, ready};
+use super::RuleContext;
+use crate::model::{GroupRule, Name};
 
-/// A rule, prepared for one instance of one request.
-pub trait Filter {
-    /// `mappings` are those of the allocation candidate in question, and matter only if [`Self::reads_mappings`].
-    fn passes(&self, id: NodeIndex, mappings: Option<&Mappings>) -> Result<bool, Fault>;
+type Prepare = for<'a> fn(RuleContext<'a>, &'a FilterOptions) -> Preparation<'a>;
 
-    /// Keeps the hosts that pass without regard to any candidate, in order. After a fault, `hosts` means nothing.
-    fn retain(&self, hosts: &mut Vec<NodeIndex>) -> Result<(), Fault> {
-        let ids = hosts.as_mut_slice();
-        let mut kept = 0;
-        for index in 0..ids.len() {
-            // No branch on the verdict, which a processor cannot predict.
-            let id = ids[index];
-            ids[kept] = id;
-            kept += usize::from(self.passes(id, None)?);
-        }
-        hosts.truncate(kept);
-        Ok(())
-    }
-
-    /// Only for a host that did not pass.
-    fn why_not(&self, id: NodeIndex) -> Reason;
-
-    /// Whether the verdict depends on which of a host's allocation candidates is used.
-    fn reads_mappings(&self) -> bool {
-        false
-    }
-
-    /// What the compute is to be told, for a host that passed.
-    fn limits(&self, _id: NodeIndex) -> Option<NumaLimits> {
-        None
-    }
-}
-
-/// Where a filter must run again for the next instance of a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rerun {
-    /// Nova's `run_filter_once_per_request`.
-    Never,
-    /// Only taking from a host can change its verdict.
-    OnChosenHost,
-    OnAllHosts,
-}
-
-pub struct Prepared<'a> {
-    pub name: &'static str,
-    pub rerun: Rerun,
-    pub filter: Box<dyn Filter + 'a>,
-}
-
-/// `None` if the filter can reject no host for this request. An error refuses the request outright.
-type Preparation<'a> = Result<Option<Box<dyn Filter + 'a>>, Fault>;
-
-/// A row of [`ALL`].
-pub struct FilterKind {
+/// A filter that is built in: a row of [`ALL`].
+#[derive(Debug)]
+pub struct FilterClass {
     /// The Python class.
     pub name: &'static str,
     /// The Python module that holds the class.
     module: &'static str,
-    rerun: Rerun,
-    on_rebuild: bool,
-    prepare: for<'a> fn(RuleContext<'a>, &'a Policy) -> Preparation<'a>,
+    flags: Flags,
+    enforces: fn(GroupRule) -> bool,
+    prepare: Prepare,
 }
 
-impl PartialEq for FilterKind {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl fmt::Debug for FilterKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name)
-    }
-}
-
-const fn row(
-    name: &'static str,
-    module: &'static str,
-    rerun: Rerun,
-    prepare: for<'a> fn(RuleContext<'a>, &'a Policy) -> Preparation<'a>,
-) -> FilterKind {
-    FilterKind { name, module, rerun, on_rebuild: false, prepare }
-}
-
-impl FilterKind {
-    /// Whether `nova.scheduler.filters.all_filters` includes it.
-    pub fn is_in_nova(&self) -> bool {
-        self.module.starts_with('.')
-    }
-
-    /// What `available_filters` calls it.
-    pub fn path(&self) -> String {
-        format!("{}{}.{}", if self.is_in_nova() { "nova.scheduler.filters" } else { "" }, self.module, self.name)
-    }
-
-    /// Nova's `RUN_ON_REBUILD`: for filters that judge the image, which is all that a rebuild changes.
-    const fn also_on_rebuild(self) -> Self {
-        Self { on_rebuild: true, ..self }
-    }
-}
-
-/// Every filter. A module that starts with a dot is under `nova.scheduler.filters`.
+/// Every built-in filter. A module that starts with a dot is under `nova.scheduler.filters`.
 #[rustfmt::skip]
-pub static ALL: &[FilterKind] = {
+pub static ALL: &[FilterClass] = {
     use Rerun::{Never, OnAllHosts, OnChosenHost};
     &[
         row("AggregateImagePropertiesIsolation", ".aggregate_image_properties_isolation", Never,
@@ -155,7 +70,7 @@ pub static ALL: &[FilterKind] = {
         row("AvailabilityZoneFilter", ".availability_zone_filter", Never, availability_zone::prepare),
         row("BlazarFilter", "blazarnova.scheduler.filters.blazar_filter", Never, blazar::prepare),
         row("ComputeCapabilitiesFilter", ".compute_capabilities_filter", Never, compute_capabilities::prepare),
-        row("ComputeFilter", ".compute_filter", Never, compute::prepare),
+        row("ComputeFilter", ".compute_filter", Never, compute::prepare).essential(),
         row("DifferentHostFilter", ".affinity_filter", Never, different_host::prepare),
         row("FailureDomainFilter", "nova_scheduler_filters.failure_domain_filter", OnAllHosts, failure_domain::prepare),
         row("ImagePropertiesFilter", ".image_props_filter", Never, image_properties::prepare).also_on_rebuild(),
@@ -163,12 +78,14 @@ pub static ALL: &[FilterKind] = {
         row("IsolatedHostsFilter", ".isolated_hosts_filter", Never, isolated_hosts::prepare).also_on_rebuild(),
         row("JsonFilter", ".json_filter", OnChosenHost, json::prepare),
         row("MetricsFilter", ".metrics_filter", OnChosenHost, metrics::prepare),
-        row("NUMATopologyFilter", ".numa_topology_filter", OnChosenHost, numa_topology::prepare),
+        row("NUMATopologyFilter", ".numa_topology_filter", OnChosenHost, numa_topology::prepare).essential(),
         row("NumInstancesFilter", ".num_instances_filter", OnChosenHost, num_instances::prepare),
-        row("PciPassthroughFilter", ".pci_passthrough_filter", OnChosenHost, pci_passthrough::prepare),
+        row("PciPassthroughFilter", ".pci_passthrough_filter", OnChosenHost, pci_passthrough::prepare).essential(),
         row("SameHostFilter", ".affinity_filter", Never, same_host::prepare),
-        row("ServerGroupAffinityFilter", ".affinity_filter", OnAllHosts, server_group_affinity::prepare),
-        row("ServerGroupAntiAffinityFilter", ".affinity_filter", OnAllHosts, server_group_anti_affinity::prepare),
+        row("ServerGroupAffinityFilter", ".affinity_filter", OnAllHosts, server_group_affinity::prepare)
+            .essential().enforcing(|rule| rule == GroupRule::Affinity),
+        row("ServerGroupAntiAffinityFilter", ".affinity_filter", OnAllHosts, server_group_anti_affinity::prepare)
+            .essential().enforcing(|rule| matches!(rule, GroupRule::AntiAffinity { .. })),
         row("SimpleCIDRAffinityFilter", ".affinity_filter", Never, simple_cidr_affinity::prepare),
     ]
 };
@@ -182,22 +99,69 @@ pub const DEFAULTS: [&str; 5] = [
     "ServerGroupAffinityFilter",
 ];
 
-pub fn named(name: &str) -> Option<&'static FilterKind> {
-    ALL.iter().find(|kind| kind.name == name)
+pub fn class(name: &str) -> Option<&'static FilterClass> {
+    ALL.iter().find(|class| class.name == name)
 }
 
-/// The enabled filters that have a say on this instance, in their configured order.
-pub fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Result<Vec<Prepared<'a>>, Fault> {
-    let is_rebuild = context.request.is_rebuild();
-    let mut prepared = Vec::new();
-    for kind in policy.filters.iter().filter(|kind| kind.on_rebuild || !is_rebuild) {
-        if let Some(filter) = (kind.prepare)(context, policy)? {
-            prepared.push(Prepared { name: kind.name, rerun: kind.rerun, filter });
-        }
+/// A built-in filter with Nova's default options. One that has options of its own needs [`FilterClass::build`].
+pub fn named(name: &str) -> Option<Arc<dyn FilterRule>> {
+    Some(class(name)?.build(Arc::default()))
+}
+
+const fn row(name: &'static str, module: &'static str, rerun: Rerun, prepare: Prepare) -> FilterClass {
+    let flags = Flags { rerun, on_rebuild: false, essential: false };
+    FilterClass { name, module, flags, enforces: |_| false, prepare }
+}
+
+impl FilterClass {
+    pub fn build(&'static self, options: Arc<FilterOptions>) -> Arc<dyn FilterRule> {
+        Arc::new(BuiltIn { name: self.name.into(), class: self, options })
     }
-    Ok(prepared)
+
+    /// Whether `nova.scheduler.filters.all_filters` includes it.
+    pub fn is_in_nova(&self) -> bool {
+        self.module.starts_with('.')
+    }
+
+    /// What `available_filters` calls it.
+    pub fn path(&self) -> String {
+        format!("{}{}.{}", if self.is_in_nova() { "nova.scheduler.filters" } else { "" }, self.module, self.name)
+    }
+
+    const fn also_on_rebuild(self) -> Self {
+        Self { flags: Flags { on_rebuild: true, ..self.flags }, ..self }
+    }
+
+    const fn essential(self) -> Self {
+        Self { flags: Flags { essential: true, ..self.flags }, ..self }
+    }
+
+    const fn enforcing(self, enforces: fn(GroupRule) -> bool) -> Self {
+        Self { enforces, ..self }
+    }
 }
 
-fn ready<'a>(filter: impl Filter + 'a) -> Preparation<'a> {
-    Ok(Some(Box::new(filter)))
+#[derive(Debug)]
+struct BuiltIn {
+    name: Name,
+    class: &'static FilterClass,
+    options: Arc<FilterOptions>,
+}
+
+impl FilterRule for BuiltIn {
+    fn name(&self) -> &Name {
+        &self.name
+    }
+
+    fn flags(&self) -> Flags {
+        self.class.flags
+    }
+
+    fn enforces(&self, rule: GroupRule) -> bool {
+        (self.class.enforces)(rule)
+    }
+
+    fn prepare<'a>(&'a self, context: RuleContext<'a>) -> Preparation<'a> {
+        (self.class.prepare)(context, &self.options)
+    }
 }

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 
 use super::pci_passthrough::{or_any_candidate, placement_allots_devices};
-use super::{Filter, Preparation, ready};
+use super::{Filter, FilterOptions, Preparation, ready};
+use crate::engine::RuleContext;
 use crate::engine::numa::{self, PciAsk};
-use crate::engine::{Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::numa::{CpuSet, GuestNuma, HostNuma, NumaLimits};
 use crate::model::{Cause, Fault, Mappings, Misfit, Node, Reason, Request};
@@ -27,7 +27,7 @@ enum Refusal {
     Misfit(Misfit),
 }
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     let request = context.request;
     let asks = |spec: &str, property: &str, value: &str| {
         request.flavor.extra_specs.get(spec).is_some_and(|given| given == value)
@@ -45,8 +45,8 @@ pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Prepa
         request,
         guest,
         needs_threads,
-        pack: policy.pack_numa_cells,
-        reads_mappings: guest.is_some() && placement_allots_devices(request, policy),
+        pack: context.shared.pack_numa_cells,
+        reads_mappings: guest.is_some() && placement_allots_devices(context),
         limits: RefCell::new(NumaLimits { cpu_allocation_ratio: 1.0, ram_allocation_ratio: 1.0, network_metadata }),
     })
 }

@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
-use super::{Filter, Preparation, ready};
+use super::{Filter, FilterOptions, Preparation, ready};
+use crate::engine::RuleContext;
 use crate::engine::pci::{self, Shortage};
-use crate::engine::{Policy, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::pci::PciRequest;
-use crate::model::{Cause, Fault, Mappings, Reason, Request};
+use crate::model::{Cause, Fault, Mappings, Reason};
 
 struct PciPassthrough<'a> {
     fleet: &'a Fleet,
@@ -15,24 +15,20 @@ struct PciPassthrough<'a> {
     reads_mappings: bool,
 }
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, policy: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     let requests = &context.request.pci_requests;
     if requests.is_empty() {
         return Ok(None);
     }
-    ready(PciPassthrough {
-        fleet: context.fleet,
-        requests,
-        reads_mappings: placement_allots_devices(context.request, policy),
-    })
+    ready(PciPassthrough { fleet: context.fleet, requests, reads_mappings: placement_allots_devices(context) })
 }
 
 /// Whether an allocation candidate may say which pools a request is to draw on.
-pub(super) fn placement_allots_devices(request: &Request, policy: &Policy) -> bool {
+pub(super) fn placement_allots_devices(RuleContext { request, shared, .. }: RuleContext) -> bool {
     let suffixes = || request.requested_resources.iter().filter_map(|group| group.requester_id.as_deref());
     let from_aliases = request.pci_requests.iter().filter(|wanted| wanted.alias_name.is_some());
     (from_aliases.filter_map(|wanted| wanted.request_id.as_deref()))
-        .any(|id| policy.pci_in_placement || suffixes().any(|suffix| suffix.starts_with(id)))
+        .any(|id| shared.pci_in_placement || suffixes().any(|suffix| suffix.starts_with(id)))
 }
 
 /// Stands in for a candidate that allots no devices. With no mappings at all, fitting would hold a guest that is

@@ -3,8 +3,8 @@
 use uuid::Uuid;
 
 use super::support::hints;
-use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, RuleContext};
+use super::{Filter, FilterOptions, Preparation, ready};
+use crate::engine::RuleContext;
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Cause, Fault, Mappings, Reason};
 
@@ -13,7 +13,7 @@ struct SameHost<'a> {
     instances: Vec<Uuid>,
 }
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     match hints::values(context.request, "same_host") {
         [] => Ok(None),
         values => ready(SameHost { fleet: context.fleet, instances: hints::instances(values) }),

@@ -1,11 +1,11 @@
 //! ServerGroupAffinityFilter: members of an affinity group share a host.
 
 use super::support::host_set::HostSet;
-use super::{Preparation, ready};
-use crate::engine::{Policy, RuleContext};
+use super::{FilterOptions, Preparation, ready};
+use crate::engine::RuleContext;
 use crate::model::{Cause, GroupRule, Reason};
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     let homes = &context.group.homes;
     if homes.is_empty() || context.request.group.as_ref().map(|group| group.policy) != Some(GroupRule::Affinity) {
         return Ok(None);

@@ -1,7 +1,7 @@
 //! ServerGroupAntiAffinityFilter: no host gets more than its share of an anti-affinity group.
 
-use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, RuleContext};
+use super::{Filter, FilterOptions, Preparation, ready};
+use crate::engine::RuleContext;
 use crate::fleet::NodeIndex;
 use crate::model::{Cause, Fault, GroupRule, Mappings, Reason};
 
@@ -10,7 +10,7 @@ struct AntiAffinity<'a> {
     max_per_host: u32,
 }
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     let Some(GroupRule::AntiAffinity { max_per_host }) = context.request.group.as_ref().map(|group| group.policy)
     else {
         return Ok(None);

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use super::support::faulty::Faulty;
 use super::support::hints;
-use super::{Filter, Preparation, ready};
-use crate::engine::{Policy, RuleContext};
+use super::{Filter, FilterOptions, Preparation, ready};
+use crate::engine::RuleContext;
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Cause, Fault, Mappings, Reason, Request, python};
 
@@ -19,7 +19,7 @@ struct Network {
     prefix: u32,
 }
 
-pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a Policy) -> Preparation<'a> {
+pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Preparation<'a> {
     match requested_network(context.request) {
         Ok(None) => Ok(None),
         Ok(Some(network)) => ready(NearAddress { fleet: context.fleet, network }),

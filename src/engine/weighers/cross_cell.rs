@@ -1,10 +1,8 @@
 //! CrossCellWeigher: a move that may leave its cell prefers to stay.
 
-use super::Weighing;
-use super::scale::{Origin, Scale};
-use crate::model::Fault;
+use super::{Measured, Origin, WeigherOptions, Weighing};
 
-pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
+pub(super) fn measure(weighing: &Weighing<'_>, _: &WeigherOptions, figures: &mut Vec<f64>) -> Measured {
     let (fleet, destination) = (weighing.context.fleet, &weighing.context.request.destination);
     let Some(home) = destination.cell.filter(|_| destination.allow_cross_cell_move) else { return Ok(None) };
     let Some(home) = fleet.cells().iter().position(|cell| cell.uuid == home) else { return Ok(None) };

@@ -2,17 +2,16 @@
 
 use serde_json::Value;
 
-use super::Weighing;
-use super::scale::{Origin, Scale};
-use crate::model::{Fault, HostInstances, Name};
+use super::{Measured, Origin, WeigherOptions, Weighing};
+use crate::model::{HostInstances, Name};
 use crate::model::{image_names, python};
 
-pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
+pub(super) fn measure(weighing: &Weighing<'_>, options: &WeigherOptions, figures: &mut Vec<f64>) -> Measured {
     // Without a configured multiplier Nova does not look at the instances, whatever an aggregate says.
     if weighing.multiplier.configured == 0.0 {
         return Ok(None);
     }
-    let weights = &weighing.policy.image_property_weights;
+    let weights = &options.image_property_weights;
     let wanted: Vec<_> = (weighing.context.request.image.properties.iter())
         .filter_map(|(name, value)| {
             let worth = if weights.is_empty() { 1.0 } else { *weights.get(name)? };

@@ -1,23 +1,21 @@
 //! MetricsWeigher: a weighted sum of what the host's monitors report.
 
-use super::Weighing;
-use super::scale::{Origin, Scale};
+use super::{Measured, MetricsOptions, Origin, Scale, WeigherOptions, Weighing};
 use crate::fleet::NodeIndex;
 use crate::model::Fault;
 
-pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
-    if weighing.policy.metrics.ratios.is_empty() {
+pub(super) fn measure(weighing: &Weighing<'_>, options: &WeigherOptions, figures: &mut Vec<f64>) -> Measured {
+    if options.metrics.ratios.is_empty() {
         return Ok(None);
     }
     // Even with a multiplier of zero, a required metric must be there.
     for &id in weighing.survivors {
-        figures.push(sum(weighing, id)?);
+        figures.push(sum(weighing, &options.metrics, id)?);
     }
     Ok(Scale::over(figures, Origin::Lowest))
 }
 
-fn sum(weighing: &Weighing<'_>, id: NodeIndex) -> Result<f64, Fault> {
-    let options = &weighing.policy.metrics;
+fn sum(weighing: &Weighing<'_>, options: &MetricsOptions, id: NodeIndex) -> Result<f64, Fault> {
     let reported = &weighing.context.fleet.host(id).node.metrics;
     let mut sum = 0.0;
     for (name, ratio) in &options.ratios {

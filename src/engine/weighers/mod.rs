@@ -11,88 +11,50 @@ mod io_ops;
 mod metrics;
 mod multiplier;
 mod num_instances;
+mod options;
 mod pci;
 mod ram;
+mod rule;
 mod scale;
 mod server_group_soft_affinity;
 mod server_group_soft_anti_affinity;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
+use std::sync::Arc;
 
 pub use self::multiplier::LARGEST_FACTOR;
-use self::multiplier::{Multiplier, Overrides};
-use self::scale::Scale;
-use super::{Policy, RuleContext};
-use crate::fleet::NodeIndex;
-use crate::model::{Fault, Score};
+pub use self::options::{MetricsOptions, WeigherOptions};
+pub use self::rule::{Measured, Scales, Weigher, Weighing, weigh};
+pub use self::scale::{Origin, Scale};
+use crate::model::{GroupRule, Name};
 
-/// What a weigher is asked about.
-struct Weighing<'a> {
-    context: RuleContext<'a>,
-    policy: &'a Policy,
-    survivors: &'a [NodeIndex],
-    multiplier: &'a Multiplier<'a>,
-}
+type Measure = fn(&Weighing<'_>, &WeigherOptions, &mut Vec<f64>) -> Measured;
 
-/// Puts one raw figure per survivor into the empty list. `None` if every host would score nothing.
-type Measure = fn(&Weighing<'_>, &mut Vec<f64>) -> Result<Option<Scale>, Fault>;
-
-/// A row of [`ALL`].
-pub struct WeigherKind {
+/// A weigher that is built in: a row of [`ALL`].
+#[derive(Debug)]
+pub struct WeigherClass {
     /// The Python class.
     pub name: &'static str,
     /// The Python module, under `nova.scheduler.weights`.
     module: &'static str,
-    /// The aggregate metadata key of its multiplier. But for the metrics weigher, also its option's name.
+    /// The aggregate metadata key of its multiplier. Except for the metrics weigher, also its option's name.
     pub key: &'static str,
     pub default_multiplier: f64,
     /// The first release that has it.
     since: u32,
+    enforces: Option<GroupRule>,
+    reads_image_properties: bool,
     measure: Measure,
 }
 
-impl PartialEq for WeigherKind {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl fmt::Debug for WeigherKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name)
-    }
-}
-
-const fn row(
-    name: &'static str,
-    module: &'static str,
-    key: &'static str,
-    default: f64,
-    measure: Measure,
-) -> WeigherKind {
-    WeigherKind { name, module, key, default_multiplier: default, since: 0, measure }
-}
-
-impl WeigherKind {
-    /// What `weight_classes` calls it.
-    pub fn path(&self) -> String {
-        format!("nova.scheduler.weights.{}.{}", self.module, self.name)
-    }
-
-    const fn since(self, release: u32) -> Self {
-        Self { since: release, ..self }
-    }
-}
-
-/// Every weigher. Nova adds them up in the order in which its directory lists them, which moves only the last bit.
+/// Every built-in weigher. Nova adds them up in the order of its directory listing, which affects only rounding.
 #[rustfmt::skip]
-pub static ALL: &[WeigherKind] = &[
+pub static ALL: &[WeigherClass] = &[
     row("ServerGroupSoftAffinityWeigher", "affinity", "soft_affinity_weight_multiplier", 1.0,
-        server_group_soft_affinity::measure),
+        server_group_soft_affinity::measure).enforcing(GroupRule::SoftAffinity),
     row("ServerGroupSoftAntiAffinityWeigher", "affinity", "soft_anti_affinity_weight_multiplier", 1.0,
-        server_group_soft_anti_affinity::measure),
+        server_group_soft_anti_affinity::measure).enforcing(GroupRule::SoftAntiAffinity),
     row("BuildFailureWeigher", "compute", "build_failure_weight_multiplier", 1e6, build_failure::measure),
     row("CPUWeigher", "cpu", "cpu_weight_multiplier", 1.0, cpu::measure),
     row("CrossCellWeigher", "cross_cell", "cross_cell_move_weight_multiplier", 1e6, cross_cell::measure),
@@ -100,7 +62,7 @@ pub static ALL: &[WeigherKind] = &[
     row("HypervisorVersionWeigher", "hypervisor_version", "hypervisor_version_weight_multiplier", 1.0,
         hypervisor_version::measure).since(28),
     row("ImagePropertiesWeigher", "image_props", "image_props_weight_multiplier", 0.0,
-        image_properties::measure).since(31),
+        image_properties::measure).since(31).reading_image_properties(),
     row("IoOpsWeigher", "io_ops", "io_ops_weight_multiplier", -1.0, io_ops::measure),
     row("MetricsWeigher", "metrics", "metrics_weight_multiplier", 1.0, metrics::measure),
     row("NumInstancesWeigher", "num_instances", "num_instances_weight_multiplier", 0.0,
@@ -109,60 +71,87 @@ pub static ALL: &[WeigherKind] = &[
     row("RAMWeigher", "ram", "ram_weight_multiplier", 1.0, ram::measure),
 ];
 
-/// The scales of the weighers that had a say in one weighing.
-#[derive(Default)]
-pub struct Scales(Vec<(&'static WeigherKind, Scale)>);
-
-/// The weight of each survivor, all of them finite, and the scales that they were measured on.
-pub fn weigh(context: RuleContext<'_>, policy: &Policy, survivors: &[NodeIndex]) -> Result<(Vec<f64>, Scales), Fault> {
-    let (mut weights, mut scales) = (vec![0.0; survivors.len()], Scales::default());
-    // Nova does not weigh a lone host, so not even a missing metric is a fault then.
-    if survivors.len() < 2 {
-        return Ok((weights, scales));
-    }
-    let overrides = Overrides::of(context.fleet);
-    let mut figures = Vec::with_capacity(survivors.len());
-    for &kind in policy.weighers.iter().filter(|kind| kind.since <= context.fleet.versions().release) {
-        let multiplier = overrides.multiplier(kind.key, policy.multiplier(kind));
-        figures.clear();
-        let scale = (kind.measure)(&Weighing { context, policy, survivors, multiplier: &multiplier }, &mut figures)?;
-        let Some(scale) = scale.filter(|_| !multiplier.is_zero()) else { continue };
-        match multiplier.uniform() {
-            Some(factor) => {
-                for (weight, &figure) in weights.iter_mut().zip(&figures) {
-                    *weight += scale.score(figure, factor);
-                }
-            }
-            None => {
-                for ((weight, &figure), &id) in weights.iter_mut().zip(&figures).zip(survivors) {
-                    *weight += scale.score(figure, multiplier.of(id));
-                }
-            }
-        }
-        scales.0.push((kind, scale));
-    }
-    Ok((weights, scales))
+/// Every built-in weigher with Nova's default options, except for these multipliers, by [`WeigherClass::key`].
+pub fn all_with(multipliers: &[(&str, f64)]) -> Vec<Arc<dyn Weigher>> {
+    let given = |class: &WeigherClass| multipliers.iter().find(|(key, _)| *key == class.key).map(|given| given.1);
+    ALL.iter().map(|class| class.build(given(class).unwrap_or(class.default_multiplier), Arc::default())).collect()
 }
 
-impl Scales {
-    /// For some of the survivors, the scores that add up to their weights. Costs nothing for the other survivors.
-    pub fn scores(
-        &self,
-        context: RuleContext<'_>,
-        policy: &Policy,
-        hosts: &[NodeIndex],
-    ) -> Result<Vec<Vec<Score>>, Fault> {
-        let overrides = Overrides::of(context.fleet);
-        let mut scores = vec![Vec::new(); hosts.len()];
-        for (kind, scale) in &self.0 {
-            let multiplier = overrides.multiplier(kind.key, policy.multiplier(kind));
-            let mut figures = Vec::new();
-            (kind.measure)(&Weighing { context, policy, survivors: hosts, multiplier: &multiplier }, &mut figures)?;
-            for ((scores, figure), &id) in scores.iter_mut().zip(figures).zip(hosts) {
-                // Adding zero turns -0 into 0.
-                scores.push(Score { weigher: kind.name, score: scale.score(figure, multiplier.of(id)) + 0.0 });
-            }
+const fn row(
+    name: &'static str,
+    module: &'static str,
+    key: &'static str,
+    default: f64,
+    measure: Measure,
+) -> WeigherClass {
+    WeigherClass {
+        name,
+        module,
+        key,
+        default_multiplier: default,
+        since: 0,
+        enforces: None,
+        reads_image_properties: false,
+        measure,
+    }
+}
+
+impl WeigherClass {
+    pub fn build(&'static self, multiplier: f64, options: Arc<WeigherOptions>) -> Arc<dyn Weigher> {
+        Arc::new(BuiltIn { name: self.name.into(), class: self, multiplier, options })
+    }
+
+    /// What `weight_classes` calls it.
+    pub fn path(&self) -> String {
+        format!("nova.scheduler.weights.{}.{}", self.module, self.name)
+    }
+
+    const fn since(self, release: u32) -> Self {
+        Self { since: release, ..self }
+    }
+
+    const fn enforcing(self, rule: GroupRule) -> Self {
+        Self { enforces: Some(rule), ..self }
+    }
+
+    const fn reading_image_properties(self) -> Self {
+        Self { reads_image_properties: true, ..self }
+    }
+}
+
+#[derive(Debug)]
+struct BuiltIn {
+    name: Name,
+    class: &'static WeigherClass,
+    multiplier: f64,
+    options: Arc<WeigherOptions>,
+}
+
+impl Weigher for BuiltIn {
+    fn name(&self) -> &Name {
+        &self.name
+    }
+
+    fn multiplier(&self) -> f64 {
+        self.multiplier
+    }
+
+    fn multiplier_key(&self) -> Option<&str> {
+        Some(self.class.key)
+    }
+
+    fn enforces(&self, rule: GroupRule) -> bool {
+        self.class.enforces == Some(rule)
+    }
+
+    fn needs_image_properties(&self) -> bool {
+        self.class.reads_image_properties && self.multiplier != 0.0
+    }
+
+    fn measure(&self, weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Measured {
+        if weighing.context.fleet.versions().release < self.class.since {
+            return Ok(None);
         }
-        Ok(scores)
+        (self.class.measure)(weighing, &self.options, figures)
     }
 }

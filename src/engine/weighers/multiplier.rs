@@ -27,7 +27,8 @@ impl<'a> Overrides<'a> {
         Self { fleet, keys }
     }
 
-    pub fn multiplier(&self, key: &'static str, configured: f64) -> Multiplier<'a> {
+    pub fn multiplier(&self, key: Option<&'a str>, configured: f64) -> Multiplier<'a> {
+        let key = key.unwrap_or_default();
         let classes = if self.keys.contains(&key) { self.fleet.aggregates().classes().len() } else { 0 };
         Multiplier { fleet: self.fleet, key, configured, by_class: vec![OnceCell::new(); classes] }
     }
@@ -35,7 +36,7 @@ impl<'a> Overrides<'a> {
 
 pub(super) struct Multiplier<'a> {
     fleet: &'a Fleet,
-    key: &'static str,
+    key: &'a str,
     pub configured: f64,
     /// Empty if no aggregate has the key.
     by_class: Vec<OnceCell<f64>>,

@@ -1,10 +1,8 @@
 //! NumInstancesWeigher: a positive multiplier packs instances, a negative one spreads them.
 
-use super::Weighing;
-use super::scale::{Origin, Scale};
+use super::{Measured, Origin, WeigherOptions, Weighing};
 use crate::fleet::WeigherInput;
-use crate::model::Fault;
 
-pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
+pub(super) fn measure(weighing: &Weighing<'_>, _: &WeigherOptions, figures: &mut Vec<f64>) -> Measured {
     Ok(weighing.weigher_input(figures, Origin::Lowest, WeigherInput::Instances))
 }

@@ -1,14 +1,12 @@
 //! PCIWeigher: prefers hosts with few free PCI devices, to keep the others for guests that need many.
 
-use super::Weighing;
-use super::scale::{Origin, Scale};
+use super::{Measured, Origin, WeigherOptions, Weighing};
 use crate::fleet::WeigherInput;
-use crate::model::Fault;
 
 /// Hosts with more devices count as having this many.
 const MOST_DEVICES: f64 = 99.0;
 
-pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
+pub(super) fn measure(weighing: &Weighing<'_>, _: &WeigherOptions, figures: &mut Vec<f64>) -> Measured {
     if weighing.is_flat(WeigherInput::FreePciDevices, Origin::Lowest) {
         return Ok(None);
     }

@@ -8,14 +8,14 @@ const LARGEST_FIGURE: f64 = 1e200;
 
 /// The figure that scores nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
+pub enum Origin {
     /// Nova's `minval = 0`: negative figures count as zero.
     Zero,
     Lowest,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Scale {
+pub struct Scale {
     low: f64,
     range: f64,
     sign: f64,

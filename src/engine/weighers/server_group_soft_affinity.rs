@@ -1,10 +1,9 @@
 //! ServerGroupSoftAffinityWeigher: prefers hosts with many members of the group.
 
-use super::Weighing;
-use super::scale::{Origin, Scale};
-use crate::model::{Fault, GroupRule};
+use super::{Measured, Origin, Scale, WeigherOptions, Weighing};
+use crate::model::GroupRule;
 
-pub(super) fn measure(weighing: &Weighing<'_>, figures: &mut Vec<f64>) -> Result<Option<Scale>, Fault> {
+pub(super) fn measure(weighing: &Weighing<'_>, _: &WeigherOptions, figures: &mut Vec<f64>) -> Measured {
     Ok(count_members(weighing, figures, GroupRule::SoftAffinity, 1.0))
 }
 

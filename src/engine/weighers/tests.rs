@@ -3,16 +3,21 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::*;
-use crate::engine::GroupView;
 use crate::engine::fixtures::*;
+use crate::engine::{GroupView, Policy};
 use crate::model::pci::PciPool;
-use crate::model::{GroupRule, HostInstances, Node, Platform, Request};
+use crate::model::{Fault, GroupRule, HostInstances, Node, Platform, Request};
 
 const HOSTS: [&str; 3] = ["a", "b", "c"];
 
-fn only(weigher: &str, multiplier: f64) -> Policy {
-    let kind = ALL.iter().find(|kind| kind.name == weigher).unwrap();
-    Policy { weighers: vec![kind], multipliers: [(kind.key, multiplier)].into(), ..Policy::default() }
+type Weighers = Vec<Arc<dyn Weigher>>;
+
+fn only(weigher: &str, multiplier: f64) -> Weighers {
+    with_options(weigher, multiplier, WeigherOptions::default())
+}
+
+fn with_options(weigher: &str, multiplier: f64, options: WeigherOptions) -> Weighers {
+    vec![ALL.iter().find(|class| class.name == weigher).unwrap().build(multiplier, options.into())]
 }
 
 /// Three hosts that differ in one figure.
@@ -27,21 +32,21 @@ fn with_ram(free: [i64; 3]) -> Cloud {
 }
 
 /// Every host's weight, checked against the sum of its breakdown.
-fn weights_in(cloud: Cloud, policy: &Policy, request: &Request, group: &GroupView) -> Result<Vec<f64>, Fault> {
+fn weights_in(cloud: Cloud, weighers: &Weighers, request: &Request, group: &GroupView) -> Result<Vec<f64>, Fault> {
     let fleet = cloud.fleet();
     let (context, ids) = (context(&fleet, request, group), all_ids(&fleet));
-    let (weights, scales) = weigh(context, policy, &ids)?;
-    let scores = scales.scores(context, policy, &ids)?;
+    let (weights, scales) = weigh(context, weighers, &ids)?;
+    let scores = scales.scores(context, &ids)?;
     assert_eq!(scores.iter().map(|scores| scores.iter().map(|one| one.score).sum()).collect::<Vec<f64>>(), weights);
     Ok(weights)
 }
 
-fn weights(cloud: Cloud, policy: &Policy, request: &Request) -> Vec<f64> {
-    weights_in(cloud, policy, request, &GroupView::default()).unwrap()
+fn weights(cloud: Cloud, weighers: &Weighers, request: &Request) -> Vec<f64> {
+    weights_in(cloud, weighers, request, &GroupView::default()).unwrap()
 }
 
 #[test]
-fn each_gauge_is_scaled_from_zero_or_from_its_lowest() {
+fn each_input_is_scaled_from_zero_or_from_its_lowest() {
     type Set = fn(&mut Node, i64);
     let version: Set = |node, figure| node.platform = Arc::new(Platform { hypervisor_version: figure, ..platform() });
     let devices: Set = |node, figure| node.pci_pools = vec![PciPool { count: figure as u32, ..PciPool::default() }];
@@ -70,7 +75,10 @@ fn the_defaults_add_up_and_follow_the_release() {
     let busy = Node { io_ops: 3, free_ram_mb: 16_384, ..node("b") };
     let cloud = Cloud::of([Node { platform, ..node("a") }, busy, Node { failed_builds: 1, ..node("c") }]);
     for (release, first) in [(27, 3.0), (28, 4.0)] {
-        assert_eq!(weights(cloud.clone().release(release), &Policy::default(), &request()), [first, 1.25, -999_997.0]);
+        assert_eq!(
+            weights(cloud.clone().release(release), &Policy::default().weighers, &request()),
+            [first, 1.25, -999_997.0]
+        );
     }
 }
 
@@ -78,13 +86,13 @@ fn the_defaults_add_up_and_follow_the_release() {
 fn weights_depend_on_the_survivors_and_on_no_earlier_request() {
     // Enough hosts for whole lanes and a remainder.
     let fleet = Cloud::of((0..20).map(|free| Node { free_ram_mb: free, ..node(&free.to_string()) })).fleet();
-    let (policy, request, group) = (only("RAMWeigher", 1.0), request(), GroupView::default());
+    let (weighers, request, group) = (only("RAMWeigher", 1.0), request(), GroupView::default());
     for most in (1..20).rev() {
         let ids: Vec<_> = (0..=most).collect();
         let expected: Vec<_> = ids.iter().map(|&id| f64::from(id) / f64::from(most)).collect();
-        assert_eq!(weigh(context(&fleet, &request, &group), &policy, &ids).unwrap().0, expected);
+        assert_eq!(weigh(context(&fleet, &request, &group), &weighers, &ids).unwrap().0, expected);
     }
-    assert_eq!(weigh(context(&fleet, &request, &group), &policy, &[7]).unwrap().0, [0.0]);
+    assert_eq!(weigh(context(&fleet, &request, &group), &weighers, &[7]).unwrap().0, [0.0]);
 }
 
 #[test]
@@ -145,15 +153,14 @@ fn a_missing_metric_is_a_fault_or_a_set_weight() {
     nodes[0].metrics = vec![("x".into(), 10), ("y".into(), 6)];
     nodes[1].metrics = vec![("x".into(), 6), ("y".into(), 6)];
     nodes[2].metrics = vec![("x".into(), 2)];
-    let mut policy = only("MetricsWeigher", 1.0);
-    policy.metrics.weight_of_unavailable = -18.0;
     for (y, required, expected) in
         [(-1.0, false, Some(vec![1.0, 0.75, 0.0])), (0.0, false, Some(vec![1.0, 0.5, 0.0])), (0.0, true, None)]
     {
-        policy.metrics.ratios = vec![("x".into(), 2.0), ("y".into(), y)];
-        policy.metrics.required = required;
+        let ratios = vec![("x".into(), 2.0), ("y".into(), y)];
+        let metrics = MetricsOptions { ratios, required, weight_of_unavailable: -18.0 };
+        let weighers = with_options("MetricsWeigher", 1.0, WeigherOptions { metrics, ..WeigherOptions::default() });
         let missing = Fault::nova("ComputeHostMetricNotFound", "Metric y could not be found on a compute host node.");
-        let weights = weights_in(Cloud::of(nodes.clone()), &policy, &request(), &GroupView::default());
+        let weights = weights_in(Cloud::of(nodes.clone()), &weighers, &request(), &GroupView::default());
         assert_eq!(weights, expected.ok_or(missing));
     }
 }
@@ -173,11 +180,13 @@ fn shared_image_properties_count_in_every_cell_whatever_their_spelling() {
     }
     let request =
         with_image(json!({"os_distro": "debian", "hw_pmu": true, "hw_architecture": "x86_64", "hw_cpu_cores": 4}));
-    let mut policy = only("ImagePropertiesWeigher", 1.0);
-    assert_eq!(weights(cloud.clone(), &policy, &request), [0.25, 1.0, 0.0]);
-    assert_eq!(weights(cloud.clone().release(30), &policy, &request), [0.0; 3]);
-    policy.image_property_weights = [("os_distro".into(), 3.0), ("hw_pmu".into(), -1.0)].into();
-    assert_eq!(weights(cloud.clone(), &policy, &request), [1.0, 0.0, 0.25]);
+    let weighers = only("ImagePropertiesWeigher", 1.0);
+    assert_eq!(weights(cloud.clone(), &weighers, &request), [0.25, 1.0, 0.0]);
+    assert_eq!(weights(cloud.clone().release(30), &weighers, &request), [0.0; 3]);
+    let image_property_weights = [("os_distro".into(), 3.0), ("hw_pmu".into(), -1.0)].into();
+    let options = WeigherOptions { image_property_weights, ..WeigherOptions::default() };
+    let weighers = with_options("ImagePropertiesWeigher", 1.0, options);
+    assert_eq!(weights(cloud.clone(), &weighers, &request), [1.0, 0.0, 0.25]);
     let only_by_aggregate = cloud.aggregate("x", &[("image_props_weight_multiplier", "1")], &HOSTS);
     assert_eq!(weights(only_by_aggregate, &only("ImagePropertiesWeigher", 0.0), &request), [0.0; 3]);
 }

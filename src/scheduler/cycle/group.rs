@@ -80,6 +80,6 @@ impl Cycle<'_> {
 
     fn enforced_policy(&self) -> Option<GroupRule> {
         let group = self.request.group.as_ref().filter(|_| !engine::skips_filters(&self.request))?;
-        group::is_enforced(group.policy, &self.scheduler.policy).then_some(group.policy)
+        self.scheduler.policy.enforces(group.policy).then_some(group.policy)
     }
 }

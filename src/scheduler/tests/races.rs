@@ -1,7 +1,7 @@
 //! Requests that run into one another.
 
 use super::*;
-use crate::engine::filters;
+use crate::engine::{filters, weighers};
 use crate::model::pci::{PciPool, PciRequest};
 
 #[tokio::test(start_paused = true)]
@@ -17,8 +17,8 @@ async fn simultaneous_boots_on_three_workers_keep_every_group_policy() {
         for (mode, seed) in MODES.into_iter().flat_map(|mode| (0..25).map(move |seed| (mode, seed))) {
             let world = World::new(mode, seed, &HOSTS);
             // Without this, claims in flight would spread the instances by themselves.
-            let multipliers = BTreeMap::from([("io_ops_weight_multiplier", 0.0), ("cpu_weight_multiplier", 0.5)]);
-            let shuffled = Policy { multipliers, shuffle_best_same_weighed_hosts: true, ..Policy::default() };
+            let weighers = weighers::all_with(&[("io_ops_weight_multiplier", 0.0), ("cpu_weight_multiplier", 0.5)]);
+            let shuffled = Policy { weighers, shuffle_best_same_weighed_hosts: true, ..Policy::default() };
             let workers = join_all((0..3).map(|_| worker_with(&world, shuffled.clone(), Settings::default()))).await;
             let requests = (0..8).map(|_| in_group(&world, 1, policy, boot(1, 2))).collect();
             let answers = place_together(&workers, requests).await;
@@ -45,7 +45,7 @@ async fn anti_affine_instances_of_one_request_get_a_host_each_even_without_claim
     let world = World::new(Mode::Mirror, 0, &[1000, 10]);
     let request = in_group(&world, 1, GroupRule::AntiAffinity { max_per_host: 1 }, boot(2, 1));
     let unnamed = Request { instance_uuids: None, ..request.clone() };
-    let policy = Policy { multipliers: BTreeMap::from([("io_ops_weight_multiplier", 0.0)]), ..Policy::default() };
+    let policy = Policy { weighers: weighers::all_with(&[("io_ops_weight_multiplier", 0.0)]), ..Policy::default() };
     let worker = worker_with(&world, policy, Settings::default()).await;
     assert_eq!(place(&worker, unnamed).await.unwrap(), ["h0".into(), "h1".into()]);
     assert_eq!((worker.snapshot().await.claims_in_flight(), spread(&world)), (0, vec![]));

@@ -16,7 +16,8 @@ fn room_is_told_by_zone_with_what_runs_out() {
     let mut request = request();
     request.flavor.vcpus = 4;
     let capacity = counted(&sandbox(cloud.aggregate("rack", &[("availability_zone", "east")], &["a", "b"])), &request);
-    let limit = |class| vec![Limit { step: "Placement", cause: format!("not enough {class}"), hosts: 1 }];
+    let limit =
+        |class: &str| vec![Limit { step: StepKind::Placement, cause: Cause::NotEnough(class.into()), hosts: 1 }];
     let memory = limit("MEMORY_MB");
     let east = Portion { instances: 2, hosts: 2, hosts_with_room: 1, runs_out: memory.clone(), excluded: memory };
     assert_eq!((&capacity.zones["east"], &capacity.aggregates["rack"]), (&east, &east));
@@ -26,10 +27,11 @@ fn room_is_told_by_zone_with_what_runs_out() {
 #[test]
 fn builds_at_one_time_are_no_limit_but_instances_on_a_host_are() {
     let mut sandbox = sandbox(Cloud::named(&["a"]));
-    sandbox.policy.filters.extend(["IoOpsFilter", "NumInstancesFilter"].into_iter().filter_map(filters::named));
-    sandbox.policy.max_instances_per_host = 20;
+    let options = filters::FilterOptions { max_instances_per_host: 20, ..Default::default() };
+    let build = |name| filters::class(name).unwrap().build(options.clone().into());
+    sandbox.policy.filters.extend(["IoOpsFilter", "NumInstancesFilter"].map(build));
     let whole = counted(&sandbox, &request()).whole;
-    assert_eq!((whole.instances, whole.runs_out[0].step), (20, "NumInstancesFilter"));
+    assert_eq!((whole.instances, whole.runs_out[0].step.name()), (20, "NumInstancesFilter"));
 }
 
 #[test]
@@ -48,9 +50,9 @@ fn a_shared_pool_is_counted_once() {
     cloud.0.trees.push((pool.uuid, Some(Tree { providers: vec![pool] })));
     let sandbox = Sandbox::new(cloud.fleet(), &Policy::default(), NOW);
     let whole = counted(&sandbox, &request()).whole;
-    assert_eq!((whole.instances, &*whole.runs_out[0].cause), (7, "not enough DISK_GB"));
+    assert_eq!((whole.instances, &whole.runs_out[0].cause), (7, &Cause::NotEnough("DISK_GB".into())));
     let in_zone = counted(&sandbox, &Request { availability_zone: Some("east".into()), ..request() }).whole;
-    assert_eq!(in_zone.excluded[0].cause, "its provider of DISK_GB is not in aggregate rack (zone east)");
+    assert_eq!(in_zone.excluded[0].cause.to_string(), "its provider of DISK_GB is not in aggregate rack (zone east)");
 }
 
 #[test]

@@ -1,25 +1,19 @@
 //! Single changes that would let a refused request succeed. Each is tried.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Serialize;
 
+use crate::engine::filters::FilterRule;
 use crate::engine::numa::constraints;
 use crate::engine::{CandidateIndex, Detail};
 use crate::fleet::NodeIndex;
-use crate::model::{CandidateQuery, Destination, FleetUpdate, Name, Report, Request, Service, Size};
+use crate::model::{CandidateQuery, Destination, FleetUpdate, Name, Report, Request, Service, Size, StepKind};
 use crate::scheduler::sandbox::{self, Sandbox};
 use crate::tools::inquiry::ALIAS_SPEC;
 
 const DISABLED_TRAIT: &str = "COMPUTE_STATUS_DISABLED";
-/// Without these a host would be chosen, but its compute would refuse the instance.
-const ESSENTIAL_FILTERS: [&str; 5] = [
-    "ComputeFilter",
-    "NUMATopologyFilter",
-    "PciPassthroughFilter",
-    "ServerGroupAffinityFilter",
-    "ServerGroupAntiAffinityFilter",
-];
 /// The most extra specs, image properties or hints that are dropped in turn.
 const MOST_TERMS: usize = 64;
 
@@ -43,10 +37,9 @@ pub(super) struct Change {
     to_the_cloud: Option<CloudChange>,
 }
 
-#[derive(Clone, Copy)]
 enum CloudChange {
     Revive(NodeIndex),
-    DropFilter(&'static str),
+    DropFilter(StepKind),
 }
 
 impl Change {
@@ -67,16 +60,16 @@ impl Change {
 
     /// Leaves the bench as it was.
     pub fn try_on(&self, sandbox: &mut Sandbox, candidate_index: Option<&CandidateIndex>) -> Option<Remedy> {
-        let mut changed = self.to_the_cloud.map(|change| change.apply(sandbox.clone()));
+        let mut changed = self.to_the_cloud.as_ref().map(|change| change.apply(sandbox.clone()));
         let host = host_for(changed.as_mut().unwrap_or(sandbox), &self.request, candidate_index)?;
         Some(Remedy { change: self.advice.clone(), host })
     }
 }
 
 impl CloudChange {
-    fn apply(self, mut sandbox: Sandbox) -> Sandbox {
-        match self {
-            Self::DropFilter(name) => sandbox.policy.filters.retain(|filter| filter.name != name),
+    fn apply(&self, mut sandbox: Sandbox) -> Sandbox {
+        match *self {
+            Self::DropFilter(ref step) => sandbox.policy.filters.retain(|filter| !is_step_of(step, filter)),
             Self::Revive(id) => {
                 let (node, providers) = (&sandbox.fleet.host(id).node, sandbox.fleet.providers());
                 let mut tree = providers.tree_of(node.uuid).and_then(|tree| providers.tree(tree)).cloned();
@@ -87,6 +80,10 @@ impl CloudChange {
         }
         sandbox
     }
+}
+
+fn is_step_of(step: &StepKind, filter: &Arc<dyn FilterRule>) -> bool {
+    *step == StepKind::Filter(filter.name().clone())
 }
 
 fn host_for(sandbox: &mut Sandbox, request: &Request, candidate_index: Option<&CandidateIndex>) -> Option<Name> {
@@ -104,20 +101,15 @@ pub(super) fn search(
     let mut changes: Vec<Change> = fewer(request, report.instance_index).into_iter().collect();
     changes.extend(amounts(request).into_iter().filter_map(|amount| amount.shrink(sandbox, request)));
     changes.extend(without_a_term(request));
-    let objecting = report.steps.iter().filter(|step| step.after < step.before);
-    let is_optional = |name: &&str| {
-        !ESSENTIAL_FILTERS.contains(name) && sandbox.policy.filters.iter().any(|filter| filter.name == *name)
-    };
-    changes.extend(
-        objecting
-            .filter_map(|step| sandbox.policy.filters.iter().find(|it| it.name == step.kind.name()))
-            .map(|it| it.name)
-            .filter(is_optional)
-            .map(|name| Change {
-                to_the_cloud: Some(CloudChange::DropFilter(name)),
-                ..Change::of_request(format!("take {name} out of enabled_filters"), DROPPING_A_FILTER, request.clone())
-            }),
-    );
+    for step in report.steps.iter().filter(|step| step.after < step.before) {
+        let filters = &sandbox.policy.filters;
+        let Some(filter) = filters.iter().find(|filter| is_step_of(&step.kind, filter)) else { continue };
+        if !filter.flags().essential {
+            let advice = format!("take {} out of enabled_filters", step.kind);
+            let change = Change::of_request(advice, DROPPING_A_FILTER, request.clone());
+            changes.push(Change { to_the_cloud: Some(CloudChange::DropFilter(step.kind.clone())), ..change });
+        }
+    }
     changes.retain(|change| change.try_on(sandbox, None).is_some());
     let revivals: Vec<_> = out_of_service.iter().map(|&id| revival(sandbox, request, id)).collect();
     changes.extend(revivals.into_iter().find(|change| change.try_on(sandbox, None).is_some()));

@@ -79,8 +79,8 @@ fn a_batch_is_told_how_many_fit() {
 #[test]
 fn an_optional_filter_is_the_last_resort() {
     let mut sandbox = sandbox(Cloud::named(&["a"]));
-    sandbox.policy.filters.extend(filters::named("NumInstancesFilter"));
-    sandbox.policy.max_instances_per_host = 0;
+    let options = filters::FilterOptions { max_instances_per_host: 0, ..Default::default() };
+    sandbox.policy.filters.push(filters::class("NumInstancesFilter").unwrap().build(options.into()));
     let explanation = explained(&mut sandbox, &request(), None);
     assert_eq!(advice(&explanation), [("take NumInstancesFilter out of enabled_filters", "a")]);
 }

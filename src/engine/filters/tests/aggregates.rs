@@ -59,7 +59,7 @@ fn image_properties_are_compared_as_python_prints_them() {
     ] {
         assert_eq!(trial.passing(&with_image(properties.clone())), passing, "{properties}");
     }
-    trial.policy.isolation.property_prefix = "hw_".into();
+    trial.options.isolation.property_prefix = "hw_".into();
     assert_eq!(trial.passing(&with_image(json!({"os_distro": "arch", "hw_cpu_cores": 2}))), "a c");
 }
 
@@ -131,6 +131,6 @@ fn blazar_keeps_its_pools_for_their_owners() {
     ] {
         assert_eq!(trial.passing(&request), passing, "{request:?}");
     }
-    trial.policy.blazar.allow_preemptibles = true;
+    trial.options.blazar.allow_preemptibles = true;
     assert_eq!(trial.passing(&preemptible), "free");
 }

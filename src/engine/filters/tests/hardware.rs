@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::model::Node;
-use crate::model::numa::{CpuPolicy, GuestCell, GuestNuma, HostCell, HostNuma, NetworkMetadata};
+use crate::model::numa::{CpuPolicy, GuestCell, GuestNuma, HostCell, HostNuma, NetworkMetadata, NumaLimits};
 use crate::model::pci::{PciPool, PciRequest};
 
 /// One cell with four dedicated CPUs.

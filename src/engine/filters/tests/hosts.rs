@@ -14,7 +14,7 @@ fn a_service_must_be_enabled_and_recently_heard_from() {
         (Service::default(), None),
         (seen(60_001), Some("is down")),
         (seen(-60_001), Some("in the future")),
-        (Service { disabled: true, ..seen(0) }, Some(Cause::ProviderDisabled)),
+        (Service { disabled: true, ..seen(0) }, Some("is disabled")),
         (Service { forced_down: true, ..Service::default() }, Some("is forced down")),
     ] {
         let trial = Trial::new("ComputeFilter", Cloud::named(&["a"]).service("a", service.clone()));
@@ -29,8 +29,8 @@ fn a_service_must_be_enabled_and_recently_heard_from() {
 #[test]
 fn isolated_images_and_hosts_belong_together() {
     let mut trial = Trial::new("IsolatedHostsFilter", Cloud::named(&["vault", "open"]));
-    trial.policy.isolation.hosts.insert("vault".into());
-    trial.policy.isolation.images.insert("secret".into());
+    trial.options.isolation.hosts.insert("vault".into());
+    trial.options.isolation.images.insert("secret".into());
     for (image, restrict, passing) in [
         (Some("secret"), true, "vault"),
         (Some("secret"), false, "vault"),
@@ -38,7 +38,7 @@ fn isolated_images_and_hosts_belong_together() {
         (None, true, "open"),
         (Some("other"), false, "vault open"),
     ] {
-        trial.policy.isolation.restrict_hosts_to_images = restrict;
+        trial.options.isolation.restrict_hosts_to_images = restrict;
         let mut request = request();
         request.image.id = image.map(Into::into);
         assert_eq!(trial.passing(&request), passing, "{image:?} {restrict}");
@@ -75,7 +75,7 @@ fn every_weighed_metric_must_be_reported() {
         |host, names: &[&str]| Node { metrics: names.iter().map(|&name| (name.into(), 1)).collect(), ..node(host) };
     let mut trial = Trial::new("MetricsFilter", Cloud::of([with("a", &["x", "y", "z"]), with("b", &["x"])]));
     assert_eq!(trial.passing(&request()), "a b");
-    trial.policy.metrics.ratios = vec![("x".into(), 1.0), ("y".into(), 0.0)];
+    trial.options.metrics = vec!["x".into(), "y".into()];
     assert_eq!(trial.passing(&request()), "a");
     assert_eq!(trial.why_not(&request(), "b"), Reason::never(Cause::MissingMetric("y".into())));
 }

@@ -123,7 +123,7 @@ fn an_image_needs_a_hypervisor_that_can_run_it() {
         let outcome = trial.run(&with_image(json!({"hw_vm_mode": "hvm", "img_hv_requested_version": versions})));
         assert_eq!(outcome.as_deref().ok(), passing, "{versions}");
     }
-    trial.policy.default_architecture = Some("aarch64".into());
+    trial.options.default_architecture = Some("aarch64".into());
     assert_eq!(trial.passing(&request()), "arm");
     assert_eq!(trial.passing(&with_image(json!({"hw_architecture": "x86_64"}))), "x86 full");
 }
