@@ -2,6 +2,7 @@
 //! It does no I/O, and the time and the seed are arguments.
 
 pub mod candidates;
+mod cell_set;
 mod decide;
 pub mod filters;
 #[cfg(test)]

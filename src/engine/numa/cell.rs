@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::{Cells, Seat, pinning, search};
+use super::{Seat, pinning, search};
+use crate::engine::cell_set::Cells;
 use crate::model::numa::{CpuPolicy, EmulatorPolicy, GuestCell, GuestNuma, HostCell, NumaLimits, PagePool, PageSize};
 use crate::model::{Lack, Misfit};
 

@@ -15,22 +15,15 @@ pub(super) mod tests;
 mod usage;
 
 use affinity::Affinity;
-pub(super) use affinity::Quota;
 use cell::Pairs;
 use search::Search;
 use smallvec::SmallVec;
 pub use usage::consume;
 
+use super::cell_set::Cells;
 pub use super::pci::PciAsk;
 use crate::model::Misfit;
 use crate::model::numa::{GuestNuma, HostCell, HostNuma, MAX_CELLS, NumaLimits, PageSize};
-
-/// A set of host cells, as one bit for each position in a list of them.
-pub(super) type Cells = u64;
-
-pub(super) fn cells_where(cells: &[&HostCell], test: impl Fn(&HostCell) -> bool) -> Cells {
-    cells.iter().enumerate().filter(|(_, cell)| test(cell)).fold(0, |set, (position, _)| set | 1 << position)
-}
 
 /// Where a guest cell goes, by position in the order of preference, and the pages that it asks for there.
 #[derive(Clone, Copy)]

@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 
 use super::affinity::Affinity;
 use super::cell::Pairs;
-use super::{Cells, Seat, Seats};
+use super::{Seat, Seats};
+use crate::engine::cell_set::Cells;
 use crate::model::cpu_set::ones;
 use crate::model::numa::{CpuPolicy, MAX_CELLS, PageSize};
 use crate::model::{Lack, Misfit};

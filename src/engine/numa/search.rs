@@ -5,8 +5,8 @@
 
 use smallvec::SmallVec;
 
-use super::Cells;
-use super::affinity::{Affinity, Quota};
+use super::affinity::Affinity;
+use crate::engine::cell_set::{Cells, Quota};
 use crate::model::Misfit;
 use crate::model::cpu_set::ones;
 use crate::model::numa::MAX_CELLS;

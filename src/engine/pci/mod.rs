@@ -8,6 +8,7 @@ pub(super) mod tests;
 pub(super) use plan::Plan;
 use smallvec::SmallVec;
 
+use super::cell_set::cells_where;
 use crate::model::Mappings;
 use crate::model::numa::{GuestNuma, HostCell, HostNuma, MAX_CELLS};
 use crate::model::pci::{PciPool, PciRequest};
@@ -44,7 +45,7 @@ pub fn consume(
     let fitted = fitted.filter(|(_, guest)| !guest.cells.is_empty());
     let cells: SmallVec<[&HostCell; 8]> = fitted.iter().flat_map(|(host, _)| &host.cells).take(MAX_CELLS).collect();
     let occupied = fitted.map(|(_, guest)| {
-        super::numa::cells_where(&cells, |host_cell| guest.cells.iter().any(|cell| cell.id == Some(host_cell.id)))
+        cells_where(&cells, |host_cell| guest.cells.iter().any(|cell| cell.id == Some(host_cell.id)))
     });
     let mut left = Plan::new(PciAsk { pools, requests, mappings }, &cells).draw(occupied)?.into_iter();
     pools.retain_mut(|pool| left.next().flatten().map(|count| pool.count = count).is_some());

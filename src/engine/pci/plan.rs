@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::{PciAsk, Shortage, matching};
-use crate::engine::numa::{Cells, Quota, cells_where};
+use crate::engine::cell_set::{Cells, Quota, cells_where};
 use crate::model::cpu_set::ones;
 use crate::model::numa::HostCell;
 use crate::model::pci::{PciNumaPolicy, PciPool};
