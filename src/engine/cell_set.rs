@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 use crate::model::numa::HostCell;
 
 /// A set of host cells, as one bit for each position in a list of them.
-pub type Cells = u64;
+pub type CellSet = u64;
 
-pub fn cells_where(cells: &[&HostCell], test: impl Fn(&HostCell) -> bool) -> Cells {
+pub fn cells_where(cells: &[&HostCell], test: impl Fn(&HostCell) -> bool) -> CellSet {
     cells.iter().enumerate().filter(|(_, cell)| test(cell)).fold(0, |set, (position, _)| set | 1 << position)
 }
 
@@ -17,7 +17,7 @@ pub fn cells_where(cells: &[&HostCell], test: impl Fn(&HostCell) -> bool) -> Cel
 pub struct Quota {
     needed: u64,
     /// Each amount is had by occupying any one of its cells. Largest first.
-    supplies: SmallVec<[(Cells, u64); 4]>,
+    supplies: SmallVec<[(CellSet, u64); 4]>,
     /// Whether one cell can open two of the supplies.
     overlapping: bool,
 }
@@ -28,7 +28,7 @@ impl Quota {
     }
 
     /// Adds an amount that any one of `cells` opens, or with `None` one that is always open.
-    pub fn supply(&mut self, cells: Option<Cells>, amount: u64) {
+    pub fn supply(&mut self, cells: Option<CellSet>, amount: u64) {
         let Some(cells) = cells else {
             self.needed = self.needed.saturating_sub(amount);
             return;
@@ -46,7 +46,7 @@ impl Quota {
     }
 
     /// At least how many cells must join `chosen`, and those of `open` that would help. `None` if all are too few.
-    pub fn shortfall(&self, chosen: Cells, open: Cells) -> Option<(u32, Cells)> {
+    pub fn shortfall(&self, chosen: CellSet, open: CellSet) -> Option<(u32, CellSet)> {
         let (mut missing, mut helpful) = (self.needed, 0);
         for &(cells, amount) in &self.supplies {
             if cells & chosen == 0 {

@@ -82,7 +82,7 @@ pub fn excused(sandbox: &Sandbox, queries: &Queries, candidates: AllocationCandi
             Some(tree) if search.find(tree, &mut |_| true).is_some() => Reason::never(Cause::UnitLimits),
             tree => search.why_not(tree),
         };
-        candidate_index.excuse(host.node.uuid, reason);
+        candidate_index.set_reason(host.node.uuid, reason);
     }
     candidate_index
 }

@@ -3,7 +3,7 @@
 //! A query is compiled to a `Plan`. The `Prescreen` settles most trees from the fleet's columns. For the others a `TreeContext`
 //! lists the providers that can serve each part of the plan, and a walk over it yields the candidates lazily.
 
-mod plan;
+mod compiled;
 mod prescreen;
 mod reasons;
 mod search;
@@ -11,9 +11,9 @@ mod search;
 mod tests;
 mod tree_context;
 
-use self::plan::Plan;
-use self::prescreen::{Prescreen, Verdict};
-use self::search::Outcome;
+use self::compiled::CompiledQuery;
+use self::prescreen::{Prescreen, Screening};
+use self::search::SearchEnd;
 use self::tree_context::{TreeContext, Usage};
 use super::query::validate;
 use crate::fleet::{NodeIndex, NodeSummary, Providers, TreeId};
@@ -26,26 +26,26 @@ use crate::model::{Allocation, CandidateQuery, Cause, Reason};
 pub struct Search<'a> {
     providers: &'a Providers,
     /// The error rules out every tree.
-    plan: Result<Plan<'a>, Reason>,
+    compiled: Result<CompiledQuery<'a>, Reason>,
 }
 
 impl<'a> Search<'a> {
     pub fn new(providers: &'a Providers, query: &'a CandidateQuery) -> Self {
         let valid = validate(query).map_err(|invalid| Reason::never(Cause::InvalidQuery(invalid.into())));
-        Self { providers, plan: valid.and_then(|()| Plan::new(providers, query)) }
+        Self { providers, compiled: valid.and_then(|()| CompiledQuery::new(providers, query)) }
     }
 
     /// Keeps the hosts whose tree has a candidate.
     pub fn retain(&self, hosts: &mut Vec<NodeIndex>, summaries: &[NodeSummary]) {
-        let Ok(plan) = &self.plan else { return hosts.clear() };
-        let prescreen = Prescreen::new(self.providers, plan);
-        let mut tree_context = TreeContext::new(self.providers, plan, Usage::Real);
+        let Ok(compiled) = &self.compiled else { return hosts.clear() };
+        let prescreen = Prescreen::new(self.providers, compiled);
+        let mut tree_context = TreeContext::new(self.providers, compiled, Usage::Real);
         // Writing every host and counting the kept ones spares a branch that cannot be predicted.
         let mut kept = 0;
         for position in 0..hosts.len() {
             let host = hosts[position];
             let Some(tree) = summaries[host as usize].tree else { continue };
-            let Verdict { certain, possible } = prescreen.judge(tree);
+            let Screening { certain, possible } = prescreen.judge(tree);
             let keep = if possible & !certain { tree_context.has_candidate(tree) } else { certain };
             hosts[kept] = host;
             kept += usize::from(keep);
@@ -55,19 +55,19 @@ impl<'a> Search<'a> {
 
     /// The tree's first candidate that `accept` takes. The search gives up after [`search::WORK_LIMIT`].
     pub fn find(&self, tree: TreeId, accept: &mut dyn FnMut(&Allocation) -> bool) -> Option<Allocation> {
-        let mut tree_context = TreeContext::new(self.providers, self.plan.as_ref().ok()?, Usage::Real);
+        let mut tree_context = TreeContext::new(self.providers, self.compiled.as_ref().ok()?, Usage::Real);
         let mut found = None;
-        let outcome =
+        let end =
             tree_context.search(tree, &mut |tree_context, picks| accept(found.insert(tree_context.allocation(picks))));
-        found.filter(|_| outcome == Outcome::Found)
+        found.filter(|_| end == SearchEnd::Found)
     }
 
     /// Why a host has no candidate. What could never change is named ahead of what is only so for now.
     pub fn why_not(&self, tree: Option<TreeId>) -> Reason {
-        match (&self.plan, tree.filter(|tree| self.providers.tree(*tree).is_some())) {
+        match (&self.compiled, tree.filter(|tree| self.providers.tree(*tree).is_some())) {
             (Err(reason), _) => reason.clone(),
             (Ok(_), None) => Reason::never(Cause::NoProvider),
-            (Ok(plan), Some(tree)) => reasons::why_not(self.providers, plan, tree),
+            (Ok(compiled), Some(tree)) => reasons::why_not(self.providers, compiled, tree),
         }
     }
 }

@@ -4,11 +4,11 @@ use fixedbitset::FixedBitSet;
 use smallvec::SmallVec;
 use uuid::Uuid;
 
-use super::plan::{Part, Plan, has_trait, inventory_of, is_in, missed_aggregates};
+use super::compiled::{CompiledQuery, Part, has_trait, inventory_of, is_in, missed_aggregates};
 use crate::fleet::{Headroom, Index, Providers, TreeHeadroom, TreeId, TreeSet};
 use crate::model::Provider;
 
-pub struct Verdict {
+pub struct Screening {
     /// The root serves the whole demand, but for classes that sharing providers or devices surely supply.
     pub certain: bool,
     /// Nothing in the columns rules a candidate out.
@@ -22,10 +22,10 @@ pub struct Prescreen<'a> {
     possible: FixedBitSet,
     /// The trees that some sharing provider serves.
     served: FixedBitSet,
-    needs: SmallVec<[Need<'a>; 4]>,
+    needs: SmallVec<[ClassNeed<'a>; 4]>,
 }
 
-struct Need<'a> {
+struct ClassNeed<'a> {
     rooms: &'a [TreeHeadroom],
     total: i64,
     /// The total, and the most that one group asks for, saturated as the columns are.
@@ -43,19 +43,19 @@ struct Need<'a> {
 type Sharing<'a> = (Uuid, &'a Provider);
 
 impl<'a> Prescreen<'a> {
-    pub fn new(providers: &'a Providers, plan: &Plan) -> Self {
+    pub fn new(providers: &'a Providers, compiled: &CompiledQuery) -> Self {
         let index = providers.index();
         let (sharers, served) = sharing(providers);
         let mut possible = index.present().clone();
-        for name in &plan.query.root_required {
+        for name in &compiled.query.root_required {
             possible.intersect_with(at_root(index.with_trait(name)));
         }
-        for name in &plan.query.root_forbidden {
+        for name in &compiled.query.root_forbidden {
             possible.difference_with(at_root(index.with_trait(name)));
         }
-        let mut certain = if plan.isolate { FixedBitSet::new() } else { possible.clone() };
+        let mut certain = if compiled.isolate { FixedBitSet::new() } else { possible.clone() };
         // The parts of the unsuffixed group differ only in their resources.
-        for part in &plan.parts[plan.spread.saturating_sub(1)..] {
+        for part in &compiled.parts[compiled.unsuffixed_parts.saturating_sub(1)..] {
             keep_able_roots(&mut certain, index, part);
             keep_able_trees(&mut possible, index, part, &sharers, &served);
         }
@@ -66,25 +66,26 @@ impl<'a> Prescreen<'a> {
         possible.difference_with(&alone);
 
         let saturate = |amount: i64| u32::try_from(amount).unwrap_or(u32::MAX);
-        let is_shared = |class: usize| sharers.iter().any(|(_, it)| inventory_of(it, plan.classes[class]).is_some());
+        let is_shared =
+            |class: usize| sharers.iter().any(|(_, it)| inventory_of(it, compiled.classes[class]).is_some());
         // Sharing providers may take on the rest only while the root has some of the unsuffixed group to itself.
-        let root_is_used = plan.parts[..plan.spread].iter().any(|part| !is_shared(part.amounts[0].0));
-        let need = |class: usize| Need {
-            rooms: index.rooms(plan.classes[class]),
-            total: plan.total(class),
-            in_all: saturate(plan.total(class)),
-            largest: saturate(plan.parts.iter().map(|part| part.amount(class)).fold(0, i64::max)),
-            singly: is_device_class(plan, class),
+        let root_is_used = compiled.parts[..compiled.unsuffixed_parts].iter().any(|part| !is_shared(part.amounts[0].0));
+        let need = |class: usize| ClassNeed {
+            rooms: index.rooms(compiled.classes[class]),
+            total: compiled.total(class),
+            in_all: saturate(compiled.total(class)),
+            largest: saturate(compiled.parts.iter().map(|part| part.amount(class)).fold(0, i64::max)),
+            singly: is_device_class(compiled, class),
             shared: is_shared(class),
-            supplied: if root_is_used { supplied(index, plan, class, &sharers) } else { FixedBitSet::new() },
+            supplied: if root_is_used { supplied(index, compiled, class, &sharers) } else { FixedBitSet::new() },
         };
-        Self { certain, possible, served, needs: (0..plan.classes.len()).map(need).collect() }
+        Self { certain, possible, served, needs: (0..compiled.classes.len()).map(need).collect() }
     }
 
     #[inline]
-    pub fn judge(&self, tree: TreeId) -> Verdict {
+    pub fn judge(&self, tree: TreeId) -> Screening {
         let tree = tree as usize;
-        let mut verdict = Verdict { certain: self.certain.contains(tree), possible: self.possible.contains(tree) };
+        let mut screening = Screening { certain: self.certain.contains(tree), possible: self.possible.contains(tree) };
         for need in &self.needs {
             let room = need.rooms.get(tree).copied().unwrap_or_default();
             let mut certain = i64::from(if need.singly { room.singly } else { room.at_root }) >= need.total;
@@ -93,15 +94,15 @@ impl<'a> Prescreen<'a> {
                 certain |= need.supplied.contains(tree);
                 possible |= self.served.contains(tree);
             }
-            verdict.certain &= certain;
-            verdict.possible &= possible;
+            screening.certain &= certain;
+            screening.possible &= possible;
         }
-        verdict
+        screening
     }
 }
 
 /// Whether any provider of a tree will do for a class, one unit at a time, while the root serves the unsuffixed group.
-fn is_device_class(plan: &Plan, class: usize) -> bool {
+fn is_device_class(compiled: &CompiledQuery, class: usize) -> bool {
     let takes_any_one = |part: &Part| {
         let group = part.group;
         part.is_suffixed()
@@ -110,17 +111,18 @@ fn is_device_class(plan: &Plan, class: usize) -> bool {
             && (group.required_traits.is_empty() && group.forbidden_traits.is_empty())
             && (group.member_of.is_empty() && group.forbidden_aggregates.is_empty())
     };
-    plan.spread > 0 && plan.parts.iter().filter(|part| part.amount(class) > 0).all(takes_any_one)
+    compiled.unsuffixed_parts > 0 && compiled.parts.iter().filter(|part| part.amount(class) > 0).all(takes_any_one)
 }
 
 /// The trees for which a sharing provider can serve a class that only the unsuffixed group asks for.
-fn supplied(index: &Index, plan: &Plan, class: usize, sharers: &[Sharing]) -> FixedBitSet {
-    let mut askers = plan.parts.iter().filter(|part| part.amount(class) > 0);
+fn supplied(index: &Index, compiled: &CompiledQuery, class: usize, sharers: &[Sharing]) -> FixedBitSet {
+    let mut askers = compiled.parts.iter().filter(|part| part.amount(class) > 0);
     let (Some(part), None) = (askers.next(), askers.next()) else { return FixedBitSet::new() };
     let is_able = |sharer: &Provider| {
         !part.is_suffixed()
             && part.in_tree.is_none()
-            && inventory_of(sharer, plan.classes[class]).is_some_and(|it| Headroom::of(it).gives(part.amount(class)))
+            && inventory_of(sharer, compiled.classes[class])
+                .is_some_and(|it| Headroom::of(it).gives(part.amount(class)))
             && missed_aggregates(sharer, part.group).is_none()
             && !part.group.forbidden_aggregates.iter().any(|aggregate| is_in(sharer, aggregate))
             && !part.group.forbidden_traits.iter().any(|name| has_trait(sharer, name))

@@ -1,8 +1,8 @@
 //! Names what rules a tree out.
 
-use super::plan::{Part, Plan, has_trait};
-use super::search::Outcome;
-use super::tree_context::{Bar, ROOT, TreeContext, Usage};
+use super::compiled::{CompiledQuery, Part, has_trait};
+use super::search::SearchEnd;
+use super::tree_context::{Mismatch, ROOT, TreeContext, Usage};
 use crate::fleet::{Headroom, Providers, TreeId};
 use crate::model::{Cause, Inventory, Name, Reason};
 
@@ -10,27 +10,27 @@ use crate::model::{Cause, Inventory, Name, Reason};
 const DISABLED_TRAIT: &str = "COMPUTE_STATUS_DISABLED";
 
 /// The tree must exist.
-pub fn why_not(providers: &Providers, plan: &Plan, tree: TreeId) -> Reason {
-    let mut tree_context = TreeContext::new(providers, plan, Usage::Empty);
-    tree_context.lay_out(tree);
+pub fn why_not(providers: &Providers, compiled: &CompiledQuery, tree: TreeId) -> Reason {
+    let mut tree_context = TreeContext::new(providers, compiled, Usage::Empty);
+    tree_context.load(tree);
     let root = tree_context.members[ROOT].provider;
     let (disabled, forbidden): (Vec<_>, Vec<_>) =
-        plan.query.root_forbidden.iter().filter(|it| has_trait(root, it)).partition(|it| &***it == DISABLED_TRAIT);
-    let elsewhere = plan.unsuffixed().is_some_and(|part| part.in_tree.is_some_and(|wanted| wanted != tree));
-    let bar = (elsewhere.then_some(Bar::OtherTree))
-        .or_else(|| plan.query.root_required.iter().find(|name| !has_trait(root, name)).map(Bar::Lacks))
-        .or_else(|| forbidden.first().map(|name| Bar::Has(name)));
-    if let Some(bar) = bar {
-        return barred(bar);
+        compiled.query.root_forbidden.iter().filter(|it| has_trait(root, it)).partition(|it| &***it == DISABLED_TRAIT);
+    let elsewhere = compiled.unsuffixed().is_some_and(|part| part.in_tree.is_some_and(|wanted| wanted != tree));
+    let mismatch = (elsewhere.then_some(Mismatch::OtherTree))
+        .or_else(|| compiled.query.root_required.iter().find(|name| !has_trait(root, name)).map(Mismatch::Lacks))
+        .or_else(|| forbidden.first().map(|name| Mismatch::Has(name)));
+    if let Some(mismatch) = mismatch {
+        return reason_for(mismatch);
     }
     if let Some(reason) = diagnose(&mut tree_context) {
         return reason;
     }
     if !disabled.is_empty() {
-        return barred(Bar::Has(disabled[0]));
+        return reason_for(Mismatch::Has(disabled[0]));
     }
     tree_context.usage = Usage::Real;
-    tree_context.lay_out(tree);
+    tree_context.load(tree);
     // A tree with candidates is asked about when all of them were turned down.
     diagnose(&mut tree_context)
         .map_or_else(|| Reason::for_now(Cause::NoSuitableCandidate), |it| Reason { permanent: false, ..it })
@@ -38,32 +38,32 @@ pub fn why_not(providers: &Providers, plan: &Plan, tree: TreeId) -> Reason {
 
 /// `None` if the board has a candidate, the traits of its root aside.
 fn diagnose(tree_context: &mut TreeContext) -> Option<Reason> {
-    let outcome = tree_context.walk(&mut |_, _| true);
-    if outcome == Outcome::Found {
+    let end = tree_context.enumerate(&mut |_, _| true);
+    if end == SearchEnd::Found {
         return None;
     }
-    let (tree_context, plan) = (&*tree_context, tree_context.plan);
-    let mut unserved = (0..plan.parts.len()).filter(|&part| tree_context.options(part).is_empty()).peekable();
+    let (tree_context, compiled) = (&*tree_context, tree_context.compiled);
+    let mut unserved = (0..compiled.parts.len()).filter(|&part| tree_context.options(part).is_empty()).peekable();
     let reason = if unserved.peek().is_some() {
         // What is missing outright says more than what is only short.
-        unserved.map(|part| no_option(tree_context, &plan.parts[part])).min_by_key(|it| it.shortfall.is_some())
+        unserved.map(|part| no_option(tree_context, &compiled.parts[part])).min_by_key(|it| it.shortfall.is_some())
     } else {
-        missing_spread_trait(tree_context).or_else(|| too_little_together(tree_context))
+        missing_unsuffixed_trait(tree_context).or_else(|| too_little_together(tree_context))
     };
-    Some(reason.unwrap_or_else(|| match outcome {
-        Outcome::GaveUp => Reason::for_now(Cause::SearchGaveUp),
+    Some(reason.unwrap_or_else(|| match end {
+        SearchEnd::GaveUp => Reason::for_now(Cause::SearchGaveUp),
         _ => no_combination(tree_context),
     }))
 }
 
-fn barred(bar: Bar) -> Reason {
-    match bar {
-        Bar::OtherTree => Reason::never(Cause::NotInTree),
-        Bar::Outside(any) => Reason::never(Cause::NotMemberOf(any.into())),
-        Bar::Inside(aggregate) => Reason::never(Cause::ForbiddenAggregate(aggregate.into())),
-        Bar::Has(name) if &**name == DISABLED_TRAIT => Reason::for_now(Cause::ProviderDisabled),
-        Bar::Has(name) => Reason::never(Cause::ForbiddenTrait(name.clone())),
-        Bar::Lacks(name) => Reason::never(Cause::MissingTrait(name.clone())),
+fn reason_for(mismatch: Mismatch) -> Reason {
+    match mismatch {
+        Mismatch::OtherTree => Reason::never(Cause::NotInTree),
+        Mismatch::Outside(any) => Reason::never(Cause::NotMemberOf(any.into())),
+        Mismatch::Inside(aggregate) => Reason::never(Cause::ForbiddenAggregate(aggregate.into())),
+        Mismatch::Has(name) if &**name == DISABLED_TRAIT => Reason::for_now(Cause::ProviderDisabled),
+        Mismatch::Has(name) => Reason::never(Cause::ForbiddenTrait(name.clone())),
+        Mismatch::Lacks(name) => Reason::never(Cause::MissingTrait(name.clone())),
     }
 }
 
@@ -73,7 +73,7 @@ fn not_enough(class: &Name, asked: i64, available: i64) -> Reason {
 
 /// Narrows the members by class, then by traits and aggregates, then by amount, and names what leaves none.
 fn no_option<'a>(tree_context: &TreeContext<'a>, part: &Part<'a>) -> Reason {
-    let classes = &tree_context.plan.classes;
+    let classes = &tree_context.compiled.classes;
     let mut members: Vec<usize> = (0..tree_context.members.len()).collect();
     for &(class, amount) in &part.amounts {
         if (0..tree_context.members.len()).all(|member| tree_context.inventory(member, class).is_none()) {
@@ -85,17 +85,19 @@ fn no_option<'a>(tree_context: &TreeContext<'a>, part: &Part<'a>) -> Reason {
         let names = part.amounts.iter().map(|amount| classes[amount.0].clone()).collect();
         return Reason::never(Cause::NoSingleProvider(names));
     }
-    let bars: Option<Vec<Bar>> = members.iter().map(|&member| tree_context.bar(member, part)).collect();
-    if let Some(nearest) = bars.and_then(|bars| bars.into_iter().min_by_key(|bar| distance(*bar))) {
+    let mismatches: Option<Vec<Mismatch>> = members.iter().map(|&member| tree_context.mismatch(member, part)).collect();
+    if let Some(nearest) =
+        mismatches.and_then(|mismatches| mismatches.into_iter().min_by_key(|mismatch| distance(*mismatch)))
+    {
         // A host may well be in a zone that its shared storage is not in.
-        if let (Bar::Outside(any), [(class, _)]) = (nearest, &part.amounts[..])
-            && !matches!(tree_context.bar(ROOT, part), Some(Bar::Outside(_)))
+        if let (Mismatch::Outside(any), [(class, _)]) = (nearest, &part.amounts[..])
+            && !matches!(tree_context.mismatch(ROOT, part), Some(Mismatch::Outside(_)))
         {
             return Reason::never(Cause::ProviderNotMemberOf { class: classes[*class].clone(), member_of: any.into() });
         }
-        return barred(nearest);
+        return reason_for(nearest);
     }
-    members.retain(|&member| tree_context.bar(member, part).is_none());
+    members.retain(|&member| tree_context.mismatch(member, part).is_none());
     for &(class, amount) in &part.amounts {
         let nearest = members.iter().copied().max_by_key(|&member| tree_context.headroom(member, class).largest);
         members.retain(|&member| tree_context.headroom(member, class).gives(amount));
@@ -107,18 +109,18 @@ fn no_option<'a>(tree_context: &TreeContext<'a>, part: &Part<'a>) -> Reason {
 }
 
 /// Bars are looked for in a fixed order, so a provider that meets a later one has passed the earlier ones.
-fn distance(bar: Bar) -> u8 {
-    match bar {
-        Bar::Lacks(_) => 0,
-        Bar::Has(_) => 1,
-        Bar::Inside(_) => 2,
-        Bar::Outside(_) => 3,
-        Bar::OtherTree => 4,
+fn distance(mismatch: Mismatch) -> u8 {
+    match mismatch {
+        Mismatch::Lacks(_) => 0,
+        Mismatch::Has(_) => 1,
+        Mismatch::Inside(_) => 2,
+        Mismatch::Outside(_) => 3,
+        Mismatch::OtherTree => 4,
     }
 }
 
 fn refused_amount(tree_context: &TreeContext, member: usize, class: usize, amount: i64) -> Reason {
-    let (name, headroom) = (tree_context.plan.classes[class], tree_context.headroom(member, class));
+    let (name, headroom) = (tree_context.compiled.classes[class], tree_context.headroom(member, class));
     match tree_context.inventory(member, class) {
         Some(inventory) if tree_context.usage == Usage::Empty && is_held_back_by_max_unit(inventory, amount) => {
             Reason::never(Cause::OverMaxUnit(name.clone())).short(amount, inventory.max_unit)
@@ -136,33 +138,34 @@ fn is_held_back_by_max_unit(inventory: &Inventory, amount: i64) -> bool {
 }
 
 /// A required trait of the unsuffixed group that none of its options has.
-fn missing_spread_trait(tree_context: &TreeContext) -> Option<Reason> {
-    let plan = tree_context.plan;
+fn missing_unsuffixed_trait(tree_context: &TreeContext) -> Option<Reason> {
+    let compiled = tree_context.compiled;
     let bears = |member: usize, name: &Name| has_trait(tree_context.members[member].provider, name);
     let is_missing =
         |name: &&Name| !tree_context.members_for(|part| !part.is_suffixed()).any(|member| bears(member, name));
-    let name = plan.unsuffixed()?.group.required_traits.iter().find(is_missing)?;
+    let name = compiled.unsuffixed()?.group.required_traits.iter().find(is_missing)?;
     // A provider that has the trait may be out of the running only because it is short.
-    let short = plan.parts[..plan.spread].iter().find_map(|part| {
+    let short = compiled.parts[..compiled.unsuffixed_parts].iter().find_map(|part| {
         let (class, amount) = part.amounts[0];
         let is_near = |&member: &usize| {
             bears(member, name)
                 && tree_context.inventory(member, class).is_some()
-                && tree_context.bar(member, part).is_none()
+                && tree_context.mismatch(member, part).is_none()
         };
         let nearest = (0..tree_context.members.len())
             .filter(is_near)
             .max_by_key(|&it| tree_context.headroom(it, class).largest)?;
         Some(refused_amount(tree_context, nearest, class, amount))
     });
-    Some(short.unwrap_or_else(|| barred(Bar::Lacks(name))))
+    Some(short.unwrap_or_else(|| reason_for(Mismatch::Lacks(name))))
 }
 
 /// Each group fits, but a class runs out over several.
 fn too_little_together(tree_context: &TreeContext) -> Option<Reason> {
-    let plan = tree_context.plan;
-    let pooled = (0..plan.classes.len()).map(|class| (class, plan.total(class), tree_context.pooled_room(class)));
-    let like = plan.parts.iter().enumerate().flat_map(|(at, part)| {
+    let compiled = tree_context.compiled;
+    let pooled =
+        (0..compiled.classes.len()).map(|class| (class, compiled.total(class), tree_context.pooled_room(class)));
+    let like = compiled.parts.iter().enumerate().flat_map(|(at, part)| {
         part.amounts.iter().map(move |&(class, amount)| {
             let usable = tree_context
                 .options(at)
@@ -172,26 +175,27 @@ fn too_little_together(tree_context: &TreeContext) -> Option<Reason> {
         })
     });
     let (class, asked, available) = pooled.chain(like).find(|(_, asked, available)| asked > available)?;
-    Some(not_enough(plan.classes[class], asked, available))
+    Some(not_enough(compiled.classes[class], asked, available))
 }
 
 /// There is enough of everything. Drops the rules that tie groups together, one more each time, until that helps.
 fn no_combination(tree_context: &TreeContext) -> Reason {
-    let is_solved = |plan: &Plan| {
-        TreeContext::new(tree_context.providers, plan, tree_context.usage)
+    let is_solved = |compiled: &CompiledQuery| {
+        TreeContext::new(tree_context.providers, compiled, tree_context.usage)
             .has_candidate(tree_context.members[ROOT].tree)
     };
-    let mut plan = tree_context.plan.clone();
+    let mut compiled = tree_context.compiled.clone();
     if tree_context.members_for(|part| !part.amounts.is_empty()).next() != Some(ROOT) {
         return Reason::never(Cause::RootProviderUnused);
     }
-    plan.parts.iter_mut().for_each(|part| part.subtrees.clear());
-    if !plan.query.same_subtree.is_empty() && is_solved(&plan) {
+    compiled.parts.iter_mut().for_each(|part| part.subtrees.clear());
+    if !compiled.query.same_subtree.is_empty() && is_solved(&compiled) {
         return Reason::never(Cause::NoSubtree);
     }
-    if std::mem::take(&mut plan.isolate) && is_solved(&plan) {
+    if std::mem::take(&mut compiled.isolate) && is_solved(&compiled) {
         let reason = Reason::never(Cause::TooFewProvidersToIsolate);
-        let (asked, available) = (plan.suffixed_groups(), tree_context.members_for(|part| part.is_suffixed()).count());
+        let (asked, available) =
+            (compiled.suffixed_groups(), tree_context.members_for(|part| part.is_suffixed()).count());
         return if asked > available { reason.short(asked as i64, available as i64) } else { reason };
     }
     Reason::never(Cause::NoCombination)

@@ -5,7 +5,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use super::plan::has_trait;
+use super::compiled::has_trait;
 use super::tree_context::{ROOT, TreeContext};
 
 /// The most work spent on one tree, after which it counts as having no further candidate. Weighing one provider for
@@ -18,7 +18,7 @@ const CANDIDATE_COST: usize = 100;
 pub type Visit<'v> = dyn FnMut(&TreeContext, &[Pick]) -> bool + 'v;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum SearchEnd {
     Found,
     None,
     GaveUp,
@@ -31,10 +31,10 @@ pub struct Pick {
     pub groups: Range<usize>,
 }
 
-type Flow = ControlFlow<Outcome>;
+type Flow = ControlFlow<SearchEnd>;
 
 #[derive(Default)]
-pub struct Walk {
+pub struct DepthFirst {
     /// The parts, in the order in which they are placed. A `depth` is a position here.
     order: Vec<usize>,
     /// What the picks leave, by member and then by class.
@@ -47,25 +47,25 @@ pub struct Walk {
     work: usize,
 }
 
-impl Walk {
-    pub fn run(&mut self, tree_context: &TreeContext, visit: &mut Visit) -> Outcome {
-        let plan = tree_context.plan;
-        if (0..plan.parts.len()).any(|part| tree_context.options(part).is_empty()) || !pools_suffice(tree_context) {
-            return Outcome::None;
+impl DepthFirst {
+    pub fn run(&mut self, tree_context: &TreeContext, visit: &mut Visit) -> SearchEnd {
+        let compiled = tree_context.compiled;
+        if (0..compiled.parts.len()).any(|part| tree_context.options(part).is_empty()) || !pools_suffice(tree_context) {
+            return SearchEnd::None;
         }
         self.order.clear();
-        self.order.extend(0..plan.parts.len());
+        self.order.extend(0..compiled.parts.len());
         // The choosiest first, so that parts with other options do not take the providers that they need.
-        self.order[plan.spread..].sort_by_key(|&part| tree_context.options(part).len());
+        self.order[compiled.unsuffixed_parts..].sort_by_key(|&part| tree_context.options(part).len());
         self.left.clear();
         self.left.extend(tree_context.headrooms.iter().map(|headroom| headroom.room));
         self.taken.clear();
         self.taken.resize(tree_context.members.len(), false);
         self.tops.clear();
-        self.tops.resize(plan.query.same_subtree.len(), None);
+        self.tops.resize(compiled.query.same_subtree.len(), None);
         self.picks.clear();
         self.work = 0;
-        self.descend(tree_context, 0, visit).break_value().unwrap_or(Outcome::None)
+        self.descend(tree_context, 0, visit).break_value().unwrap_or(SearchEnd::None)
     }
 
     /// Goes on from a state in which the parts before `depth` are placed.
@@ -76,12 +76,12 @@ impl Walk {
         if depth < self.order.len() {
             return self.choose_tops(tree_context, depth, visit);
         }
-        if visit(tree_context, &self.picks) { Flow::Break(Outcome::Found) } else { self.spend(CANDIDATE_COST) }
+        if visit(tree_context, &self.picks) { Flow::Break(SearchEnd::Found) } else { self.spend(CANDIDATE_COST) }
     }
 
     /// Whether the picks so far can still lead to a candidate, as far as is cheap to tell. Exact once all are made.
-    fn is_promising(&mut self, tree_context: &TreeContext, depth: usize) -> ControlFlow<Outcome, bool> {
-        let parts = &tree_context.plan.parts;
+    fn is_promising(&mut self, tree_context: &TreeContext, depth: usize) -> ControlFlow<SearchEnd, bool> {
+        let parts = &tree_context.compiled.parts;
         self.spend(parts.len())?;
         let may_use = |member: usize, counts: &dyn Fn(usize) -> bool| {
             self.picks.iter().any(|pick| pick.member == member && counts(pick.part))
@@ -92,13 +92,13 @@ impl Walk {
         };
         let promising = may_use(ROOT, &|part| !parts[part].amounts.is_empty())
             && self.tops.iter().enumerate().all(reaches_top)
-            && (depth != tree_context.plan.spread || self.has_spread_traits(tree_context));
+            && (depth != tree_context.compiled.unsuffixed_parts || self.has_unsuffixed_traits(tree_context));
         if !promising {
             return ControlFlow::Continue(false);
         }
         // The next part is about to be counted anyway, and the unsuffixed group's were when the board was laid out.
-        if depth == 0 || depth > tree_context.plan.spread {
-            for later in (depth + 1).max(tree_context.plan.spread)..self.order.len() {
+        if depth == 0 || depth > tree_context.compiled.unsuffixed_parts {
+            for later in (depth + 1).max(tree_context.compiled.unsuffixed_parts)..self.order.len() {
                 let part = self.order[later];
                 if self.capacity(tree_context, part)? < parts[part].count() {
                     return ControlFlow::Continue(false);
@@ -109,14 +109,15 @@ impl Walk {
     }
 
     /// Whether the picks, which are those of the unsuffixed group, have its required traits between them.
-    fn has_spread_traits(&self, tree_context: &TreeContext) -> bool {
-        let mut required = tree_context.plan.unsuffixed().into_iter().flat_map(|part| &part.group.required_traits);
+    fn has_unsuffixed_traits(&self, tree_context: &TreeContext) -> bool {
+        let mut required = tree_context.compiled.unsuffixed().into_iter().flat_map(|part| &part.group.required_traits);
         required.all(|name| self.picks.iter().any(|pick| has_trait(tree_context.members[pick.member].provider, name)))
     }
 
     fn choose_tops(&mut self, tree_context: &TreeContext, depth: usize, visit: &mut Visit) -> Flow {
         let part = self.order[depth];
-        let Some(&rule) = tree_context.plan.parts[part].subtrees.iter().find(|&&rule| self.tops[rule].is_none()) else {
+        let Some(&rule) = tree_context.compiled.parts[part].subtrees.iter().find(|&&rule| self.tops[rule].is_none())
+        else {
             let capacity = self.capacity(tree_context, part)?;
             return self.place(tree_context, depth, tree_context.options(part), 0, capacity, visit);
         };
@@ -139,7 +140,7 @@ impl Walk {
         visit: &mut Visit,
     ) -> Flow {
         let part = self.order[depth];
-        let wanted = tree_context.plan.parts[part].count() - placed;
+        let wanted = tree_context.compiled.parts[part].count() - placed;
         if wanted == 0 {
             return self.descend(tree_context, depth + 1, visit);
         }
@@ -161,7 +162,7 @@ impl Walk {
         Flow::Continue(())
     }
 
-    fn capacity(&mut self, tree_context: &TreeContext, part: usize) -> ControlFlow<Outcome, usize> {
+    fn capacity(&mut self, tree_context: &TreeContext, part: usize) -> ControlFlow<SearchEnd, usize> {
         self.spend(tree_context.options(part).len())?;
         ControlFlow::Continue(
             tree_context.options(part).iter().map(|&member| self.fits(tree_context, part, member)).sum(),
@@ -170,38 +171,39 @@ impl Walk {
 
     /// How many of a part's groups one of its options can still serve.
     fn fits(&self, tree_context: &TreeContext, part: usize, member: usize) -> usize {
-        let part = &tree_context.plan.parts[part];
-        let isolated = tree_context.plan.isolate && part.is_suffixed();
+        let part = &tree_context.compiled.parts[part];
+        let isolated = tree_context.compiled.isolate && part.is_suffixed();
         let is_outside = |&rule: &usize| self.tops[rule].is_some_and(|top| !tree_context.is_under(member, top));
         if (isolated && self.taken[member]) || part.subtrees.iter().any(is_outside) {
             return 0;
         }
-        let left = &self.left[member * tree_context.plan.classes.len()..];
+        let left = &self.left[member * tree_context.compiled.classes.len()..];
         let most = if isolated { 1 } else { part.count() as i64 };
         part.amounts.iter().fold(most, |most, &(class, amount)| most.min(left[class] / amount)) as usize
     }
 
     /// A negative count gives back.
     fn take(&mut self, tree_context: &TreeContext, part: usize, member: usize, count: i64) {
-        let part = &tree_context.plan.parts[part];
+        let part = &tree_context.compiled.parts[part];
         for &(class, amount) in &part.amounts {
-            self.left[member * tree_context.plan.classes.len() + class] -= amount * count;
+            self.left[member * tree_context.compiled.classes.len() + class] -= amount * count;
         }
-        if tree_context.plan.isolate && part.is_suffixed() {
+        if tree_context.compiled.isolate && part.is_suffixed() {
             self.taken[member] = count > 0;
         }
     }
 
     fn spend(&mut self, work: usize) -> Flow {
         self.work += work;
-        if self.work > WORK_LIMIT { Flow::Break(Outcome::GaveUp) } else { Flow::Continue(()) }
+        if self.work > WORK_LIMIT { Flow::Break(SearchEnd::GaveUp) } else { Flow::Continue(()) }
     }
 }
 
 /// Catches at once the unlike groups that are too many together, which the walk would learn only by trying all ways.
 fn pools_suffice(tree_context: &TreeContext) -> bool {
-    let plan = tree_context.plan;
-    plan.parts.len() - plan.spread < 2
-        || ((0..plan.classes.len()).all(|class| tree_context.pooled_room(class) >= plan.total(class))
-            && (!plan.isolate || tree_context.members_for(|part| part.is_suffixed()).count() >= plan.suffixed_groups()))
+    let compiled = tree_context.compiled;
+    compiled.parts.len() - compiled.unsuffixed_parts < 2
+        || ((0..compiled.classes.len()).all(|class| tree_context.pooled_room(class) >= compiled.total(class))
+            && (!compiled.isolate
+                || tree_context.members_for(|part| part.is_suffixed()).count() >= compiled.suffixed_groups()))
 }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use uuid::Uuid;
 
-use super::plan::{Part, Plan, has_trait, inventory_of, is_in, missed_aggregates};
-use super::search::{Outcome, Pick, Visit, Walk};
+use super::compiled::{CompiledQuery, Part, has_trait, inventory_of, is_in, missed_aggregates};
+use super::search::{DepthFirst, Pick, SearchEnd, Visit};
 use crate::fleet::{Headroom, Providers, TreeId};
 use crate::model::{Allocation, Inventory, Name, Provider};
 
@@ -21,14 +21,14 @@ pub enum Usage {
 
 /// A provider of the tree, or a sharing provider that serves it.
 #[derive(Clone, Copy)]
-pub struct Member<'a> {
+pub struct TreeProvider<'a> {
     pub provider: &'a Provider,
     pub tree: TreeId,
 }
 
 /// Why a provider may not serve a part, whatever it has in stock.
 #[derive(Clone, Copy)]
-pub enum Bar<'a> {
+pub enum Mismatch<'a> {
     OtherTree,
     Outside(&'a [Uuid]),
     Inside(Uuid),
@@ -39,60 +39,60 @@ pub enum Bar<'a> {
 /// Its buffers are used again for each tree.
 pub struct TreeContext<'a> {
     pub providers: &'a Providers,
-    pub plan: &'a Plan<'a>,
+    pub compiled: &'a CompiledQuery<'a>,
     pub usage: Usage,
-    pub members: Vec<Member<'a>>,
+    pub members: Vec<TreeProvider<'a>>,
     /// By member, then by class.
     pub headrooms: Vec<Headroom>,
     options: Vec<usize>,
     options_of_part: Vec<Range<usize>>,
-    walk: Walk,
+    depth_first: DepthFirst,
 }
 
 impl<'a> TreeContext<'a> {
-    pub fn new(providers: &'a Providers, plan: &'a Plan<'a>, usage: Usage) -> Self {
-        let (members, headrooms, options, options_of_part, walk) = Default::default();
-        Self { providers, plan, usage, members, headrooms, options, options_of_part, walk }
+    pub fn new(providers: &'a Providers, compiled: &'a CompiledQuery<'a>, usage: Usage) -> Self {
+        let (members, headrooms, options, options_of_part, depth_first) = Default::default();
+        Self { providers, compiled, usage, members, headrooms, options, options_of_part, depth_first }
     }
 
     /// Leaves out `root_required`, which the sieve settles exactly.
     pub fn has_candidate(&mut self, tree: TreeId) -> bool {
-        self.lay_out(tree) && self.walk(&mut |_, _| true) == Outcome::Found
+        self.load(tree) && self.enumerate(&mut |_, _| true) == SearchEnd::Found
     }
 
     /// Shows the tree's candidates to `visit` until it takes one.
-    pub fn search(&mut self, tree: TreeId, visit: &mut Visit) -> Outcome {
-        let query = self.plan.query;
+    pub fn search(&mut self, tree: TreeId, visit: &mut Visit) -> SearchEnd {
+        let query = self.compiled.query;
         let suits = |root: &Provider| {
             query.root_required.iter().all(|name| has_trait(root, name))
                 && !query.root_forbidden.iter().any(|name| has_trait(root, name))
         };
-        if self.lay_out(tree) && suits(self.members[ROOT].provider) { self.walk(visit) } else { Outcome::None }
+        if self.load(tree) && suits(self.members[ROOT].provider) { self.enumerate(visit) } else { SearchEnd::None }
     }
 
-    pub fn walk(&mut self, visit: &mut Visit) -> Outcome {
-        let mut walk = std::mem::take(&mut self.walk);
-        let outcome = walk.run(self, visit);
-        self.walk = walk;
-        outcome
+    pub fn enumerate(&mut self, visit: &mut Visit) -> SearchEnd {
+        let mut depth_first = std::mem::take(&mut self.depth_first);
+        let end = depth_first.run(self, visit);
+        self.depth_first = depth_first;
+        end
     }
 
     /// Returns whether there is such a tree.
-    pub fn lay_out(&mut self, id: TreeId) -> bool {
+    pub fn load(&mut self, id: TreeId) -> bool {
         let Some(tree) = self.providers.tree(id) else { return false };
         self.members.clear();
-        self.members.extend(tree.providers.iter().map(|provider| Member { provider, tree: id }));
+        self.members.extend(tree.providers.iter().map(|provider| TreeProvider { provider, tree: id }));
         if self.providers.index().sharing_aggregates().len() > 0 {
             tree.providers.iter().flat_map(|provider| &provider.aggregates).for_each(|it| self.add_sharers(*it));
         }
-        self.count_stocks();
+        self.count_headrooms();
         self.options.clear();
         self.options_of_part.clear();
-        for part in &self.plan.parts {
+        for part in &self.compiled.parts {
             let start = self.options.len();
             for member in 0..self.members.len() {
-                let in_stock = part.amounts.iter().all(|&(class, amount)| self.headroom(member, class).gives(amount));
-                if in_stock && self.bar(member, part).is_none() {
+                let has_room = part.amounts.iter().all(|&(class, amount)| self.headroom(member, class).gives(amount));
+                if has_room && self.mismatch(member, part).is_none() {
                     self.options.push(member);
                 }
             }
@@ -107,40 +107,41 @@ impl<'a> TreeContext<'a> {
     }
 
     pub fn headroom(&self, member: usize, class: usize) -> &Headroom {
-        &self.headrooms[member * self.plan.classes.len() + class]
+        &self.headrooms[member * self.compiled.classes.len() + class]
     }
 
     pub fn inventory(&self, member: usize, class: usize) -> Option<&'a Inventory> {
-        inventory_of(self.members[member].provider, self.plan.classes[class])
+        inventory_of(self.members[member].provider, self.compiled.classes[class])
     }
 
     /// A suffixed group looks at its provider alone. For the unsuffixed group the root's aggregates span its tree, and
     /// required traits may be on any of the providers used, which the walk checks.
-    pub fn bar(&self, member: usize, part: &Part<'a>) -> Option<Bar<'a>> {
-        let (Member { provider, tree }, root, group) = (self.members[member], self.members[ROOT], part.group);
-        let spread = !part.is_suffixed();
-        if part.in_tree.is_some_and(|wanted| wanted != tree || (spread && wanted != root.tree)) {
-            return Some(Bar::OtherTree);
+    pub fn mismatch(&self, member: usize, part: &Part<'a>) -> Option<Mismatch<'a>> {
+        let (TreeProvider { provider, tree }, root, group) = (self.members[member], self.members[ROOT], part.group);
+        let is_unsuffixed = !part.is_suffixed();
+        if part.in_tree.is_some_and(|wanted| wanted != tree || (is_unsuffixed && wanted != root.tree)) {
+            return Some(Mismatch::OtherTree);
         }
         if let Some(missed) = missed_aggregates(provider, group) {
-            let inherits = spread && tree == root.tree && missed_aggregates(root.provider, group).is_none();
+            let inherits = is_unsuffixed && tree == root.tree && missed_aggregates(root.provider, group).is_none();
             if !inherits {
-                return Some(Bar::Outside(missed));
+                return Some(Mismatch::Outside(missed));
             }
         }
-        let is_inside = |aggregate: &&Uuid| is_in(provider, aggregate) || (spread && is_in(root.provider, aggregate));
+        let is_inside =
+            |aggregate: &&Uuid| is_in(provider, aggregate) || (is_unsuffixed && is_in(root.provider, aggregate));
         if let Some(aggregate) = group.forbidden_aggregates.iter().find(is_inside) {
-            return Some(Bar::Inside(*aggregate));
+            return Some(Mismatch::Inside(*aggregate));
         }
         if let Some(name) = group.forbidden_traits.iter().find(|name| has_trait(provider, name)) {
-            return Some(Bar::Has(name));
+            return Some(Mismatch::Has(name));
         }
-        group.required_traits.iter().find(|name| !spread && !has_trait(provider, name)).map(Bar::Lacks)
+        group.required_traits.iter().find(|name| !is_unsuffixed && !has_trait(provider, name)).map(Mismatch::Lacks)
     }
 
     /// Whether `member` is `top` or descends from it.
     pub fn is_under(&self, member: usize, top: usize) -> bool {
-        let (Member { mut provider, tree }, top) = (self.members[member], self.members[top]);
+        let (TreeProvider { mut provider, tree }, top) = (self.members[member], self.members[top]);
         let Some(family) = self.providers.tree(tree).filter(|_| tree == top.tree) else { return false };
         // Bounded, since parents that form a cycle must not hang the search.
         for _ in &family.providers {
@@ -163,7 +164,7 @@ impl<'a> TreeContext<'a> {
     /// The members that are an option for any of some parts.
     pub fn members_for(&self, wanted: impl Fn(&Part) -> bool) -> impl Iterator<Item = usize> {
         (0..self.members.len()).filter(move |member| {
-            let mut parts = self.plan.parts.iter().enumerate();
+            let mut parts = self.compiled.parts.iter().enumerate();
             parts.any(|(at, part)| wanted(part) && self.options(at).binary_search(member).is_ok())
         })
     }
@@ -171,10 +172,11 @@ impl<'a> TreeContext<'a> {
     pub fn allocation(&self, picks: &[Pick]) -> Allocation {
         let mut allocation = Allocation::default();
         for pick in picks {
-            let (part, uuid) = (&self.plan.parts[pick.part], self.members[pick.member].provider.uuid);
+            let (part, uuid) = (&self.compiled.parts[pick.part], self.members[pick.member].provider.uuid);
             for &(class, amount) in &part.amounts {
                 let resources = &mut allocation.by_provider.entry(uuid).or_default().resources;
-                *resources.entry(self.plan.classes[class].clone()).or_default() += amount * pick.groups.len() as i64;
+                *resources.entry(self.compiled.classes[class].clone()).or_default() +=
+                    amount * pick.groups.len() as i64;
             }
             for suffix in &part.suffixes[pick.groups.clone()] {
                 let providers = allocation.mappings.entry((*suffix).to_owned()).or_default();
@@ -190,13 +192,13 @@ impl<'a> TreeContext<'a> {
         for &(tree, position) in self.providers.index().sharers_in(aggregate) {
             let Some(provider) = self.providers.tree(tree).and_then(|it| it.providers.get(position)) else { continue };
             if !self.members.iter().any(|member| member.provider.uuid == provider.uuid) {
-                self.members.push(Member { provider, tree });
+                self.members.push(TreeProvider { provider, tree });
             }
         }
     }
 
-    fn count_stocks(&mut self) {
-        let classes = &self.plan.classes;
+    fn count_headrooms(&mut self) {
+        let classes = &self.compiled.classes;
         self.headrooms.clear();
         self.headrooms.resize(self.members.len() * classes.len(), Headroom::default());
         for (member, headrooms) in self.members.iter().zip(self.headrooms.chunks_mut(classes.len())) {

@@ -23,7 +23,7 @@ pub struct CandidateIndex {
     candidates: AllocationCandidates,
     by_provider: HashMap<Uuid, Vec<usize>>,
     /// By node, why Placement offers it nothing, where someone has found that out.
-    excuses: HashMap<Uuid, Reason>,
+    reasons: HashMap<Uuid, Reason>,
 }
 
 impl CandidateIndex {
@@ -50,8 +50,8 @@ impl CandidateIndex {
         }
     }
 
-    pub fn excuse(&mut self, node: Uuid, reason: Reason) {
-        self.excuses.insert(node, reason);
+    pub fn set_reason(&mut self, node: Uuid, reason: Reason) {
+        self.reasons.insert(node, reason);
     }
 
     fn why_not(&self, node: Uuid, taken: &Taken) -> Reason {
@@ -59,7 +59,7 @@ impl CandidateIndex {
             let left = self.candidates.free.get(&key.0)?.get(&key.1)?.saturating_sub(*taken.0.get(&key)?);
             (left < amount).then(|| Reason::for_now(Cause::NotEnough(key.1)).short(amount, left))
         });
-        (used_up.or_else(|| self.excuses.get(&node).cloned())).unwrap_or_else(|| Reason::for_now(Cause::NotACandidate))
+        (used_up.or_else(|| self.reasons.get(&node).cloned())).unwrap_or_else(|| Reason::for_now(Cause::NotACandidate))
     }
 
     fn on(&self, node: Uuid) -> impl Iterator<Item = &Allocation> {
@@ -97,10 +97,10 @@ fn amounts(allocation: &Allocation) -> impl Iterator<Item = ((Uuid, Name), i64)>
 /// The candidates on offer for one instance.
 pub(super) struct CandidateSource<'a> {
     fleet: &'a Fleet,
-    kind: Kind<'a>,
+    lookup: Lookup<'a>,
 }
 
-enum Kind<'a> {
+enum Lookup<'a> {
     Mirror { primary: Box<Search<'a>>, fallback: Option<Box<Search<'a>>> },
     Asked { candidate_index: &'a CandidateIndex, taken: &'a Taken },
 }
@@ -108,21 +108,21 @@ enum Kind<'a> {
 impl<'a> CandidateSource<'a> {
     pub fn new(fleet: &'a Fleet, candidates: Candidates<'a>, taken: &'a Taken) -> Option<Self> {
         let search = |query| Box::new(Search::new(fleet.providers(), query));
-        let kind = match candidates {
+        let lookup = match candidates {
             Candidates::Unneeded => return None,
             Candidates::Mirror(queries) => {
-                Kind::Mirror { primary: search(&queries.primary), fallback: queries.fallback.as_ref().map(search) }
+                Lookup::Mirror { primary: search(&queries.primary), fallback: queries.fallback.as_ref().map(search) }
             }
-            Candidates::Asked(candidate_index) => Kind::Asked { candidate_index, taken },
+            Candidates::Asked(candidate_index) => Lookup::Asked { candidate_index, taken },
         };
-        Some(Self { fleet, kind })
+        Some(Self { fleet, lookup })
     }
 
     /// Keeps the hosts that have a candidate. They are in ascending order.
     pub fn retain(&self, hosts: &mut Vec<NodeIndex>) {
-        match &self.kind {
-            Kind::Mirror { primary, fallback: None } => primary.retain(hosts, self.fleet.summaries()),
-            Kind::Mirror { primary, fallback: Some(fallback) } => {
+        match &self.lookup {
+            Lookup::Mirror { primary, fallback: None } => primary.retain(hosts, self.fleet.summaries()),
+            Lookup::Mirror { primary, fallback: Some(fallback) } => {
                 let mut others = hosts.clone();
                 primary.retain(hosts, self.fleet.summaries());
                 fallback.retain(&mut others, self.fleet.summaries());
@@ -131,7 +131,7 @@ impl<'a> CandidateSource<'a> {
                 hosts.sort();
                 hosts.dedup();
             }
-            Kind::Asked { candidate_index, .. } => {
+            Lookup::Asked { candidate_index, .. } => {
                 hosts.retain(|&id| candidate_index.on(self.fleet.host(id).node.uuid).next().is_some())
             }
         }
@@ -139,21 +139,21 @@ impl<'a> CandidateSource<'a> {
 
     /// A host's first candidate that `accept` takes.
     pub fn find(&self, id: NodeIndex, accept: &mut dyn FnMut(&Allocation) -> bool) -> Option<Allocation> {
-        match &self.kind {
-            Kind::Mirror { primary, fallback } => {
+        match &self.lookup {
+            Lookup::Mirror { primary, fallback } => {
                 let tree = self.fleet.summaries()[id as usize].tree?;
                 primary.find(tree, accept).or_else(|| fallback.as_ref()?.find(tree, accept))
             }
-            Kind::Asked { candidate_index, taken } => (candidate_index.on(self.fleet.host(id).node.uuid))
+            Lookup::Asked { candidate_index, taken } => (candidate_index.on(self.fleet.host(id).node.uuid))
                 .find(|allocation| candidate_index.has_room(allocation, taken) && accept(allocation))
                 .cloned(),
         }
     }
 
     pub fn why_not(&self, id: NodeIndex) -> Reason {
-        match &self.kind {
-            Kind::Mirror { primary, .. } => primary.why_not(self.fleet.summaries()[id as usize].tree),
-            Kind::Asked { candidate_index, taken } => candidate_index.why_not(self.fleet.host(id).node.uuid, taken),
+        match &self.lookup {
+            Lookup::Mirror { primary, .. } => primary.why_not(self.fleet.summaries()[id as usize].tree),
+            Lookup::Asked { candidate_index, taken } => candidate_index.why_not(self.fleet.host(id).node.uuid, taken),
         }
     }
 }

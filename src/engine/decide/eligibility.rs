@@ -6,14 +6,14 @@ use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Cause, Cell, Node, Reason, Request};
 
 /// Which cells a request may use.
-pub(super) struct Cells<'a> {
+pub(super) struct UsableCells<'a> {
     fleet: &'a Fleet,
     /// By cell, why it is out.
     objections: Vec<Option<Reason>>,
     without_cell: Reason,
 }
 
-impl<'a> Cells<'a> {
+impl<'a> UsableCells<'a> {
     pub fn new(fleet: &'a Fleet, request: &Request) -> Self {
         let objection = |cell: &Cell| match request.destination.only_cell() {
             Some(only) => (cell.uuid != only).then(|| Reason::never(Cause::OtherCell)),

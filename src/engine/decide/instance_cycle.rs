@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::DecisionInput;
 use super::candidate_source::{CandidateSource, Taken};
-use super::eligibility::{self, Cells};
+use super::eligibility::{self, UsableCells};
 use super::funnel::Funnel;
 use super::ranking::Ranking;
 use crate::engine::RuleContext;
@@ -25,7 +25,7 @@ pub(super) struct InstanceCycle<'a> {
 /// A step, ready to be asked about hosts.
 enum Stage<'a> {
     Placement(&'a CandidateSource<'a>),
-    Cells(Cells<'a>),
+    Cells(UsableCells<'a>),
     Destination,
     /// By position among the prepared filters.
     Filter(usize),
@@ -46,7 +46,7 @@ impl<'a> InstanceCycle<'a> {
     fn stages(&self) -> impl Iterator<Item = Stage<'_>> {
         let (fleet, request) = (self.context.fleet, self.input.request);
         (self.source.iter().map(Stage::Placement))
-            .chain([Stage::Cells(Cells::new(fleet, request))])
+            .chain([Stage::Cells(UsableCells::new(fleet, request))])
             .chain(eligibility::names_hosts(request).then_some(Stage::Destination))
             .chain((0..self.filters.len()).map(Stage::Filter))
     }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::engine::filters::{self, Filter, FilterRule, Flags, Preparation, Rerun};
+use crate::engine::filters::{self, Filter, FilterFlags, FilterRule, Preparation, Rerun};
 use crate::engine::fixtures::{Cloud, NOW, in_group, node, request, uuid};
 use crate::engine::weighers::{Measured, Origin, Weigher, Weighing};
 use crate::model::{Cause, GroupRule, Mappings, Name, Node, Reason};
@@ -61,8 +61,8 @@ impl FilterRule for NamePrefix {
         &self.name
     }
 
-    fn flags(&self) -> Flags {
-        Flags { rerun: Rerun::Never, on_rebuild: false, essential: false }
+    fn flags(&self) -> FilterFlags {
+        FilterFlags { rerun: Rerun::Never, on_rebuild: false, essential: false }
     }
 
     fn prepare<'a>(&'a self, context: RuleContext<'a>) -> Preparation<'a> {

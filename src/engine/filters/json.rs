@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 32 * 1024;
 const MAX_DEPTH: usize = 32;
 const MAX_TERMS: usize = 1024;
 
-struct Query<'a> {
+struct JsonQuery<'a> {
     fleet: &'a Fleet,
     root: Term,
     /// What the query reads of a host, each once.
@@ -28,7 +28,7 @@ struct Query<'a> {
 enum Term {
     /// A null is dropped from its list, as is a variable without a value.
     Constant(Value),
-    /// A position in [`Query::attributes`], and the keys to follow from there.
+    /// A position in [`JsonQuery::attributes`], and the keys to follow from there.
     Variable(usize, Vec<String>),
     Stat(String),
     Call(Operator, Vec<Term>),
@@ -62,7 +62,7 @@ pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Pre
     match parsed {
         _ if !python::is_truthy(&parsed) => Ok(None),
         Value::Array(_) => match Term::compile(parsed, &mut attributes) {
-            Ok(root) => ready(Query { fleet: context.fleet, root, attributes }),
+            Ok(root) => ready(JsonQuery { fleet: context.fleet, root, attributes }),
             Err(faulty) => ready(faulty),
         },
         _ => ready(Faulty(complaint("must be a list"))),
@@ -175,7 +175,7 @@ impl Operator {
     }
 }
 
-impl Filter for Query<'_> {
+impl Filter for JsonQuery<'_> {
     fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         let variables: Vec<_> = self.attributes.iter().map(|(_, attribute)| attribute.read(self.fleet, id)).collect();
         Ok(match &*self.root.evaluate(&self.fleet.host(id).node, &variables)? {

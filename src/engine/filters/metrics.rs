@@ -5,24 +5,24 @@ use crate::engine::RuleContext;
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Cause, Fault, Mappings, Reason};
 
-struct Metrics<'a> {
+struct RequiredMetrics<'a> {
     fleet: &'a Fleet,
     names: &'a [String],
 }
 
 pub(super) fn prepare<'a>(context: RuleContext<'a>, options: &'a FilterOptions) -> Preparation<'a> {
     let names = &options.metrics;
-    if names.is_empty() { Ok(None) } else { ready(Metrics { fleet: context.fleet, names }) }
+    if names.is_empty() { Ok(None) } else { ready(RequiredMetrics { fleet: context.fleet, names }) }
 }
 
-impl Metrics<'_> {
+impl RequiredMetrics<'_> {
     fn missing(&self, id: NodeIndex) -> Option<&str> {
         let reported = &self.fleet.host(id).node.metrics;
         self.names.iter().map(String::as_str).find(|name| !reported.iter().any(|(metric, _)| **metric == **name))
     }
 }
 
-impl Filter for Metrics<'_> {
+impl Filter for RequiredMetrics<'_> {
     fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         Ok(self.missing(id).is_none())
     }

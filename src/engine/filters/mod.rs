@@ -34,7 +34,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use self::options::{Blazar, FilterOptions, Isolation};
-pub use self::rule::{Filter, FilterRule, Flags, Preparation, Prepared, Rerun, prepare, ready};
+pub use self::rule::{Filter, FilterFlags, FilterRule, Preparation, Prepared, Rerun, prepare, ready};
 use super::RuleContext;
 use crate::model::{GroupRule, Name};
 
@@ -47,7 +47,7 @@ pub struct FilterClass {
     pub name: &'static str,
     /// The Python module that holds the class.
     module: &'static str,
-    flags: Flags,
+    flags: FilterFlags,
     enforces: fn(GroupRule) -> bool,
     prepare: Prepare,
 }
@@ -109,13 +109,13 @@ pub fn named(name: &str) -> Option<Arc<dyn FilterRule>> {
 }
 
 const fn row(name: &'static str, module: &'static str, rerun: Rerun, prepare: Prepare) -> FilterClass {
-    let flags = Flags { rerun, on_rebuild: false, essential: false };
+    let flags = FilterFlags { rerun, on_rebuild: false, essential: false };
     FilterClass { name, module, flags, enforces: |_| false, prepare }
 }
 
 impl FilterClass {
     pub fn build(&'static self, options: Arc<FilterOptions>) -> Arc<dyn FilterRule> {
-        Arc::new(BuiltIn { name: self.name.into(), class: self, options })
+        Arc::new(BuiltInFilter { name: self.name.into(), class: self, options })
     }
 
     /// Whether `nova.scheduler.filters.all_filters` includes it.
@@ -129,11 +129,11 @@ impl FilterClass {
     }
 
     const fn also_on_rebuild(self) -> Self {
-        Self { flags: Flags { on_rebuild: true, ..self.flags }, ..self }
+        Self { flags: FilterFlags { on_rebuild: true, ..self.flags }, ..self }
     }
 
     const fn essential(self) -> Self {
-        Self { flags: Flags { essential: true, ..self.flags }, ..self }
+        Self { flags: FilterFlags { essential: true, ..self.flags }, ..self }
     }
 
     const fn enforcing(self, enforces: fn(GroupRule) -> bool) -> Self {
@@ -142,18 +142,18 @@ impl FilterClass {
 }
 
 #[derive(Debug)]
-struct BuiltIn {
+struct BuiltInFilter {
     name: Name,
     class: &'static FilterClass,
     options: Arc<FilterOptions>,
 }
 
-impl FilterRule for BuiltIn {
+impl FilterRule for BuiltInFilter {
     fn name(&self) -> &Name {
         &self.name
     }
 
-    fn flags(&self) -> Flags {
+    fn flags(&self) -> FilterFlags {
         self.class.flags
     }
 

@@ -13,7 +13,7 @@ pub trait FilterRule: Debug + Send + Sync {
     /// The name of its step in reports.
     fn name(&self) -> &Name;
 
-    fn flags(&self) -> Flags;
+    fn flags(&self) -> FilterFlags;
 
     /// Whether it carries out this policy of a server group. Races between members are looked for only then.
     fn enforces(&self, _rule: GroupRule) -> bool {
@@ -25,7 +25,7 @@ pub trait FilterRule: Debug + Send + Sync {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Flags {
+pub struct FilterFlags {
     pub rerun: Rerun,
     /// Nova's `RUN_ON_REBUILD`: for filters that judge the image, which is all that a rebuild changes.
     pub on_rebuild: bool,
@@ -94,7 +94,7 @@ pub fn prepare<'a>(context: RuleContext<'a>, rules: &'a [Arc<dyn FilterRule>]) -
     let is_rebuild = context.request.is_rebuild();
     let mut prepared = Vec::new();
     for rule in rules {
-        let Flags { rerun, on_rebuild, .. } = rule.flags();
+        let FilterFlags { rerun, on_rebuild, .. } = rule.flags();
         if (on_rebuild || !is_rebuild)
             && let Some(filter) = rule.prepare(context)?
         {

@@ -3,42 +3,45 @@
 use smallvec::SmallVec;
 
 use super::PciAsk;
-use crate::engine::cell_set::{Cells, Quota, cells_where};
-use crate::engine::pci::Plan;
+use crate::engine::cell_set::{CellSet, Quota, cells_where};
+use crate::engine::pci::DeviceAllocator;
 use crate::model::Misfit;
 use crate::model::numa::{HostCell, NetworkMetadata};
 
 pub(super) struct Affinity<'a> {
-    devices: Option<Plan<'a>>,
+    devices: Option<DeviceAllocator<'a>>,
     /// For each of the guest's networks, the cells attached to it. A network on no cell is equally near to all.
-    networks: SmallVec<[Cells; 4]>,
+    networks: SmallVec<[CellSet; 4]>,
 }
 
 impl<'a> Affinity<'a> {
     pub fn new(cells: &[&HostCell], pci: Option<PciAsk<'a>>, wanted: Option<&NetworkMetadata>) -> Self {
-        let mut networks = SmallVec::<[Cells; 4]>::new();
+        let mut networks = SmallVec::<[CellSet; 4]>::new();
         if let Some(wanted) = wanted {
             let physnets = wanted.physnets.iter();
             let physnets = physnets.map(|name| cells_where(cells, |cell| cell.networks.physnets.contains(name)));
             let tunnel = wanted.tunneled.then(|| cells_where(cells, |cell| cell.networks.tunneled));
             networks.extend(physnets.chain(tunnel).filter(|&attached| attached != 0));
         }
-        Self { devices: pci.filter(|ask| !ask.requests.is_empty()).map(|ask| Plan::new(ask, cells)), networks }
+        Self {
+            devices: pci.filter(|ask| !ask.requests.is_empty()).map(|ask| DeviceAllocator::new(ask, cells)),
+            networks,
+        }
     }
 
-    pub fn check(&self, occupied: Cells) -> Result<(), Misfit> {
+    pub fn check(&self, occupied: CellSet) -> Result<(), Misfit> {
         if self.networks.iter().any(|attached| attached & occupied == 0) {
             return Err(Misfit::NetworkAffinity);
         }
         match &self.devices {
-            Some(plan) if plan.draw(Some(occupied)).is_err() => Err(Misfit::PciAffinity),
+            Some(allocator) if allocator.draw(Some(occupied)).is_err() => Err(Misfit::PciAffinity),
             _ => Ok(()),
         }
     }
 
     /// The only cells that matter to [`Self::check`].
-    pub fn deciding_cells(&self) -> Cells {
-        let for_devices = self.devices.as_ref().map_or(0, Plan::deciding_cells);
+    pub fn deciding_cells(&self) -> CellSet {
+        let for_devices = self.devices.as_ref().map_or(0, DeviceAllocator::deciding_cells);
         self.networks.iter().fold(for_devices, |cells, attached| cells | attached)
     }
 
@@ -49,7 +52,7 @@ impl<'a> Affinity<'a> {
             quota.supply(Some(attached), 1);
             (quota, Misfit::NetworkAffinity)
         });
-        networks.chain(self.devices.iter().flat_map(Plan::quotas).map(|quota| (quota, Misfit::PciAffinity)))
+        networks.chain(self.devices.iter().flat_map(DeviceAllocator::quotas).map(|quota| (quota, Misfit::PciAffinity)))
     }
 
     /// The refusal when no one quota is to blame.

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Seat, pinning, search};
-use crate::engine::cell_set::Cells;
+use crate::engine::cell_set::CellSet;
 use crate::model::numa::{CpuPolicy, EmulatorPolicy, GuestCell, GuestNuma, HostCell, NumaLimits, PagePool, PageSize};
 use crate::model::{Lack, Misfit};
 
@@ -21,8 +21,8 @@ impl Pairs<'_> {
     }
 
     /// For each guest cell, the host cells that it fits. Fails unless all can have one of their own at once.
-    pub fn options(&self) -> Result<SmallVec<[Cells; 16]>, Misfit> {
-        let mut options = SmallVec::<[Cells; 16]>::new();
+    pub fn options(&self) -> Result<SmallVec<[CellSet; 16]>, Misfit> {
+        let mut options = SmallVec::<[CellSet; 16]>::new();
         let mut matching = search::Matching::default();
         for guest in 0..self.guest.cells.len() {
             let (mut fitting, mut first_lack) = (0, None);

@@ -16,11 +16,11 @@ mod usage;
 
 use affinity::Affinity;
 use cell::Pairs;
-use search::Search;
+use search::CellSearch;
 use smallvec::SmallVec;
 pub use usage::consume;
 
-use super::cell_set::Cells;
+use super::cell_set::CellSet;
 pub use super::pci::PciAsk;
 use crate::model::Misfit;
 use crate::model::numa::{GuestNuma, HostCell, HostNuma, MAX_CELLS, NumaLimits, PageSize};
@@ -71,20 +71,20 @@ enum Goal {
 }
 
 fn seat(pairs: &Pairs<'_>, pci: Option<PciAsk<'_>>, goal: Goal) -> Result<Seats, Misfit> {
-    let instances = pairs.guest.cells.len();
+    let guest_cells = pairs.guest.cells.len();
     let networks = pairs.limits.and_then(|limits| limits.network_metadata.as_ref());
     let affinity = Affinity::new(pairs.hosts, pci, networks);
 
     // Most guests fit the cells that are preferred anyway.
-    let preferred = (0..instances).map(|index| pairs.seat(index, index));
+    let preferred = (0..guest_cells).map(|index| pairs.seat(index, index));
     if preferred.clone().enumerate().all(|(index, seat)| pairs.check(index, seat).is_ok())
-        && affinity.check(Cells::MAX >> (MAX_CELLS - instances)).is_ok()
+        && affinity.check(CellSet::MAX >> (MAX_CELLS - guest_cells)).is_ok()
     {
         return Ok(preferred.collect());
     }
 
     let options = pairs.options()?;
-    let mut search = Search::new(&options, &affinity);
+    let mut search = CellSearch::new(&options, &affinity);
     let mut hosts = search.any()?;
     if let Some(verdict) = replay::verdict_of_compute(pairs, &options, &affinity) {
         return verdict;

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::affinity::Affinity;
 use super::cell::Pairs;
 use super::{Seat, Seats};
-use crate::engine::cell_set::Cells;
+use crate::engine::cell_set::CellSet;
 use crate::model::cpu_set::ones;
 use crate::model::numa::{CpuPolicy, MAX_CELLS, PageSize};
 use crate::model::{Lack, Misfit};
@@ -23,7 +23,7 @@ const MAX_PERMUTATIONS: usize = 2_000;
 /// would put a guest cell where there is no room for it.
 pub(super) fn verdict_of_compute(
     pairs: &Pairs<'_>,
-    options: &[Cells],
+    options: &[CellSet],
     affinity: &Affinity<'_>,
 ) -> Option<Result<Seats, Misfit>> {
     let cells = &pairs.guest.cells;
@@ -33,18 +33,18 @@ pub(super) fn verdict_of_compute(
         return None;
     }
 
-    let mut walk = Walk::new(pairs, options);
+    let mut nova = NovaLoop::new(pairs, options);
     let mut order: SmallVec<[usize; 16]> = (0..cells.len()).collect();
     for _ in 0..MAX_PERMUTATIONS {
-        walk.changed = false;
-        let failed = order.iter().enumerate().position(|(guest, &host)| !walk.try_pair(guest, host));
+        nova.changed = false;
+        let failed = order.iter().enumerate().position(|(guest, &host)| !nova.try_pair(guest, host));
         if failed.is_none() && affinity.check(order.iter().fold(0, |set, host| set | 1 << host)).is_ok() {
-            let seats: Seats = order.iter().zip(&walk.pages).map(|(&host, &pages)| Seat { host, pages }).collect();
+            let seats: Seats = order.iter().zip(&nova.pages).map(|(&host, &pages)| Seat { host, pages }).collect();
             let has_room = seats.iter().enumerate().all(|(guest, &seat)| pairs.check(guest, seat).is_ok());
             return has_room.then_some(Ok(seats));
         }
         // A failure that changed nothing would repeat in every permutation that starts the same way.
-        let position = failed.filter(|_| !walk.changed).unwrap_or(order.len() - 1);
+        let position = failed.filter(|_| !nova.changed).unwrap_or(order.len() - 1);
         if !advance(&mut order, position, pairs.hosts.len()) {
             return Some(Err(Misfit::MissedByCompute));
         }
@@ -54,7 +54,7 @@ pub(super) fn verdict_of_compute(
 
 /// Moves to the next permutation that differs at or before `position`.
 fn advance(order: &mut [usize], position: usize, hosts: usize) -> bool {
-    let all = Cells::MAX >> (MAX_CELLS - hosts);
+    let all = CellSet::MAX >> (MAX_CELLS - hosts);
     for position in (0..=position).rev() {
         let unused = order[..position].iter().fold(all, |set, host| set & !(1 << host));
         if let Some(next) = ones(unused).find(|&host| host > order[position]) {
@@ -67,19 +67,19 @@ fn advance(order: &mut [usize], position: usize, hosts: usize) -> bool {
 }
 
 /// The state that Nova's loop carries from one permutation to the next.
-struct Walk<'a> {
+struct NovaLoop<'a> {
     pairs: &'a Pairs<'a>,
-    options: &'a [Cells],
+    options: &'a [CellSet],
     /// Each guest cell's current id, as an index into `memory`.
     ids: SmallVec<[usize; 16]>,
     pages: SmallVec<[Option<PageSize>; 16]>,
     /// For each id, the host cells remembered as fitting and as not fitting. The ids of the host's cells come first.
-    memory: SmallVec<[(Cells, Cells); 32]>,
+    memory: SmallVec<[(CellSet, CellSet); 32]>,
     changed: bool,
 }
 
-impl<'a> Walk<'a> {
-    fn new(pairs: &'a Pairs<'a>, options: &'a [Cells]) -> Self {
+impl<'a> NovaLoop<'a> {
+    fn new(pairs: &'a Pairs<'a>, options: &'a [CellSet]) -> Self {
         let cells = &pairs.guest.cells;
         let known = || pairs.hosts.iter().map(|host| Some(host.id)).chain(cells.iter().map(|cell| cell.id));
         Self {

@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 
 use super::affinity::Affinity;
-use crate::engine::cell_set::{Cells, Quota};
+use crate::engine::cell_set::{CellSet, Quota};
 use crate::model::Misfit;
 use crate::model::cpu_set::ones;
 use crate::model::numa::MAX_CELLS;
@@ -53,21 +53,21 @@ impl Matching {
     }
 }
 
-pub(super) struct Search<'a> {
+pub(super) struct CellSearch<'a> {
     /// For each guest cell, the host cells that it fits.
-    options: &'a [Cells],
+    options: &'a [CellSet],
     affinity: &'a Affinity<'a>,
-    deciding: Cells,
+    deciding: CellSet,
     quotas: SmallVec<[(Quota, Misfit); 4]>,
     /// For each host cell, the guest cells that it may take in the current attempt.
     takers: [u64; MAX_CELLS],
     /// The cells with some taker that no device or network depends on.
-    indifferent: Cells,
+    indifferent: CellSet,
     steps_left: u32,
 }
 
-impl<'a> Search<'a> {
-    pub fn new(options: &'a [Cells], affinity: &'a Affinity<'a>) -> Self {
+impl<'a> CellSearch<'a> {
+    pub fn new(options: &'a [CellSet], affinity: &'a Affinity<'a>) -> Self {
         let (deciding, quotas) = (affinity.deciding_cells(), affinity.quotas().take(MAX_QUOTAS).collect());
         Self { options, affinity, deciding, quotas, takers: [0; MAX_CELLS], indifferent: 0, steps_left: MAX_STEPS }
     }
@@ -75,8 +75,8 @@ impl<'a> Search<'a> {
     /// Some assignment that works, given that the cells alone allow one.
     pub fn any(&mut self) -> Result<Hosts, Misfit> {
         let usable = self.options.iter().fold(0, |all, cells| all | cells);
-        let instances = self.options.len() as u32;
-        let is_unmet = |quota: &Quota| quota.shortfall(0, usable).is_none_or(|(more, _)| more > instances);
+        let guest_cells = self.options.len() as u32;
+        let is_unmet = |quota: &Quota| quota.shortfall(0, usable).is_none_or(|(more, _)| more > guest_cells);
         if let Some(&(_, misfit)) = self.quotas.iter().find(|(quota, _)| is_unmet(quota)) {
             return Err(misfit);
         }
@@ -106,28 +106,28 @@ impl<'a> Search<'a> {
 
     /// An assignment that works and starts with `prefix`.
     fn complete(&mut self, prefix: &[u8]) -> Option<Hosts> {
-        let (chosen, instances) = (set_of(prefix), prefix.len()..self.options.len());
-        let remaining: SmallVec<[Cells; 16]> = self.options.iter().map(|cells| cells & !chosen).collect();
+        let (chosen, guest_cells) = (set_of(prefix), prefix.len()..self.options.len());
+        let remaining: SmallVec<[CellSet; 16]> = self.options.iter().map(|cells| cells & !chosen).collect();
         let mut trial = Matching::default();
-        if !instances.clone().all(|guest| trial.add(guest, &remaining)) {
+        if !guest_cells.clone().all(|guest| trial.add(guest, &remaining)) {
             return None;
         }
 
         self.takers.fill(0);
         let mut open = 0;
-        for guest in instances.clone() {
+        for guest in guest_cells.clone() {
             open |= remaining[guest];
             ones(remaining[guest]).for_each(|host| self.takers[host] |= 1 << guest);
         }
         self.indifferent = open & !self.deciding;
         let quotas = (0..self.quotas.len()).fold(0, |set, quota| set | 1 << quota);
         let matching = self.extend(&Matching::default(), chosen, open & self.deciding, quotas)?;
-        Some(prefix.iter().chain(&matching.partner[instances]).copied().collect())
+        Some(prefix.iter().chain(&matching.partner[guest_cells]).copied().collect())
     }
 
     /// Tries each way to add cells of `open`, which are deciding ones, to `chosen`. `matching` runs from host cells to
     /// guest cells, so that a host cell once added stays in it while the guests are shuffled.
-    fn extend(&mut self, matching: &Matching, chosen: Cells, mut open: Cells, mut unmet: u64) -> Option<Matching> {
+    fn extend(&mut self, matching: &Matching, chosen: CellSet, mut open: CellSet, mut unmet: u64) -> Option<Matching> {
         let seats = self.options.len() as u32 - chosen.count_ones();
         while seats > 0 && open != 0 {
             self.steps_left = self.steps_left.checked_sub(1)?;
@@ -151,7 +151,7 @@ impl<'a> Search<'a> {
     }
 
     /// Those of the `quotas` that `chosen` does not meet, or `None` if `seats` more cells of `open` cannot meet them.
-    fn still_unmet(&self, quotas: u64, chosen: Cells, open: Cells, seats: u32) -> Option<u64> {
+    fn still_unmet(&self, quotas: u64, chosen: CellSet, open: CellSet, seats: u32) -> Option<u64> {
         let (mut unmet, mut needed, mut counted) = (0, 0, 0);
         for quota in ones(quotas) {
             let (more, helpful) = self.quotas[quota].0.shortfall(chosen, open)?;
@@ -169,6 +169,6 @@ impl<'a> Search<'a> {
     }
 }
 
-fn set_of(hosts: &[u8]) -> Cells {
+fn set_of(hosts: &[u8]) -> CellSet {
     hosts.iter().fold(0, |set, host| set | 1 << host)
 }

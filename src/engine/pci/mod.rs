@@ -1,11 +1,11 @@
 //! Drawing a guest's PCI devices from a host's pools, as Nova's `PciDeviceStats` does.
 
+mod allocator;
 mod matching;
-mod plan;
 #[cfg(test)]
 pub(super) mod tests;
 
-pub(super) use plan::Plan;
+pub(super) use allocator::DeviceAllocator;
 use smallvec::SmallVec;
 
 use super::cell_set::cells_where;
@@ -31,7 +31,7 @@ pub enum Shortage {
 
 /// Whether the pools can serve all the requests together, wherever the guest's cells may be.
 pub fn supports(pools: &[PciPool], requests: &[PciRequest], mappings: Option<&Mappings>) -> Result<(), Shortage> {
-    Plan::new(PciAsk { pools, requests, mappings }, &[]).draw(None).map(drop)
+    DeviceAllocator::new(PciAsk { pools, requests, mappings }, &[]).draw(None).map(drop)
 }
 
 /// Takes the requested devices out of the pools, near the cells of the fitted guest if it has any.
@@ -47,7 +47,7 @@ pub fn consume(
     let occupied = fitted.map(|(_, guest)| {
         cells_where(&cells, |host_cell| guest.cells.iter().any(|cell| cell.id == Some(host_cell.id)))
     });
-    let mut left = Plan::new(PciAsk { pools, requests, mappings }, &cells).draw(occupied)?.into_iter();
+    let mut left = DeviceAllocator::new(PciAsk { pools, requests, mappings }, &cells).draw(occupied)?.into_iter();
     pools.retain_mut(|pool| left.next().flatten().map(|count| pool.count = count).is_some());
     Ok(())
 }

@@ -98,7 +98,7 @@ const fn row(
 
 impl WeigherClass {
     pub fn build(&'static self, multiplier: f64, options: Arc<WeigherOptions>) -> Arc<dyn Weigher> {
-        Arc::new(BuiltIn { name: self.name.into(), class: self, multiplier, options })
+        Arc::new(BuiltInWeigher { name: self.name.into(), class: self, multiplier, options })
     }
 
     /// What `weight_classes` calls it.
@@ -120,14 +120,14 @@ impl WeigherClass {
 }
 
 #[derive(Debug)]
-struct BuiltIn {
+struct BuiltInWeigher {
     name: Name,
     class: &'static WeigherClass,
     multiplier: f64,
     options: Arc<WeigherOptions>,
 }
 
-impl Weigher for BuiltIn {
+impl Weigher for BuiltInWeigher {
     fn name(&self) -> &Name {
         &self.name
     }

@@ -36,7 +36,7 @@ impl HostAccount {
         self.verdicts.iter().filter_map(|verdict| verdict.objection.as_ref())
     }
 
-    fn is_hopeful(&self) -> bool {
+    fn could_fit_later(&self) -> bool {
         !self.objections().any(|reason| reason.permanent)
     }
 
@@ -57,20 +57,20 @@ impl HostAccount {
 }
 
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct HostReview {
     pub wanted: Vec<HostAccount>,
     pub nearest_misses: Vec<HostAccount>,
     /// How many hosts have no objection that is for good.
-    pub hopeful: usize,
+    pub could_fit: usize,
     /// Hopeful hosts whose service is disabled or down, nearest first.
     pub out_of_service: Vec<NodeIndex>,
     /// How many hosts Placement does not have in a requested aggregate, though Nova does.
     pub unsynced: usize,
 }
 
-impl Survey {
+impl HostReview {
     /// Accounts for the `wanted` hosts and, if none fits, goes through all.
-    pub fn take(
+    pub fn of(
         sandbox: &Sandbox,
         request: &Request,
         candidate_index: Option<&CandidateIndex>,
@@ -78,7 +78,7 @@ impl Survey {
         none_fits: bool,
     ) -> Result<Self, Fault> {
         sandbox.inspect(request, candidate_index, |inspection| {
-            let mut survey = if none_fits { Self::of_misses(sandbox, inspection)? } else { Self::default() };
+            let mut review = if none_fits { Self::of_misses(sandbox, inspection)? } else { Self::default() };
             let survivors = inspection.survivors(sandbox.all_hosts())?;
             let weights = inspection.weights(&survivors)?;
             for &id in wanted {
@@ -88,9 +88,9 @@ impl Survey {
                     let rank = 1 + weights.iter().filter(|&&other| other > weight).count();
                     account.standing = Some(Standing { rank, weight, scores });
                 }
-                survey.wanted.push(account);
+                review.wanted.push(account);
             }
-            Ok(survey)
+            Ok(review)
         })
     }
 
@@ -101,14 +101,14 @@ impl Survey {
             sandbox.all_hosts().into_iter().filter_map(|id| Some((id, account(fleet, inspection, id).ok()?)));
         let mut misses: Vec<_> = accounts.map(|(id, account)| (account.distance(), id, account)).collect();
         misses.sort_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.2.host.cmp(&b.2.host)));
-        let hopeful = || misses.iter().filter(|(_, _, account)| account.is_hopeful());
+        let could_fit = || misses.iter().filter(|(_, _, account)| account.could_fit_later());
         let is_out = |id: NodeIndex, account: &HostAccount| {
             !fleet.summaries()[id as usize].enabled
                 || account.objections().any(|reason| matches!(reason.cause, Cause::Service(_)))
         };
-        let out_of_service = hopeful().filter(|(_, id, account)| is_out(*id, account)).map(|miss| miss.1);
+        let out_of_service = could_fit().filter(|(_, id, account)| is_out(*id, account)).map(|miss| miss.1);
         Ok(Self {
-            hopeful: hopeful().count(),
+            could_fit: could_fit().count(),
             out_of_service: out_of_service.take(MOST_OUT_OF_SERVICE).collect(),
             unsynced: misses.iter().filter(|(_, id, account)| is_unsynced(fleet, *id, account)).count(),
             nearest_misses: misses.into_iter().take(NEAREST_MISSES).map(|miss| miss.2).collect(),

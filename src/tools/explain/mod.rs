@@ -11,7 +11,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 pub use self::hosts::HostAccount;
-use self::hosts::Survey;
+use self::hosts::HostReview;
 use self::remedy::{Change, Remedy};
 use super::{aside, probe_providers};
 use crate::engine::{CandidateIndex, Detail, query};
@@ -110,13 +110,13 @@ fn account(
         Err(fault) => return Err(fault.clone()),
     };
     let none_fits = is_refused && report.instance_index == 0;
-    let survey = match Survey::take(sandbox, request, candidate_index, &wanted, none_fits) {
-        Err(Fault::NoValidHost(_)) => Survey::default(),
-        survey => survey?,
+    let review = match HostReview::of(sandbox, request, candidate_index, &wanted, none_fits) {
+        Err(Fault::NoValidHost(_)) => HostReview::default(),
+        review => review?,
     };
-    let (outlook, summary) = conclusion(sandbox, request, result.as_ref().err(), &report, &survey);
+    let (outlook, summary) = conclusion(sandbox, request, result.as_ref().err(), &report, &review);
     let changes =
-        if is_refused { remedy::search(sandbox, request, &report, &survey.out_of_service) } else { Vec::new() };
+        if is_refused { remedy::search(sandbox, request, &report, &review.out_of_service) } else { Vec::new() };
     let mut explanation = Explanation {
         request: describe(request),
         outlook,
@@ -124,10 +124,10 @@ fn account(
         refusal: result.as_ref().err().map(|fault| fault.to_string().trim_end().to_owned()),
         chosen: result.iter().flatten().map(|selections| selections[0].host.clone()).collect(),
         report,
-        notes: notes(&sandbox.fleet, request, &survey),
-        nearest_misses: survey.nearest_misses,
+        notes: notes(&sandbox.fleet, request, &review),
+        nearest_misses: review.nearest_misses,
         remedies: Vec::new(),
-        host: survey.wanted,
+        host: review.wanted,
     };
     let tallies = explanation.report.steps.iter_mut().flat_map(|step| &mut step.reasons);
     let accounts = explanation.nearest_misses.iter_mut().chain(&mut explanation.host);
@@ -143,7 +143,7 @@ fn conclusion(
     request: &Request,
     refusal: Option<&Fault>,
     report: &Report,
-    survey: &Survey,
+    review: &HostReview,
 ) -> (Outlook, String) {
     let (all, left) = (report.hosts, report.steps.last().map_or(0, |step| step.after));
     match refusal {
@@ -160,25 +160,25 @@ fn conclusion(
             };
             (Outlook::Never, format!("No valid host, and none was even looked at: {why}."))
         }
-        Some(_) if survey.hopeful > 0 => {
-            let hopeful = survey.hopeful;
+        Some(_) if review.could_fit > 0 => {
+            let could_fit = review.could_fit;
             let why = "could take it but are full, taken or out of service";
-            (Outlook::NotNow, format!("No valid host now: {hopeful} of {all} hosts {why}."))
+            (Outlook::NotNow, format!("No valid host now: {could_fit} of {all} hosts {why}."))
         }
         Some(_) => (Outlook::Never, format!("No valid host, ever: none of the {all} hosts could take it even empty.")),
     }
 }
 
-fn notes(fleet: &Fleet, request: &Request, survey: &Survey) -> Vec<String> {
+fn notes(fleet: &Fleet, request: &Request, review: &HostReview) -> Vec<String> {
     let mut notes = Vec::new();
-    if survey.unsynced > 0 {
+    if review.unsynced > 0 {
         notes.push(format!(
             "{} hosts are in a requested aggregate in Nova but not in Placement. \
              Run `nova-manage placement sync_aggregates`.",
-            survey.unsynced
+            review.unsynced
         ));
     }
-    if !request.pci_requests.is_empty() && survey.hopeful > 0 {
+    if !request.pci_requests.is_empty() && review.could_fit > 0 {
         let why = "Hosts report only their free PCI devices";
         notes.push(format!("{why}, so a host with guests counts as full even if it never had the device."));
     }

@@ -18,7 +18,7 @@ const DISABLED_TRAIT: &str = "COMPUTE_STATUS_DISABLED";
 const MOST_TERMS: usize = 64;
 
 // How big a change is. Asking for less counts as the part that is given up, from 0 to 1.
-const MENDING_A_HOST: f64 = 0.0;
+const RESTORING_A_SERVICE: f64 = 0.0;
 const DROPPING_A_TERM: f64 = 1.0;
 const DROPPING_A_FILTER: f64 = 2.0;
 
@@ -38,7 +38,7 @@ pub(super) struct Change {
 }
 
 enum CloudChange {
-    Revive(NodeIndex),
+    RestoreService(NodeIndex),
     DropFilter(StepKind),
 }
 
@@ -50,7 +50,7 @@ impl Change {
     /// How to put the query to Placement, which still has a revived host marked as disabled.
     pub fn query_edit(&self) -> fn(&mut CandidateQuery) {
         match self.to_the_cloud {
-            Some(CloudChange::Revive(_)) => |query| {
+            Some(CloudChange::RestoreService(_)) => |query| {
                 query.root_forbidden.remove(DISABLED_TRAIT);
                 query.limit = None;
             },
@@ -70,7 +70,7 @@ impl CloudChange {
     fn apply(&self, mut sandbox: Sandbox) -> Sandbox {
         match *self {
             Self::DropFilter(ref step) => sandbox.policy.filters.retain(|filter| !is_step_of(step, filter)),
-            Self::Revive(id) => {
+            Self::RestoreService(id) => {
                 let (node, providers) = (&sandbox.fleet.host(id).node, sandbox.fleet.providers());
                 let mut tree = providers.tree_of(node.uuid).and_then(|tree| providers.tree(tree)).cloned();
                 tree.iter_mut().for_each(|tree| tree.providers[0].traits.retain(|name| &**name != DISABLED_TRAIT));
@@ -111,20 +111,20 @@ pub(super) fn search(
         }
     }
     changes.retain(|change| change.try_on(sandbox, None).is_some());
-    let revivals: Vec<_> = out_of_service.iter().map(|&id| revival(sandbox, request, id)).collect();
-    changes.extend(revivals.into_iter().find(|change| change.try_on(sandbox, None).is_some()));
+    let restorations: Vec<_> = out_of_service.iter().map(|&id| restoration(sandbox, request, id)).collect();
+    changes.extend(restorations.into_iter().find(|change| change.try_on(sandbox, None).is_some()));
     changes.sort_by(|a, b| a.size.total_cmp(&b.size));
     changes
 }
 
-fn revival(sandbox: &Sandbox, request: &Request, id: NodeIndex) -> Change {
+fn restoration(sandbox: &Sandbox, request: &Request, id: NodeIndex) -> Change {
     let host = sandbox.fleet.host(id);
     let advice = match &host.service {
         Some(service) if service.disabled => format!("enable nova-compute on {}", host.node.host),
         _ => format!("bring nova-compute on {} up again", host.node.host),
     };
-    let change = Change::of_request(advice, MENDING_A_HOST, request.clone());
-    Change { to_the_cloud: Some(CloudChange::Revive(id)), ..change }
+    let change = Change::of_request(advice, RESTORING_A_SERVICE, request.clone());
+    Change { to_the_cloud: Some(CloudChange::RestoreService(id)), ..change }
 }
 
 fn fewer(request: &Request, count: usize) -> Option<Change> {

@@ -158,9 +158,9 @@ fn only_a_sharing_provider_that_meets_the_group_lends_its_disk() {
     let is_served = |change: fn(&mut Provider, &mut RequestGroup)| {
         let (mut tree, mut pool) = (host(0), provider(2, None, &[("DISK_GB", 5)], &["MISC_SHARES_VIA_AGGREGATE"]));
         (tree[0].aggregates, pool.aggregates) = (vec![id(7), id(8)], vec![id(7), id(9)]);
-        let mut spread = group(&[("VCPU", 1), ("DISK_GB", 5)], &[]);
-        change(&mut pool, &mut spread);
-        let query = CandidateQuery { groups: [(String::new(), spread)].into(), ..CandidateQuery::default() };
+        let mut unsuffixed = group(&[("VCPU", 1), ("DISK_GB", 5)], &[]);
+        change(&mut pool, &mut unsuffixed);
+        let query = CandidateQuery { groups: [(String::new(), unsuffixed)].into(), ..CandidateQuery::default() };
         let providers = providers(&[tree, vec![pool]]);
         is_retained(&Search::new(&providers, &query), 0)
     };

@@ -1,12 +1,12 @@
 use super::*;
 use crate::model::InvalidQuery;
 
-fn spread(query: &mut CandidateQuery) -> &mut RequestGroup {
+fn unsuffixed(query: &mut CandidateQuery) -> &mut RequestGroup {
     &mut query.groups[""]
 }
 
 fn vcpus(query: &mut CandidateQuery, amount: i64) {
-    spread(query).resources.insert("VCPU".into(), amount);
+    unsuffixed(query).resources.insert("VCPU".into(), amount);
 }
 
 fn disable(tree: &mut [Provider], query: &mut CandidateQuery) {
@@ -62,19 +62,19 @@ fn unit_limits_are_named() {
 fn traits_and_aggregates_are_named() {
     let lacks = Reason::never(Cause::MissingTrait("X".into()));
     assert_eq!(why(|_, query| query.root_required = ["X".into()].into()), lacks);
-    assert_eq!(why(|_, query| spread(query).required_traits = ["X".into()].into()), lacks);
+    assert_eq!(why(|_, query| unsuffixed(query).required_traits = ["X".into()].into()), lacks);
     assert_eq!(why(|_, query| query.groups[1].required_traits = ["X".into()].into()), lacks);
     let forbidden = why(|tree, query| {
         tree[0].traits = vec!["X".into()];
-        spread(query).forbidden_traits = ["X".into()].into();
+        unsuffixed(query).forbidden_traits = ["X".into()].into();
     });
     assert_eq!(forbidden, Reason::never(Cause::ForbiddenTrait("X".into())));
 
-    let outside = why(|_, query| spread(query).member_of = vec![vec![id(7)]]);
+    let outside = why(|_, query| unsuffixed(query).member_of = vec![vec![id(7)]]);
     assert_eq!(outside, Reason::never(Cause::NotMemberOf([id(7)][..].into())));
     let inside = why(|tree, query| {
         tree[0].aggregates = vec![id(7)];
-        spread(query).forbidden_aggregates = [id(7)].into();
+        unsuffixed(query).forbidden_aggregates = [id(7)].into();
     });
     assert_eq!(inside, Reason::never(Cause::ForbiddenAggregate(id(7).into())));
 }
@@ -85,7 +85,7 @@ fn a_full_provider_with_the_trait_is_not_a_missing_trait() {
         tree.push(provider(2, Some(ROOT), &[("DISK_GB", 5)], &["X"]));
         tree.push(provider(3, Some(ROOT), &[("DISK_GB", 5)], &[]));
         tree[3].inventories[0].used = 4;
-        *spread(query) = group(&[("VCPU", 1), ("DISK_GB", 2)], &["X"]);
+        *unsuffixed(query) = group(&[("VCPU", 1), ("DISK_GB", 2)], &["X"]);
     });
     assert_eq!(reason, for_now(not_enough("DISK_GB", 2, 1)));
 }
@@ -106,7 +106,7 @@ fn rules_across_groups_are_named() {
 fn other_hosts_and_missing_providers_are_named() {
     let providers = providers(&[host(0), vec![provider(2, None, &[], &[])]]);
     let mut query = query(&[]);
-    spread(&mut query).in_tree = Some(id(ROOT));
+    unsuffixed(&mut query).in_tree = Some(id(ROOT));
     let search = Search::new(&providers, &query);
     assert_eq!(search.why_not(Some(1)), Reason::never(Cause::NotInTree));
     assert_eq!(search.why_not(None), Reason::never(Cause::NoProvider));

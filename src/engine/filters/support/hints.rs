@@ -37,6 +37,6 @@ pub fn runs_any(host: &HostState, instances: &[Uuid]) -> bool {
     if instances.len() <= host.instances.uuids.len() {
         instances.iter().any(|&instance| host.has_instance(instance))
     } else {
-        host.instances.uuids.iter().chain(&host.expected).any(|guest| instances.binary_search(guest).is_ok())
+        host.instances.uuids.iter().chain(&host.expected).any(|uuid| instances.binary_search(uuid).is_ok())
     }
 }

@@ -38,7 +38,7 @@ fn pinned(vcpus: &str) -> Request {
 }
 
 #[test]
-fn a_numa_guest_needs_room_in_a_topology() {
+fn a_numa_instance_needs_room_in_a_topology() {
     let trial = numa_trial();
     assert_eq!(trial.passing(&request()), "smt single full flat");
     assert_eq!(trial.passing(&pinned("0-1")), "smt single");
@@ -55,7 +55,7 @@ fn required_threads_may_be_asked_for_by_flavor_and_image_together() {
 }
 
 #[test]
-fn a_numa_guest_may_be_rebuilt_on_its_own_full_host() {
+fn a_numa_instance_may_be_rebuilt_on_its_own_full_host() {
     let rebuild = Request { hints: with_hints(&[("_nova_check_type", "rebuild")]).hints, ..pinned("0-3") };
     assert_eq!(numa_trial().passing(&rebuild), "smt single full flat");
 }
@@ -112,7 +112,7 @@ fn with_pci_in_placement_the_candidate_picks_the_pool() {
 }
 
 #[test]
-fn a_moving_guest_is_not_held_to_the_providers_that_it_has_now() {
+fn a_moving_instance_is_not_held_to_the_providers_that_it_has_now() {
     let mut request = gpus(&["x"]);
     request.pci_requests[0].specs[0].insert("rp_uuids".into(), Some(uuid("one gpu").to_string()));
     assert_eq!(gpu_trial().passing(&request), "one two");

@@ -71,10 +71,10 @@ fn filling_a_host_pins_no_cpu_twice_and_overdraws_no_pool() {
 }
 
 /// The first permutation that works, by trying them all.
-fn first_by_walking(options: &[Cells], affinity: &Affinity<'_>, chosen: Cells) -> Option<Vec<u8>> {
+fn first_by_brute_force(options: &[CellSet], affinity: &Affinity<'_>, chosen: CellSet) -> Option<Vec<u8>> {
     let Some((hosts, rest)) = options.split_first() else { return affinity.check(chosen).ok().map(|()| Vec::new()) };
     crate::model::cpu_set::ones(hosts & !chosen).find_map(|host| {
-        first_by_walking(rest, affinity, chosen | 1 << host).map(|tail| [vec![host as u8], tail].concat())
+        first_by_brute_force(rest, affinity, chosen | 1 << host).map(|tail| [vec![host as u8], tail].concat())
     })
 }
 
@@ -87,11 +87,11 @@ fn the_search_finds_what_walking_the_permutations_finds() {
         let (cells, requests) = (host.cells.iter().collect::<Vec<_>>(), random_requests(rng));
         let ask = PciAsk { pools: &pools, requests: &requests, mappings: None };
         let affinity = Affinity::new(&cells, Some(ask), Some(&networks(0..rng.u32(..4))));
-        let options: Vec<Cells> = (0..rng.u8(1..6)).map(|_| rng.u64(..256)).collect();
+        let options: Vec<CellSet> = (0..rng.u8(1..6)).map(|_| rng.u64(..256)).collect();
 
-        let mut search = Search::new(&options, &affinity);
+        let mut search = CellSearch::new(&options, &affinity);
         let first = search.any().ok().map(|some| search.first(some).to_vec());
-        assert_eq!(first, first_by_walking(&options, &affinity, 0), "seed {seed}");
+        assert_eq!(first, first_by_brute_force(&options, &affinity, 0), "seed {seed}");
         found += usize::from(first.is_some());
     }
     assert!((300..1200).contains(&found), "{found} searches succeeded");

@@ -6,41 +6,41 @@ use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::{PciAsk, Shortage, matching};
-use crate::engine::cell_set::{Cells, Quota, cells_where};
+use crate::engine::cell_set::{CellSet, Quota, cells_where};
 use crate::model::cpu_set::ones;
 use crate::model::numa::HostCell;
 use crate::model::pci::{PciNumaPolicy, PciPool};
 
 /// What is left in each pool. Nova drops a pool that it has emptied: `None`.
-type Stock = SmallVec<[Option<u32>; 32]>;
+type FreeCounts = SmallVec<[Option<u32>; 32]>;
 
-pub struct Plan<'a> {
+pub struct DeviceAllocator<'a> {
     pools: &'a [PciPool],
-    stock: Stock,
-    wants: SmallVec<[Want; 4]>,
-    sources: SmallVec<[Source; 16]>,
+    free: FreeCounts,
+    wants: SmallVec<[DeviceRequest; 4]>,
+    matching_pools: SmallVec<[MatchingPool; 16]>,
     /// Each pool that has a provider, sorted by it. Filled only where Placement has allotted devices.
     by_provider: SmallVec<[(Uuid, usize); 8]>,
 }
 
 /// One request.
-struct Want {
+struct DeviceRequest {
     count: u32,
     policy: PciNumaPolicy,
     allotted_by_placement: bool,
-    sources: Range<usize>,
+    matching_pools: Range<usize>,
 }
 
 /// A pool that has the tags that a request asks for.
-struct Source {
+struct MatchingPool {
     pool: usize,
     /// Nova picks how far to look by all matching devices, and only then drops those that the request may not use.
     usable: bool,
     /// How many devices Placement has allotted from this pool.
     allotted: u32,
     /// The pool's own cell, and the cells on that cell's socket.
-    cell: Cells,
-    socket: Cells,
+    cell: CellSet,
+    socket: CellSet,
     has_no_cell: bool,
 }
 
@@ -56,12 +56,12 @@ enum Reach {
     Anywhere,
 }
 
-impl Source {
-    fn is_near(&self, occupied: Cells) -> bool {
+impl MatchingPool {
+    fn is_near(&self, occupied: CellSet) -> bool {
         self.cell & occupied != 0 || self.has_no_cell
     }
 
-    fn is_within(&self, reach: Reach, occupied: Cells) -> bool {
+    fn is_within(&self, reach: Reach, occupied: CellSet) -> bool {
         match reach {
             Reach::Cells => self.cell & occupied != 0,
             Reach::Sockets => self.socket & occupied != 0,
@@ -72,7 +72,7 @@ impl Source {
     }
 
     /// The cells of which a guest must occupy one to get at this pool, or `None` if it need not.
-    fn gate(&self, policy: PciNumaPolicy) -> Option<Cells> {
+    fn access(&self, policy: PciNumaPolicy) -> Option<CellSet> {
         match policy {
             PciNumaPolicy::Preferred => None,
             PciNumaPolicy::Legacy if self.has_no_cell => None,
@@ -82,22 +82,22 @@ impl Source {
     }
 }
 
-impl<'a> Plan<'a> {
+impl<'a> DeviceAllocator<'a> {
     /// Sets of cells given to and by the plan are positions in `cells`.
     pub fn new(ask: PciAsk<'a>, cells: &[&HostCell]) -> Self {
-        let (wants, sources, by_provider) = Default::default();
-        let stock = ask.pools.iter().map(|pool| Some(pool.count)).collect();
-        let mut plan = Self { pools: ask.pools, stock, wants, sources, by_provider };
+        let (wants, matching_pools, by_provider) = Default::default();
+        let free = ask.pools.iter().map(|pool| Some(pool.count)).collect();
+        let mut allocator = Self { pools: ask.pools, free, wants, matching_pools, by_provider };
         let sockets_known = cells.iter().all(|cell| cell.socket.is_some());
         for request in ask.requests {
             let providers = matching::providers(request, ask.mappings);
-            let first = plan.sources.len();
+            let first = allocator.matching_pools.len();
             for (index, pool) in ask.pools.iter().enumerate().filter(|(_, pool)| matching::matches(request, pool)) {
                 let provider = if providers.is_empty() { None } else { matching::provider_of(pool) };
                 let allotted = providers.iter().filter(|&&one| one.is_some() && one == provider).count();
                 let cell = cells_where(cells, |cell| Some(cell.id) == pool.numa_node);
                 let socket = ones(cell).next().filter(|_| sockets_known).map(|home| cells[home].socket);
-                plan.sources.push(Source {
+                allocator.matching_pools.push(MatchingPool {
                     pool: index,
                     usable: matching::may_use(request, pool) && (providers.is_empty() || allotted > 0),
                     allotted: u32::try_from(allotted).unwrap_or(u32::MAX),
@@ -106,52 +106,54 @@ impl<'a> Plan<'a> {
                     has_no_cell: pool.numa_node.is_none(),
                 });
             }
-            plan.wants.push(Want {
+            allocator.wants.push(DeviceRequest {
                 count: request.count,
                 policy: request.numa_policy,
                 allotted_by_placement: !providers.is_empty(),
-                sources: first..plan.sources.len(),
+                matching_pools: first..allocator.matching_pools.len(),
             });
         }
-        if plan.wants.iter().any(|want| want.allotted_by_placement) {
+        if allocator.wants.iter().any(|want| want.allotted_by_placement) {
             let owned = ask.pools.iter().enumerate();
-            plan.by_provider.extend(owned.filter_map(|(index, pool)| Some((matching::provider_of(pool)?, index))));
-            plan.by_provider.sort_unstable();
+            allocator.by_provider.extend(owned.filter_map(|(index, pool)| Some((matching::provider_of(pool)?, index))));
+            allocator.by_provider.sort_unstable();
         }
-        plan
+        allocator
     }
 
     /// Serves the requests in order for a guest on the `occupied` cells, and returns what is left.
-    pub fn draw(&self, occupied: Option<Cells>) -> Result<Stock, Shortage> {
-        let mut stock = Stock::from_slice(&self.stock);
+    pub fn draw(&self, occupied: Option<CellSet>) -> Result<FreeCounts, Shortage> {
+        let mut free = FreeCounts::from_slice(&self.free);
         for (index, want) in self.wants.iter().enumerate() {
-            self.serve(index, want, occupied, &mut stock)?;
+            self.serve(index, want, occupied, &mut free)?;
         }
-        Ok(stock)
+        Ok(free)
     }
 
     fn serve(
         &self,
         index: usize,
-        want: &Want,
-        occupied: Option<Cells>,
-        stock: &mut [Option<u32>],
+        want: &DeviceRequest,
+        occupied: Option<CellSet>,
+        free: &mut [Option<u32>],
     ) -> Result<(), Shortage> {
-        let sources = &self.sources[want.sources.clone()];
-        let reach = occupied.map_or(Reach::Anywhere, |occupied| reach(want, sources, occupied, stock));
+        let matching_pools = &self.matching_pools[want.matching_pools.clone()];
+        let reach = occupied.map_or(Reach::Anywhere, |occupied| reach(want, matching_pools, occupied, free));
         let occupied = occupied.unwrap_or(0);
-        let is_split = want.allotted_by_placement && self.has_split_provider(stock);
+        let is_split = want.allotted_by_placement && self.has_split_provider(free);
 
         // `None` until a pool is found, which even a request for no devices needs.
         let mut found: Option<u64> = None;
         let rounds = if reach == Reach::NearestFirst { &[Reach::CellsOrUnknown, Reach::Far][..] } else { &[reach] };
         for &reach in rounds {
-            for source in sources.iter().filter(|source| source.usable && source.is_within(reach, occupied)) {
-                let Some(left) = stock[source.pool].filter(|&left| left >= source.allotted) else { continue };
+            for matching in
+                matching_pools.iter().filter(|matching| matching.usable && matching.is_within(reach, occupied))
+            {
+                let Some(left) = free[matching.pool].filter(|&left| left >= matching.allotted) else { continue };
                 let before = found.unwrap_or(0);
                 let missing = u64::from(want.count).saturating_sub(before) as u32;
-                let taken = if want.allotted_by_placement { source.allotted } else { missing.min(left) };
-                stock[source.pool] = Some(left - taken).filter(|&left| left > 0);
+                let taken = if want.allotted_by_placement { matching.allotted } else { missing.min(left) };
+                free[matching.pool] = Some(left - taken).filter(|&left| left > 0);
                 found = Some(before + u64::from(left));
                 if taken == missing && !want.allotted_by_placement {
                     return Ok(());
@@ -164,16 +166,16 @@ impl<'a> Plan<'a> {
         if is_split { Err(Shortage::SplitProvider) } else { Ok(()) }
     }
 
-    fn has_split_provider(&self, stock: &[Option<u32>]) -> bool {
-        let live = || self.by_provider.iter().filter(|&&(_, pool)| stock[pool].is_some()).map(|(provider, _)| provider);
+    fn has_split_provider(&self, free: &[Option<u32>]) -> bool {
+        let live = || self.by_provider.iter().filter(|&&(_, pool)| free[pool].is_some()).map(|(provider, _)| provider);
         live().zip(live().skip(1)).any(|(one, next)| one == next)
     }
 
     /// The cells whose being occupied or not can change what [`Self::draw`] does.
-    pub fn deciding_cells(&self) -> Cells {
-        let of_want = |want: &Want| {
-            let sources = self.sources[want.sources.clone()].iter();
-            sources.fold(0, |cells, source| cells | source.cell | source.gate(want.policy).unwrap_or(0))
+    pub fn deciding_cells(&self) -> CellSet {
+        let of_want = |want: &DeviceRequest| {
+            let matching_pools = self.matching_pools[want.matching_pools.clone()].iter();
+            matching_pools.fold(0, |cells, matching| cells | matching.cell | matching.access(want.policy).unwrap_or(0))
         };
         self.wants.iter().fold(0, |cells, want| cells | of_want(want))
     }
@@ -181,8 +183,10 @@ impl<'a> Plan<'a> {
     /// Conditions that any cells on which [`Self::draw`] succeeds must meet: one for each request, and one for each
     /// family of requests that compete for the same pools.
     pub fn quotas(&self) -> impl Iterator<Item = Quota> {
-        let rivals_of = |want: &Want| -> SmallVec<[&Want; 4]> {
-            let pools = |want: &Want| self.sources[want.sources.clone()].iter().map(|source| source.pool);
+        let rivals_of = |want: &DeviceRequest| -> SmallVec<[&DeviceRequest; 4]> {
+            let pools = |want: &DeviceRequest| {
+                self.matching_pools[want.matching_pools.clone()].iter().map(|matching| matching.pool)
+            };
             // What Placement allots need not add up to the request's count, so it is left out of the sums.
             let rivals = self.wants.iter().filter(|other| !other.allotted_by_placement);
             rivals.filter(|other| pools(other).any(|pool| pools(want).any(|ours| ours == pool))).collect()
@@ -191,26 +195,27 @@ impl<'a> Plan<'a> {
         self.wants.iter().map(|want| self.quota(&[want])).chain(families.map(|rivals| self.quota(&rivals)))
     }
 
-    fn quota(&self, wants: &[&Want]) -> Quota {
+    fn quota(&self, wants: &[&DeviceRequest]) -> Quota {
         // Per pool, the cells that open it to at least one of the requests; `None` once it is open regardless.
-        let mut gates: SmallVec<[Option<Cells>; 32]> = smallvec::smallvec![Some(0); self.pools.len()];
+        let mut accesses: SmallVec<[Option<CellSet>; 32]> = smallvec::smallvec![Some(0); self.pools.len()];
         for want in wants {
-            for source in self.sources[want.sources.clone()].iter().filter(|source| source.usable) {
-                gates[source.pool] = gates[source.pool].zip(source.gate(want.policy)).map(|(old, new)| old | new);
+            for matching in self.matching_pools[want.matching_pools.clone()].iter().filter(|matching| matching.usable) {
+                accesses[matching.pool] =
+                    accesses[matching.pool].zip(matching.access(want.policy)).map(|(old, new)| old | new);
             }
         }
         let mut quota = Quota::of(wants.iter().map(|want| u64::from(want.count)).sum());
-        for (pool, gate) in self.pools.iter().zip(gates) {
-            quota.supply(gate, u64::from(pool.count));
+        for (pool, access) in self.pools.iter().zip(accesses) {
+            quota.supply(access, u64::from(pool.count));
         }
         quota
     }
 }
 
-fn reach(want: &Want, sources: &[Source], occupied: Cells, stock: &[Option<u32>]) -> Reach {
+fn reach(want: &DeviceRequest, matching_pools: &[MatchingPool], occupied: CellSet, free: &[Option<u32>]) -> Reach {
     let is_enough = |reach| {
-        let within = sources.iter().filter(|source| source.is_within(reach, occupied));
-        within.filter_map(|source| stock[source.pool]).map(u64::from).sum::<u64>() >= u64::from(want.count)
+        let within = matching_pools.iter().filter(|matching| matching.is_within(reach, occupied));
+        within.filter_map(|matching| free[matching.pool]).map(u64::from).sum::<u64>() >= u64::from(want.count)
     };
     match want.policy {
         PciNumaPolicy::Required => Reach::Cells,

@@ -8,14 +8,14 @@ use crate::fleet::{Providers, TreeId};
 use crate::model::{CandidateQuery, Cause, GroupPolicy, Inventory, Name, Provider, Reason, RequestGroup};
 
 #[derive(Clone)]
-pub struct Plan<'a> {
+pub struct CompiledQuery<'a> {
     pub query: &'a CandidateQuery,
     /// Every resource class that is asked for.
     pub classes: Vec<&'a Name>,
     /// Those of the unsuffixed group come first.
     pub parts: Vec<Part<'a>>,
     /// How many parts the unsuffixed group has.
-    pub spread: usize,
+    pub unsuffixed_parts: usize,
     /// Whether no two suffixed groups may have one provider. False unless there are two.
     pub isolate: bool,
 }
@@ -32,32 +32,34 @@ pub struct Part<'a> {
     pub subtrees: SmallVec<[usize; 2]>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> CompiledQuery<'a> {
     /// The query must be valid.
     pub fn new(providers: &Providers, query: &'a CandidateQuery) -> Result<Self, Reason> {
-        let mut plan = Self { query, classes: Vec::new(), parts: Vec::new(), spread: 0, isolate: false };
+        let mut compiled = Self { query, classes: Vec::new(), parts: Vec::new(), unsuffixed_parts: 0, isolate: false };
         for (suffix, group) in stated_groups(query) {
-            let part = plan.part(providers, suffix, group)?;
+            let part = compiled.part(providers, suffix, group)?;
             if suffix.is_empty() {
                 let by_class = part.amounts.iter().map(|&amount| Part { amounts: smallvec![amount], ..part.clone() });
-                plan.parts.splice(0..0, by_class);
-                plan.spread = part.amounts.len();
-            } else if let Some(like) = plan.parts[plan.spread..].iter_mut().find(|other| other.is_like(&part)) {
+                compiled.parts.splice(0..0, by_class);
+                compiled.unsuffixed_parts = part.amounts.len();
+            } else if let Some(like) =
+                compiled.parts[compiled.unsuffixed_parts..].iter_mut().find(|other| other.is_like(&part))
+            {
                 like.suffixes.push(suffix);
             } else {
-                plan.parts.push(part);
+                compiled.parts.push(part);
             }
         }
-        plan.isolate = query.group_policy == Some(GroupPolicy::Isolate) && plan.suffixed_groups() > 1;
-        Ok(plan)
+        compiled.isolate = query.group_policy == Some(GroupPolicy::Isolate) && compiled.suffixed_groups() > 1;
+        Ok(compiled)
     }
 
     pub fn unsuffixed(&self) -> Option<&Part<'a>> {
-        self.parts[..self.spread].first()
+        self.parts[..self.unsuffixed_parts].first()
     }
 
     pub fn suffixed_groups(&self) -> usize {
-        self.parts[self.spread..].iter().map(Part::count).sum()
+        self.parts[self.unsuffixed_parts..].iter().map(Part::count).sum()
     }
 
     /// How much of a class all groups ask for together.
