@@ -13,12 +13,13 @@ pub fn cells_where(cells: &[&HostCell], test: impl Fn(&HostCell) -> bool) -> Cel
     cells.iter().enumerate().filter(|(_, cell)| test(cell)).fold(0, |set, (position, _)| set | 1 << position)
 }
 
-/// An amount that the occupied cells must give access to. It tells early that a partial choice of cells is hopeless.
+/// An amount, of devices or of attachments to a network, that must be reachable from the occupied cells. The search
+/// uses it to give up early on a partial choice of cells.
 pub struct Quota {
     needed: u64,
-    /// Each amount is had by occupying any one of its cells. Largest first.
+    /// Each amount is reachable from any one of its cells. Largest first.
     supplies: SmallVec<[(CellSet, u64); 4]>,
-    /// Whether one cell can open two of the supplies.
+    /// Whether one cell can reach two of the supplies.
     overlapping: bool,
 }
 
@@ -27,7 +28,7 @@ impl Quota {
         Self { needed, supplies: SmallVec::new(), overlapping: false }
     }
 
-    /// Adds an amount that any one of `cells` opens, or with `None` one that is always open.
+    /// Adds an amount that is reachable from any one of `cells`, or with `None` from anywhere.
     pub fn supply(&mut self, cells: Option<CellSet>, amount: u64) {
         let Some(cells) = cells else {
             self.needed = self.needed.saturating_sub(amount);
@@ -45,7 +46,8 @@ impl Quota {
         self.supplies.sort_unstable_by_key(|&(_, amount)| Reverse(amount));
     }
 
-    /// At least how many cells must join `chosen`, and those of `open` that would help. `None` if all are too few.
+    /// A lower bound on how many cells must be added to `chosen`, and which cells of `open` would help. `None` if even
+    /// all of `open` would not be enough.
     pub fn shortfall(&self, chosen: CellSet, open: CellSet) -> Option<(u32, CellSet)> {
         let (mut missing, mut helpful) = (self.needed, 0);
         for &(cells, amount) in &self.supplies {

@@ -1,4 +1,4 @@
-//! The account of a decision, for the operator's eyes only.
+//! The record of a decision. It is for operators, and never reaches a tenant.
 
 use std::fmt;
 

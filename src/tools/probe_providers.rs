@@ -1,7 +1,7 @@
 //! Why Placement leaves a host out, where its tables cannot be read.
 //!
 //! The query is relaxed to one term at a time: one unit of each class, then the same within each set of aggregates.
-//! The answers sketch the providers well enough for the in-memory search to name the term that a host fails.
+//! The answers describe the providers well enough for the in-memory search to name the term that a host fails.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -21,7 +21,7 @@ use crate::scheduler::sandbox::{self, Sandbox};
 
 const SHARES_TRAIT: &str = "MISC_SHARES_VIA_AGGREGATE";
 
-/// Puts a sketch of the providers that bear on the queries into the sandbox's fleet.
+/// Puts an estimate of the providers that matter to the queries into the sandbox's fleet.
 pub async fn draw(source: &dyn Source, sandbox: &mut Sandbox, queries: &Queries) -> Result<(), Fault> {
     let mut trees = BTreeMap::new();
     let mut memberships: HashMap<Uuid, BTreeSet<Uuid>> = HashMap::default();
@@ -53,7 +53,8 @@ pub async fn draw(source: &dyn Source, sandbox: &mut Sandbox, queries: &Queries)
         let Some(HostState { node, expected, .. }) = sandbox.fleet.id_of(*root).map(|id| sandbox.fleet.host(id)) else {
             continue;
         };
-        // The usage includes the claims in flight, which are to count neither twice nor as gone.
+        // Placement's usage includes the claims in flight. Listing them as consumers stops the fleet from adding them
+        // again, or from taking them to be deleted.
         let consumers: BTreeSet<Uuid> = expected.iter().copied().collect();
         tree.providers.iter_mut().for_each(|provider| provider.consumers.extend(&consumers));
         // Answers do not show units, but a compute sets `max_unit` to what it has.
@@ -70,7 +71,7 @@ pub async fn draw(source: &dyn Source, sandbox: &mut Sandbox, queries: &Queries)
     Ok(())
 }
 
-/// Placement's answer, with a reason from the sandbox's sketch for each host that it leaves out.
+/// Placement's answer, with a reason from the estimated providers for each host that it leaves out.
 pub fn excused(sandbox: &Sandbox, queries: &Queries, candidates: AllocationCandidates) -> CandidateIndex {
     let present: HashSet<Uuid> = candidates.allocations.iter().flat_map(|it| it.by_provider.keys().copied()).collect();
     let mut candidate_index = sandbox::indexed(candidates);
@@ -96,7 +97,7 @@ fn classes(queries: &Queries) -> BTreeSet<Name> {
     groups(queries).flat_map(|group| group.resources.keys().cloned()).chain(["MEMORY_MB".into()]).collect()
 }
 
-/// The aggregates that the queries name, those that no term tells apart together.
+/// The aggregates that the queries name. Those that appear in exactly the same terms form one set, for one probe.
 fn aggregate_sets(queries: &Queries) -> Vec<Vec<Uuid>> {
     let mut terms: Vec<Vec<Uuid>> = Vec::new();
     for group in groups(queries) {

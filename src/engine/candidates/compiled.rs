@@ -16,16 +16,17 @@ pub struct CompiledQuery<'a> {
     pub parts: Vec<Part<'a>>,
     /// How many parts the unsuffixed group has.
     pub unsuffixed_parts: usize,
-    /// Whether no two suffixed groups may have one provider. False unless there are two.
+    /// `group_policy=isolate`: each suffixed group needs its own provider. False if there are fewer than two.
     pub isolate: bool,
 }
 
-/// What one provider must serve whole: one class of the unsuffixed group, or any one of several like suffixed groups.
+/// What must come from a single provider: one resource class of the unsuffixed group, or one suffixed group.
+/// Identical suffixed groups share a part, though each may get a different provider.
 #[derive(Clone)]
 pub struct Part<'a> {
     pub group: &'a RequestGroup,
     pub suffixes: Vec<&'a str>,
-    /// By position in the plan's classes.
+    /// Each class, as a position in [`CompiledQuery::classes`], with its amount.
     pub amounts: SmallVec<[(usize, i64); 2]>,
     pub in_tree: Option<TreeId>,
     /// The `same_subtree` rules that name it, by position.
@@ -117,7 +118,7 @@ impl Part<'_> {
 }
 
 /// The groups of a PCI request are called `<its id>-<n>`. Two requests can ask Placement for the same and still
-/// differ, in their NUMA policy for one.
+/// differ, for example in their NUMA policy.
 fn pci_request(suffix: &str) -> Option<Uuid> {
     Uuid::try_parse(suffix.rsplit_once('-')?.0).ok()
 }
@@ -134,7 +135,7 @@ pub fn is_in(provider: &Provider, aggregate: &Uuid) -> bool {
     provider.aggregates.binary_search(aggregate).is_ok()
 }
 
-/// The first of a group's `member_of` lists of which a provider is in no aggregate.
+/// The first of a group's `member_of` lists that the provider does not satisfy.
 pub fn missed_aggregates<'a>(provider: &Provider, group: &'a RequestGroup) -> Option<&'a [Uuid]> {
     group.member_of.iter().map(Vec::as_slice).find(|any| !any.iter().any(|aggregate| is_in(provider, aggregate)))
 }

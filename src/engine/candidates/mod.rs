@@ -1,7 +1,8 @@
 //! Placement's `GET /allocation_candidates`, microversion 1.36, worked out in memory one tree at a time.
 //!
-//! A query is compiled to a `Plan`. The `Prescreen` settles most trees from the fleet's columns. For the others a `TreeContext`
-//! lists the providers that can serve each part of the plan, and a walk over it yields the candidates lazily.
+//! A query is compiled once (`compiled`). Most trees are then accepted or ruled out from the fleet's indexes alone
+//! (`prescreen`). For each of the others, the providers that could serve each part of the query are listed
+//! (`tree_context`), and a depth-first search yields the candidates one at a time (`search`).
 
 mod compiled;
 mod prescreen;
@@ -22,7 +23,7 @@ use crate::model::{Allocation, CandidateQuery, Cause, Reason};
 /// One query on one state of the providers.
 ///
 /// It yields only candidates that take something from the tree's root, as Nova finds a host's candidates by its root.
-/// Of candidates that differ only by swapping like groups, it yields one.
+/// Of candidates that differ only by swapping identical groups, it yields one.
 pub struct Search<'a> {
     providers: &'a Providers,
     /// The error rules out every tree.
@@ -40,7 +41,7 @@ impl<'a> Search<'a> {
         let Ok(compiled) = &self.compiled else { return hosts.clear() };
         let prescreen = Prescreen::new(self.providers, compiled);
         let mut tree_context = TreeContext::new(self.providers, compiled, Usage::Real);
-        // Writing every host and counting the kept ones spares a branch that cannot be predicted.
+        // Every host is written, and only those kept are counted. That avoids a branch that cannot be predicted.
         let mut kept = 0;
         for position in 0..hosts.len() {
             let host = hosts[position];
@@ -62,7 +63,7 @@ impl<'a> Search<'a> {
         found.filter(|_| end == SearchEnd::Found)
     }
 
-    /// Why a host has no candidate. What could never change is named ahead of what is only so for now.
+    /// Why a host has no candidate. A permanent cause is preferred to a temporary one.
     pub fn why_not(&self, tree: Option<TreeId>) -> Reason {
         match (&self.compiled, tree.filter(|tree| self.providers.tree(*tree).is_some())) {
             (Err(reason), _) => reason.clone(),

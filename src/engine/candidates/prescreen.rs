@@ -1,4 +1,4 @@
-//! Settles trees from the fleet's columns and bit sets alone, where that is certain.
+//! Accepts or rules out most trees from the fleet's indexes alone, without looking at their providers.
 
 use fixedbitset::FixedBitSet;
 use smallvec::SmallVec;
@@ -9,9 +9,9 @@ use crate::fleet::{Headroom, Index, Providers, TreeHeadroom, TreeId, TreeSet};
 use crate::model::Provider;
 
 pub struct Screening {
-    /// The root serves the whole demand, but for classes that sharing providers or devices surely supply.
+    /// There is a candidate: the root can serve all that sharing providers or child devices do not certainly supply.
     pub certain: bool,
-    /// Nothing in the columns rules a candidate out.
+    /// Nothing in the indexes rules a candidate out.
     pub possible: bool,
 }
 
@@ -28,7 +28,7 @@ pub struct Prescreen<'a> {
 struct ClassNeed<'a> {
     rooms: &'a [TreeHeadroom],
     total: i64,
-    /// The total, and the most that one group asks for, saturated as the columns are.
+    /// The total, and the most that one group asks for. Both are capped at `u32::MAX`, like the indexed amounts.
     in_all: u32,
     largest: u32,
     /// Whether it is asked for as devices are: see [`is_device_class`].
@@ -59,7 +59,7 @@ impl<'a> Prescreen<'a> {
             keep_able_roots(&mut certain, index, part);
             keep_able_trees(&mut possible, index, part, &sharers, &served);
         }
-        // Where the root is all there is, what it cannot do is not possible.
+        // A root with no children and no sharing provider must meet every group by itself.
         let mut alone = index.childless().clone();
         alone.difference_with(&served);
         alone.difference_with(&certain);
@@ -68,7 +68,8 @@ impl<'a> Prescreen<'a> {
         let saturate = |amount: i64| u32::try_from(amount).unwrap_or(u32::MAX);
         let is_shared =
             |class: usize| sharers.iter().any(|(_, it)| inventory_of(it, compiled.classes[class]).is_some());
-        // Sharing providers may take on the rest only while the root has some of the unsuffixed group to itself.
+        // A candidate must take something from the root. That is certain only if the unsuffixed group asks for a
+        // class that no sharing provider has.
         let root_is_used = compiled.parts[..compiled.unsuffixed_parts].iter().any(|part| !is_shared(part.amounts[0].0));
         let need = |class: usize| ClassNeed {
             rooms: index.rooms(compiled.classes[class]),
@@ -101,7 +102,8 @@ impl<'a> Prescreen<'a> {
     }
 }
 
-/// Whether any provider of a tree will do for a class, one unit at a time, while the root serves the unsuffixed group.
+/// Whether a class is asked for as PCI devices are: only by suffixed groups that want one unit and set no other
+/// condition. Counting the free units in a tree then decides.
 fn is_device_class(compiled: &CompiledQuery, class: usize) -> bool {
     let takes_any_one = |part: &Part| {
         let group = part.group;

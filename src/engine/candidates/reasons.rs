@@ -1,4 +1,4 @@
-//! Names what rules a tree out.
+//! Why a tree has no candidate. It is tried as if empty first, to tell a permanent cause from a temporary one.
 
 use super::compiled::{CompiledQuery, Part, has_trait};
 use super::search::SearchEnd;
@@ -31,12 +31,12 @@ pub fn why_not(providers: &Providers, compiled: &CompiledQuery, tree: TreeId) ->
     }
     tree_context.usage = Usage::Real;
     tree_context.load(tree);
-    // A tree with candidates is asked about when all of them were turned down.
+    // The tree may have candidates after all, if the filters rejected every one of them.
     diagnose(&mut tree_context)
         .map_or_else(|| Reason::for_now(Cause::NoSuitableCandidate), |it| Reason { permanent: false, ..it })
 }
 
-/// `None` if the board has a candidate, the traits of its root aside.
+/// `None` if the tree has a candidate. The query's `root_required` is not checked here.
 fn diagnose(tree_context: &mut TreeContext) -> Option<Reason> {
     let end = tree_context.enumerate(&mut |_, _| true);
     if end == SearchEnd::Found {
@@ -45,7 +45,7 @@ fn diagnose(tree_context: &mut TreeContext) -> Option<Reason> {
     let (tree_context, compiled) = (&*tree_context, tree_context.compiled);
     let mut unserved = (0..compiled.parts.len()).filter(|&part| tree_context.options(part).is_empty()).peekable();
     let reason = if unserved.peek().is_some() {
-        // What is missing outright says more than what is only short.
+        // A cause without amounts, such as a missing trait, tells the operator more than a shortfall.
         unserved.map(|part| no_option(tree_context, &compiled.parts[part])).min_by_key(|it| it.shortfall.is_some())
     } else {
         missing_unsuffixed_trait(tree_context).or_else(|| too_little_together(tree_context))
@@ -108,7 +108,8 @@ fn no_option<'a>(tree_context: &TreeContext<'a>, part: &Part<'a>) -> Reason {
     Reason::never(Cause::GroupWithoutProvider)
 }
 
-/// Bars are looked for in a fixed order, so a provider that meets a later one has passed the earlier ones.
+/// How far a provider is from matching. `TreeContext::mismatch` checks from the last of these to the first, so a
+/// provider that lacks a trait has passed all the other checks.
 fn distance(mismatch: Mismatch) -> u8 {
     match mismatch {
         Mismatch::Lacks(_) => 0,
@@ -144,7 +145,7 @@ fn missing_unsuffixed_trait(tree_context: &TreeContext) -> Option<Reason> {
     let is_missing =
         |name: &&Name| !tree_context.members_for(|part| !part.is_suffixed()).any(|member| bears(member, name));
     let name = compiled.unsuffixed()?.group.required_traits.iter().find(is_missing)?;
-    // A provider that has the trait may be out of the running only because it is short.
+    // A provider that has the trait may have been left out only because it has too little free.
     let short = compiled.parts[..compiled.unsuffixed_parts].iter().find_map(|part| {
         let (class, amount) = part.amounts[0];
         let is_near = |&member: &usize| {

@@ -1,20 +1,20 @@
-//! The depth-first search for a board's candidates.
+//! The depth-first search for one tree's candidates.
 //!
-//! Like groups are placed together: the walk decides how many of them each provider serves, never which, so 8 groups
-//! on 8 devices are one candidate. A `same_subtree` rule is met by first choosing the provider at its top.
+//! Identical groups are placed together: the search decides how many of them each provider serves, never which. So 8
+//! groups on 8 devices are one candidate. A `same_subtree` rule is met by first choosing the provider at its top.
 
 use std::ops::{ControlFlow, Range};
 
 use super::compiled::has_trait;
 use super::tree_context::{ROOT, TreeContext};
 
-/// The most work spent on one tree, after which it counts as having no further candidate. Weighing one provider for
-/// one part costs 1, and showing a candidate [`CANDIDATE_COST`]. That is enough to show all 12,870 ways to take 8
+/// The most work spent on one tree, after which it counts as having no further candidate. Trying one provider for
+/// one part costs 1, and yielding a candidate [`CANDIDATE_COST`]. That is enough to yield all 12,870 ways to take 8
 /// devices of 16, and bounds a hopeless search to some tens of milliseconds.
 pub const WORK_LIMIT: usize = 2_000_000;
 const CANDIDATE_COST: usize = 100;
 
-/// Says whether it takes a candidate.
+/// Is given each candidate, and returns true to accept it and end the search.
 pub type Visit<'v> = dyn FnMut(&TreeContext, &[Pick]) -> bool + 'v;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub struct DepthFirst {
     left: Vec<i64>,
     /// By member, whether an isolated group has it.
     taken: Vec<bool>,
-    /// By `same_subtree` rule.
+    /// For each `same_subtree` rule, the member that was chosen as the top of the subtree.
     tops: Vec<Option<usize>>,
     picks: Vec<Pick>,
     work: usize,
@@ -55,7 +55,7 @@ impl DepthFirst {
         }
         self.order.clear();
         self.order.extend(0..compiled.parts.len());
-        // The choosiest first, so that parts with other options do not take the providers that they need.
+        // Parts with the fewest options go first, so that other parts do not use up their providers.
         self.order[compiled.unsuffixed_parts..].sort_by_key(|&part| tree_context.options(part).len());
         self.left.clear();
         self.left.extend(tree_context.headrooms.iter().map(|headroom| headroom.room));
@@ -96,7 +96,7 @@ impl DepthFirst {
         if !promising {
             return ControlFlow::Continue(false);
         }
-        // The next part is about to be counted anyway, and the unsuffixed group's were when the board was laid out.
+        // Checks that each later suffixed part still fits. The next part is skipped: `choose_tops` counts it anyway.
         if depth == 0 || depth > tree_context.compiled.unsuffixed_parts {
             for later in (depth + 1).max(tree_context.compiled.unsuffixed_parts)..self.order.len() {
                 let part = self.order[later];
@@ -182,7 +182,7 @@ impl DepthFirst {
         part.amounts.iter().fold(most, |most, &(class, amount)| most.min(left[class] / amount)) as usize
     }
 
-    /// A negative count gives back.
+    /// Takes the resources for `count` of a part's groups from a member. A negative count returns them.
     fn take(&mut self, tree_context: &TreeContext, part: usize, member: usize, count: i64) {
         let part = &tree_context.compiled.parts[part];
         for &(class, amount) in &part.amounts {
@@ -199,7 +199,7 @@ impl DepthFirst {
     }
 }
 
-/// Catches at once the unlike groups that are too many together, which the walk would learn only by trying all ways.
+/// Whether the tree has enough in total for all groups. The search would notice a lack only after trying every way.
 fn pools_suffice(tree_context: &TreeContext) -> bool {
     let compiled = tree_context.compiled;
     compiled.parts.len() - compiled.unsuffixed_parts < 2

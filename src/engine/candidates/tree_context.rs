@@ -1,4 +1,4 @@
-//! One tree laid out for the search: the providers within its reach, and which of them can serve each part.
+//! One tree, prepared for the search: its own and its sharing providers, and which of them can serve each part.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use super::search::{DepthFirst, Pick, SearchEnd, Visit};
 use crate::fleet::{Headroom, Providers, TreeId};
 use crate::model::{Allocation, Inventory, Name, Provider};
 
-/// The root's position among a board's members.
+/// The root's position in [`TreeContext::members`].
 pub const ROOT: usize = 0;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub struct TreeProvider<'a> {
     pub tree: TreeId,
 }
 
-/// Why a provider may not serve a part, whatever it has in stock.
+/// Why a provider may not serve a part, however much it has free.
 #[derive(Clone, Copy)]
 pub enum Mismatch<'a> {
     OtherTree,
@@ -36,7 +36,7 @@ pub enum Mismatch<'a> {
     Lacks(&'a Name),
 }
 
-/// Its buffers are used again for each tree.
+/// One context serves tree after tree, so that its buffers are allocated once.
 pub struct TreeContext<'a> {
     pub providers: &'a Providers,
     pub compiled: &'a CompiledQuery<'a>,
@@ -55,12 +55,12 @@ impl<'a> TreeContext<'a> {
         Self { providers, compiled, usage, members, headrooms, options, options_of_part, depth_first }
     }
 
-    /// Leaves out `root_required`, which the sieve settles exactly.
+    /// Ignores `root_required`, which the prescreen has already applied in full.
     pub fn has_candidate(&mut self, tree: TreeId) -> bool {
         self.load(tree) && self.enumerate(&mut |_, _| true) == SearchEnd::Found
     }
 
-    /// Shows the tree's candidates to `visit` until it takes one.
+    /// Passes the tree's candidates to `visit` until it accepts one.
     pub fn search(&mut self, tree: TreeId, visit: &mut Visit) -> SearchEnd {
         let query = self.compiled.query;
         let suits = |root: &Provider| {
@@ -77,7 +77,7 @@ impl<'a> TreeContext<'a> {
         end
     }
 
-    /// Returns whether there is such a tree.
+    /// Replaces the members and their options with those of this tree. Returns false if there is no such tree.
     pub fn load(&mut self, id: TreeId) -> bool {
         let Some(tree) = self.providers.tree(id) else { return false };
         self.members.clear();
@@ -115,7 +115,7 @@ impl<'a> TreeContext<'a> {
     }
 
     /// A suffixed group looks at its provider alone. For the unsuffixed group the root's aggregates span its tree, and
-    /// required traits may be on any of the providers used, which the walk checks.
+    /// required traits may be on any of the providers used, which the search checks.
     pub fn mismatch(&self, member: usize, part: &Part<'a>) -> Option<Mismatch<'a>> {
         let (TreeProvider { provider, tree }, root, group) = (self.members[member], self.members[ROOT], part.group);
         let is_unsuffixed = !part.is_suffixed();

@@ -1,4 +1,4 @@
-//! One face for the ways in which a decision gets its allocation candidates.
+//! A decision's allocation candidates, which come from the mirrored providers or from Placement's answer.
 
 use foldhash::HashMap;
 use uuid::Uuid;
@@ -22,7 +22,7 @@ pub enum Candidates<'a> {
 pub struct CandidateIndex {
     candidates: AllocationCandidates,
     by_provider: HashMap<Uuid, Vec<usize>>,
-    /// By node, why Placement offers it nothing, where someone has found that out.
+    /// By node, why Placement offers it nothing, if a tool has probed for that.
     reasons: HashMap<Uuid, Reason>,
 }
 
@@ -94,7 +94,7 @@ fn amounts(allocation: &Allocation) -> impl Iterator<Item = ((Uuid, Name), i64)>
     })
 }
 
-/// The candidates on offer for one instance.
+/// The candidates for one instance.
 pub(super) struct CandidateSource<'a> {
     fleet: &'a Fleet,
     lookup: Lookup<'a>,

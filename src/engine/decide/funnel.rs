@@ -1,4 +1,4 @@
-//! Narrows the hosts step by step, and keeps the account.
+//! Narrows the hosts step by step, and records each step for the report.
 
 use std::cmp::Reverse;
 
@@ -19,7 +19,7 @@ impl Funnel {
         Self { survivors: (0..fleet.hosts().len() as NodeIndex).collect(), steps: Vec::new(), gives_reasons }
     }
 
-    /// Runs a step, unless no host is left for it. A step that runs again adds to its own account.
+    /// Runs a step, unless no host is left for it. A step that runs again adds to its earlier record.
     pub fn step(
         &mut self,
         fleet: &Fleet,
@@ -39,7 +39,8 @@ impl Funnel {
         Ok(())
     }
 
-    /// Keeps the steps summing up: each starts with what the one before it left.
+    /// Hosts that a step removes on running again are taken off the later steps too, so that each step's `before`
+    /// stays equal to the previous step's `after`.
     fn record(&mut self, kind: StepKind, before: usize, reasons: Vec<Tally>) {
         let after = self.survivors.len();
         let Some(position) = self.steps.iter().position(|step| step.kind == kind) else {

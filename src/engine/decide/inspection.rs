@@ -1,4 +1,4 @@
-//! A request's first round, held open so that the operator's commands can ask about any host.
+//! Lets the operator's commands ask what the rules say of any host, for a request's first instance.
 
 use super::candidate_source::Taken;
 use super::funnel::Funnel;
@@ -14,7 +14,7 @@ pub struct Inspection<'a> {
     policy: &'a Policy,
 }
 
-/// Prepares the rules as `decide` does for the request's first instance, and lends them to `look`.
+/// Prepares the rules as `decide` does for the request's first instance, and passes them to `look`.
 pub fn inspect<T>(
     fleet: &Fleet,
     input: &DecisionInput,

@@ -82,8 +82,8 @@ impl<'a> InstanceCycle<'a> {
         Ok(())
     }
 
-    /// Accounts for survivors of which none could be chosen. As in Nova, a host that a request's own instances
-    /// have filled stays in the weighing.
+    /// Records why none of the survivors could be chosen. That can happen because, as in Nova, a host that the
+    /// request's own instances have filled is still weighed.
     pub fn discard_unusable(&self, funnel: &mut Funnel) -> Result<(), Fault> {
         let why_not = |id| match &self.source {
             Some(source) if !self.is_avoided(id) => Some(source.why_not(id)),
@@ -117,7 +117,7 @@ impl<'a> InstanceCycle<'a> {
         Ok(positions.into_iter().zip(scores).map(leader).collect())
     }
 
-    /// Up to `count` of the best hosts that `admits` and that can be had, preferred ones before any other.
+    /// Up to `count` of the best hosts that `admits` accepts and that still have a candidate. Preferred ones go first.
     pub fn best(
         &self,
         survivors: &[NodeIndex],
@@ -162,7 +162,7 @@ impl<'a> InstanceCycle<'a> {
         self.input.avoid.contains(&self.context.fleet.host(id).node.uuid)
     }
 
-    /// `None` if the request claims and the host has no candidate left.
+    /// What the host would be given. `None` if the request needs an allocation and the host has no candidate left.
     pub fn select(&self, id: NodeIndex) -> Result<Option<Selection>, Fault> {
         let allocation = match (&self.source, self.input.request.claimants()) {
             (Some(source), Some(_)) => match self.candidate(source, id, &self.filters)? {

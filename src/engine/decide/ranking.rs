@@ -1,4 +1,4 @@
-//! Orders the survivors by weight, only as far as anyone looks.
+//! Orders the survivors by weight, lazily: most decisions need only the best few.
 
 use std::cmp::Ordering;
 

@@ -25,7 +25,7 @@ struct Check<'a> {
     root: &'a str,
     below: Vec<&'a str>,
     attribute: Option<Attribute>,
-    /// An unscoped key that names nothing on a host is meant for someone else.
+    /// A host passes an unscoped key that it knows nothing of, since the key may be meant for another filter.
     optional: bool,
     requirement: Requirement<'a>,
     memory: ByPlatform,

@@ -1,4 +1,4 @@
-//! PciPassthroughFilter: the host has free devices for all the guest's PCI requests together.
+//! PciPassthroughFilter: the host has free devices for all the instance's PCI requests together.
 
 use std::sync::LazyLock;
 
@@ -31,8 +31,8 @@ pub(super) fn placement_allots_devices(RuleContext { request, shared, .. }: Rule
         .any(|id| shared.pci_in_placement || suffixes().any(|suffix| suffix.starts_with(id)))
 }
 
-/// Stands in for a candidate that allots no devices. With no mappings at all, fitting would hold a guest that is
-/// moving to the providers that it has now.
+/// The candidate's mappings, or else mappings that allot no devices. Without any, fitting would take the providers
+/// from the request's `rp_uuids`, which for an instance that is moving are those of its old host.
 pub(super) fn or_any_candidate(mappings: Option<&Mappings>) -> &Mappings {
     static PLAIN: LazyLock<Mappings> = LazyLock::new(|| Mappings::from([(String::new(), Vec::new())]));
     mappings.filter(|mappings| !mappings.is_empty()).unwrap_or(&PLAIN)
@@ -57,7 +57,7 @@ impl Filter for PciPassthrough<'_> {
                     Some(alias) => Cause::TooFewDevicesForAlias { alias: alias.into() },
                     None => Cause::TooFewDevicesForPort,
                 };
-                // A host reports only its free devices, so what it lacks for good shows only when it is empty.
+                // A host reports only its free devices, so a lack is known to be permanent only if it is empty.
                 let permanent = self.fleet.host(id).node.num_instances == 0;
                 Reason { permanent, ..Reason::for_now(cause) }.short(wanted.into(), free.try_into().unwrap_or(i64::MAX))
             }

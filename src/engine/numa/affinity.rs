@@ -1,4 +1,4 @@
-//! What devices and networks demand of the set of host cells that a guest occupies, whichever guest cell is where.
+//! Whether a set of host cells is near the instance's devices and networks. Which guest cell is where does not matter.
 
 use smallvec::SmallVec;
 
@@ -55,7 +55,7 @@ impl<'a> Affinity<'a> {
         networks.chain(self.devices.iter().flat_map(DeviceAllocator::quotas).map(|quota| (quota, Misfit::PciAffinity)))
     }
 
-    /// The refusal when no one quota is to blame.
+    /// The refusal when each quota can be met, but no set of cells passes the whole check.
     pub fn joint_misfit(&self) -> Misfit {
         match (&self.devices, self.networks.is_empty()) {
             (None, _) => Misfit::NetworkAffinity,

@@ -33,7 +33,7 @@ impl Pairs<'_> {
                 }
             }
             options.push(fitting);
-            // A guest cell that fits everywhere always finds a place, so one that finds none has met a lack.
+            // `first_lack` is set whenever matching fails, since a guest cell that fits every host cell is matched.
             if let (false, Some(lack)) = (matching.add(guest, &options), first_lack) {
                 return Err(Misfit::Cell(lack));
             }

@@ -1,4 +1,4 @@
-//! What nova-compute will decide where its search misleads itself.
+//! Predicts nova-compute's choice of cells in the cases where side effects in Nova's search change its result.
 //!
 //! `numa_fit_instance_to_host` changes the guest's cells as it tries them. A request for "large" or "any" pages keeps
 //! the size that the first cell tried had to offer; and results are remembered under the guest cell's id, which each
@@ -16,10 +16,10 @@ use crate::model::cpu_set::ones;
 use crate::model::numa::{CpuPolicy, MAX_CELLS, PageSize};
 use crate::model::{Lack, Misfit};
 
-/// Covers every walk on a host of up to six cells, and of a guest of up to four cells on eight.
+/// Covers every permutation on a host of up to six cells, and of a guest of up to four cells on eight.
 const MAX_PERMUTATIONS: usize = 2_000;
 
-/// `None` leaves the decision to the matching: the compute cannot be misled, its walk is too long to follow, or it
+/// `None` leaves the decision to the matching: the side effects cannot matter, the loop is too long to follow, or it
 /// would put a guest cell where there is no room for it.
 pub(super) fn verdict_of_compute(
     pairs: &Pairs<'_>,

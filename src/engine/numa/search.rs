@@ -126,7 +126,7 @@ impl<'a> CellSearch<'a> {
     }
 
     /// Tries each way to add cells of `open`, which are deciding ones, to `chosen`. `matching` runs from host cells to
-    /// guest cells, so that a host cell once added stays in it while the guests are shuffled.
+    /// guest cells, so that a host cell once added stays in it while the guest cells move.
     fn extend(&mut self, matching: &Matching, chosen: CellSet, mut open: CellSet, mut unmet: u64) -> Option<Matching> {
         let seats = self.options.len() as u32 - chosen.count_ones();
         while seats > 0 && open != 0 {

@@ -1,4 +1,4 @@
-//! A guest's requests matched against one host's pools once, so that trying a set of NUMA cells compares no text.
+//! An instance's requests matched against one host's pools once, so that trying a set of NUMA cells compares no text.
 
 use std::ops::Range;
 
@@ -34,7 +34,7 @@ struct DeviceRequest {
 /// A pool that has the tags that a request asks for.
 struct MatchingPool {
     pool: usize,
-    /// Nova picks how far to look by all matching devices, and only then drops those that the request may not use.
+    /// Whether the request may use it. Nova decides how far to look from all matching pools, usable or not.
     usable: bool,
     /// How many devices Placement has allotted from this pool.
     allotted: u32,
@@ -71,7 +71,7 @@ impl MatchingPool {
         }
     }
 
-    /// The cells of which a guest must occupy one to get at this pool, or `None` if it need not.
+    /// The cells from which the policy lets a guest reach this pool; `None` if it may from anywhere.
     fn access(&self, policy: PciNumaPolicy) -> Option<CellSet> {
         match policy {
             PciNumaPolicy::Preferred => None,
@@ -83,7 +83,7 @@ impl MatchingPool {
 }
 
 impl<'a> DeviceAllocator<'a> {
-    /// Sets of cells given to and by the plan are positions in `cells`.
+    /// Sets of cells given to and by the allocator are positions in `cells`.
     pub fn new(ask: PciAsk<'a>, cells: &[&HostCell]) -> Self {
         let (wants, matching_pools, by_provider) = Default::default();
         let free = ask.pools.iter().map(|pool| Some(pool.count)).collect();
@@ -196,7 +196,7 @@ impl<'a> DeviceAllocator<'a> {
     }
 
     fn quota(&self, wants: &[&DeviceRequest]) -> Quota {
-        // Per pool, the cells that open it to at least one of the requests; `None` once it is open regardless.
+        // Per pool, the cells from which at least one of the requests can reach it; `None` for anywhere.
         let mut accesses: SmallVec<[Option<CellSet>; 32]> = smallvec::smallvec![Some(0); self.pools.len()];
         for want in wants {
             for matching in self.matching_pools[want.matching_pools.clone()].iter().filter(|matching| matching.usable) {

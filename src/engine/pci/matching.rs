@@ -7,7 +7,7 @@ use crate::model::Mappings;
 use crate::model::pci::{PciPool, PciRequest, PciSpec};
 use crate::model::python::is_yes;
 
-/// Keys of a spec that speak to Placement and describe no pool.
+/// Keys of a spec that are for Placement, and are not tags of a pool.
 const PLACEMENT_KEYS: [&str; 4] = ["resource_class", "traits", "rp_uuids", "rp_uuid"];
 
 /// Whether the pool has the tags of one of the request's specs.
@@ -29,8 +29,8 @@ fn same_but_for_case(left: &str, right: &str) -> bool {
     }
 }
 
-/// Physical functions, vDPA and remote-managed devices go only to requests that name them, and a request that is
-/// firm about live migration gets only devices that are marked alike.
+/// Physical functions, vDPA and remote-managed devices go only to requests that name them, and a request whose specs
+/// all agree on `live_migratable` gets only devices with that value.
 pub(super) fn may_use(request: &PciRequest, pool: &PciPool) -> bool {
     let tag = |key| pool.tags.get(key).map(String::as_str);
     let asked = |key| request.specs.iter().map(move |spec| value(spec, key));
@@ -63,7 +63,7 @@ pub(super) fn providers(request: &PciRequest, mappings: Option<&Mappings>) -> Sm
             let groups = mappings.iter().filter(|(suffix, _)| is_ours(suffix));
             groups.map(|(_, providers)| providers.first().copied()).collect()
         }
-        // A guest that is already placed carries its providers in its first spec.
+        // An instance that is already placed carries its providers in its first spec.
         None => {
             let listed = request.specs.first().and_then(|spec| value(spec, "rp_uuids")).filter(|list| !list.is_empty());
             listed.into_iter().flat_map(|list| list.split(',')).map(|uuid| uuid.parse().ok()).collect()

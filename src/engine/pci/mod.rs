@@ -1,4 +1,4 @@
-//! Drawing a guest's PCI devices from a host's pools, as Nova's `PciDeviceStats` does.
+//! Taking an instance's PCI devices from a host's pools, as Nova's `PciDeviceStats` does.
 
 mod allocator;
 mod matching;
@@ -13,7 +13,7 @@ use crate::model::Mappings;
 use crate::model::numa::{GuestNuma, HostCell, HostNuma, MAX_CELLS};
 use crate::model::pci::{PciPool, PciRequest};
 
-/// A host's pools and what a guest wants of them.
+/// A host's pools and what an instance wants of them.
 #[derive(Clone, Copy, Debug)]
 pub struct PciAsk<'a> {
     pub pools: &'a [PciPool],
@@ -22,7 +22,7 @@ pub struct PciAsk<'a> {
     pub mappings: Option<&'a Mappings>,
 }
 
-/// Why a host's pools cannot serve the requests. `request` is a position in the guest's list.
+/// Why a host's pools cannot serve the requests. `request` is a position in the instance's list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Shortage {
     Devices { request: usize, wanted: u32, free: u64 },

@@ -43,8 +43,8 @@ impl<'a> FlavorImage<'a> {
         }
     }
 
-    /// Whether flavor or image switches something on; they must agree if both speak. `label` is the image's property
-    /// as Nova's message has it.
+    /// Whether flavor or image switches something on; they must agree if both set it. `label` is what Nova's message
+    /// calls the image's property.
     pub fn agreed_flag(&self, key: &str, name: &str, label: &str) -> Result<bool, Fault> {
         match (self.spec_flag(key), self.property_flag(name)) {
             (Some(ours), Some(theirs)) if ours != theirs => {

@@ -73,7 +73,7 @@ impl Groups {
         groups.add_flavor_sizes(request);
         hardware::add(flavor_image, groups.unsuffixed())?;
 
-        // A zero has done its work by keeping the flavor's size out, which is how bare metal is asked for.
+        // An amount of zero only serves to override the flavor's size, as bare-metal flavors do. Placement rejects it.
         groups.by_suffix.retain(|_, group| {
             group.resources.retain(|_, amount| *amount != 0);
             !asks_nothing(group)
@@ -93,7 +93,7 @@ impl Groups {
         self.by_suffix.entry(suffix.to_owned()).or_default()
     }
 
-    /// Like Nova, passes over a class, an amount, a trait's mode or a policy that means nothing. The API checks them
+    /// Like Nova, ignores a class, an amount, a trait's mode or a policy that means nothing. The API checks them
     /// when a flavor is made.
     fn add_extra_spec(&mut self, key: &str, value: &str) {
         match (key, value) {
@@ -168,7 +168,7 @@ impl Groups {
         Ok(())
     }
 
-    /// Each size counts only if no group speaks of its class.
+    /// Each of the flavor's sizes counts only if no group already asks for its class.
     fn add_flavor_sizes(&mut self, request: &Request) {
         let flavor = &request.flavor;
         let root_gb = if request.boots_from_volume { 0 } else { flavor.root_gb };

@@ -1,4 +1,4 @@
-//! What a guest's virtual hardware needs of its host, beyond CPUs, memory and disk.
+//! What an instance's virtual hardware needs of its host, beyond CPUs, memory and disk.
 
 use super::flavor_image::{FlavorImage, one_of};
 use super::memory_encryption;

@@ -29,7 +29,7 @@ pub struct Queries {
     pub primary: CandidateQuery,
     /// For a pinned instance, the same with VCPU in place of PCPU, which hosts that report no PCPU can serve.
     pub fallback: Option<CandidateQuery>,
-    /// The one node that a requested or forced host or node came to.
+    /// The one node that the request asks for or forces, if the names match exactly one.
     pub named_node: Option<Uuid>,
 }
 

@@ -20,7 +20,7 @@ pub fn nodes(request: &Request, fleet: &Fleet) -> Result<Vec<Uuid>, Fault> {
             && name.is_none_or(|name| sql_equal(name, &node.name))
             && match destination.cell {
                 Some(cell) => node.cell == cell,
-                // A host leads to its cell, even a disabled one; a node alone is sought in the enabled cells.
+                // Nova finds a named host even in a disabled cell, but looks for a node's name in enabled cells only.
                 None => host.is_some() || fleet.cells().iter().any(|cell| cell.uuid == node.cell && !cell.disabled),
             }
     };

@@ -1,4 +1,4 @@
-//! BuildFailureWeigher: shuns hosts whose recent builds have failed.
+//! BuildFailureWeigher: avoids hosts whose recent builds have failed.
 
 use super::{Measured, Origin, Scale, WeigherOptions, Weighing};
 use crate::fleet::WeigherInput;

@@ -30,7 +30,7 @@ pub(super) fn measure(weighing: &Weighing<'_>, options: &WeigherOptions, figures
 
 /// One row of system metadata that an instance with a wanted property has.
 struct Stored<'a> {
-    /// The row's name, and the least of values.
+    /// The row's name with an empty value, which sorts before every row of that name.
     first: (Name, Name),
     value: Option<&'a Value>,
 }

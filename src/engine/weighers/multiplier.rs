@@ -60,7 +60,7 @@ impl Multiplier<'_> {
         }
     }
 
-    /// As in Nova, one value that is junk voids the others.
+    /// The lowest value among a host's aggregates. As in Nova, if one is not a number, all are ignored.
     fn least(&self, membership: &Membership) -> Option<f64> {
         let parse = |text| python::float(text).filter(|factor| factor.abs() <= LARGEST_FACTOR);
         membership.values(self.key).map(parse).reduce(|least, next| Some(least?.min(next?)))?

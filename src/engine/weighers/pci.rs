@@ -1,4 +1,4 @@
-//! PCIWeigher: prefers hosts with few free PCI devices, to keep the others for guests that need many.
+//! PCIWeigher: prefers hosts with few free PCI devices, to keep the others for instances that need many.
 
 use super::{Measured, Origin, WeigherOptions, Weighing};
 use crate::fleet::WeigherInput;

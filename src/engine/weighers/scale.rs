@@ -22,7 +22,7 @@ pub struct Scale {
 }
 
 impl Scale {
-    /// Holds the figures to their bounds, and spans them. `None` if there is nothing to span.
+    /// Clamps the figures, and gives the scale from the origin to the highest. `None` if those two are equal.
     pub fn over(figures: &mut [f64], origin: Origin) -> Option<Self> {
         // Independent lanes and plain comparisons let this vectorise; a NaN becomes the floor.
         const LANES: usize = 8;
@@ -75,8 +75,8 @@ impl Weighing<'_> {
         if self.is_flat(weigher_input, origin) { None } else { self.each(figures, origin, |id| column[id as usize]) }
     }
 
-    /// Whether a quick look shows that no host can score. A whole column is read several times faster than one is
-    /// picked from, and many are the same throughout.
+    /// Whether every host has the figure that scores nothing, as is common. Scanning a whole column is several times
+    /// faster for each host than picking the survivors out of it, so this is tried unless few hosts survive.
     pub fn is_flat(&self, weigher_input: WeigherInput, origin: Origin) -> bool {
         let column = self.context.fleet.weigher_input(weigher_input);
         let level = if origin == Origin::Zero { 0.0 } else { column.first().copied().unwrap_or_default() };

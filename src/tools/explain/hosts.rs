@@ -1,4 +1,4 @@
-//! Every step's verdict on single hosts, which the report's first-objection counts cannot give.
+//! Every step's verdict on single hosts, where the report has only the first step that removes each.
 
 use serde::Serialize;
 
@@ -9,7 +9,7 @@ use crate::scheduler::sandbox::Sandbox;
 use crate::standalone::file::unknown;
 
 const NEAREST_MISSES: usize = 3;
-/// The most nodes of one bare-metal host that are accounted for.
+/// The most nodes of one bare-metal host that are shown.
 const MOST_NODES: usize = 20;
 const MOST_OUT_OF_SERVICE: usize = 20;
 
@@ -40,7 +40,7 @@ impl HostAccount {
         !self.objections().any(|reason| reason.permanent)
     }
 
-    /// Each objection counts 1, less the part of an amount that the host does have.
+    /// How far the host is from fitting. Each objection counts 1, less the fraction of a short amount that it has.
     fn distance(&self) -> f64 {
         let met = |reason: &Reason| {
             let part = reason.shortfall.filter(|short| short.asked > short.available);
@@ -60,16 +60,16 @@ impl HostAccount {
 pub(super) struct HostReview {
     pub wanted: Vec<HostAccount>,
     pub nearest_misses: Vec<HostAccount>,
-    /// How many hosts have no objection that is for good.
+    /// How many hosts have no permanent objection.
     pub could_fit: usize,
-    /// Hopeful hosts whose service is disabled or down, nearest first.
+    /// Those among them whose service is disabled or down, nearest first.
     pub out_of_service: Vec<NodeIndex>,
     /// How many hosts Placement does not have in a requested aggregate, though Nova does.
     pub unsynced: usize,
 }
 
 impl HostReview {
-    /// Accounts for the `wanted` hosts and, if none fits, goes through all.
+    /// Gives the verdicts on the `wanted` hosts. If no host fits, it also goes through all to find the nearest misses.
     pub fn of(
         sandbox: &Sandbox,
         request: &Request,
@@ -96,7 +96,7 @@ impl HostReview {
 
     fn of_misses(sandbox: &Sandbox, inspection: &Inspection) -> Result<Self, Fault> {
         let fleet = &sandbox.fleet;
-        // A filter may fail on a host that an earlier step spares it.
+        // A filter may raise a fault on a host that a real decision would have removed before it. Skip such hosts.
         let accounts =
             sandbox.all_hosts().into_iter().filter_map(|id| Some((id, account(fleet, inspection, id).ok()?)));
         let mut misses: Vec<_> = accounts.map(|(id, account)| (account.distance(), id, account)).collect();

@@ -85,7 +85,7 @@ pub async fn explain(scheduler: &Arc<Scheduler>, request: Request, host: Option<
     Ok(explanation)
 }
 
-/// A change that works on a sketch of the providers counts only once Placement bears it out.
+/// Tries a change once more. Without a mirror the sandbox's providers are only estimates, so Placement is asked.
 async fn confirm(source: &dyn Source, sandbox: &Sandbox, change: Change) -> Result<Option<Remedy>, Fault> {
     let mut sandbox = sandbox.clone();
     let mut candidate_index = None;

@@ -47,7 +47,7 @@ impl Change {
         Self { advice: advice.into(), size, request, to_the_cloud: None }
     }
 
-    /// How to put the query to Placement, which still has a revived host marked as disabled.
+    /// How to edit the query for Placement, where a host whose service we only pretend to restore is still disabled.
     pub fn query_edit(&self) -> fn(&mut CandidateQuery) {
         match self.to_the_cloud {
             Some(CloudChange::RestoreService(_)) => |query| {
@@ -58,7 +58,7 @@ impl Change {
         }
     }
 
-    /// Leaves the bench as it was.
+    /// Leaves the sandbox as it was.
     pub fn try_on(&self, sandbox: &mut Sandbox, candidate_index: Option<&CandidateIndex>) -> Option<Remedy> {
         let mut changed = self.to_the_cloud.as_ref().map(|change| change.apply(sandbox.clone()));
         let host = host_for(changed.as_mut().unwrap_or(sandbox), &self.request, candidate_index)?;
@@ -207,7 +207,7 @@ impl Amount {
     }
 }
 
-/// Takes the request groups of the devices that are given up out too.
+/// Lowers a PCI request's count, and removes the request groups of the devices that it no longer asks for.
 fn set_devices(request: &mut Request, position: usize, count: u32) {
     let wanted = &mut request.pci_requests[position];
     let prefix = format!("{}-", wanted.request_id.as_deref().unwrap_or_default());

@@ -140,7 +140,7 @@ fn every_candidate(trees: &[Vec<Provider>], tree: &[Provider], query: &Candidate
     found
 }
 
-/// The same for candidates that differ only by swapping like groups.
+/// The same for candidates that differ only by swapping identical groups.
 fn canonical(query: &CandidateQuery, candidate: &Allocation) -> impl Ord + std::fmt::Debug + use<> {
     let traits_of = |suffix: &String| {
         let rules: Vec<_> = query.same_subtree.iter().map(|rule| rule.contains(suffix)).collect();

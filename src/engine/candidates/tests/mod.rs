@@ -1,4 +1,4 @@
-//! Builders, and the search on worked examples. Real Placement judges it in `tests/test_candidates_oracle.py`.
+//! Builders, and the search on worked examples. Real Placement judges it in `tests/parity/test_candidates.py`.
 
 mod brute_force;
 mod reasons;

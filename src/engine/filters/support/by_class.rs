@@ -13,7 +13,8 @@ struct ByClass<'a, Judge> {
     fleet: &'a Fleet,
     summaries: &'a [NodeSummary],
     judge: Judge,
-    /// Filled as hosts are asked about: a class that no candidate is in must not cause a fault.
+    /// By combination of aggregates. Filled lazily, so that bad metadata on hosts that are ruled out already cannot
+    /// fail the request.
     passes: Vec<Cell<Option<bool>>>,
 }
 

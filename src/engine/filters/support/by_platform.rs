@@ -10,7 +10,7 @@ use crate::model::{Fault, Platform};
 /// Keyed by address, so it must not outlive the borrow of the fleet.
 #[derive(Default)]
 pub struct ByPlatform {
-    /// Neighbours are mostly alike, so this saves most look-ups.
+    /// Consecutive nodes usually share a platform, so this saves most look-ups.
     last: Cell<Option<(*const Platform, bool)>>,
     seen: RefCell<HashMap<*const Platform, bool>>,
 }

@@ -21,7 +21,7 @@ impl<'a> Ceiling<'a> {
         Self { fleet, counts: fleet.weigher_input(weigher_input), option, configured, by_class: Vec::new() }
     }
 
-    /// Takes the lowest limit among a host's aggregates. As in Nova, one that is junk voids the others.
+    /// Takes the lowest limit among a host's aggregates. As in Nova, if one is not a number, all are ignored.
     pub fn with_overrides(self) -> Self {
         Self { by_class: vec![OnceCell::new(); self.fleet.aggregates().classes().len()], ..self }
     }

@@ -32,7 +32,7 @@ pub fn instances(values: &[String]) -> Vec<Uuid> {
     instances
 }
 
-/// Whether a host has any of the sorted instances. Walks the shorter list, so that a huge hint costs little.
+/// Whether a host has any of the sorted instances. Goes through the shorter list, so that a huge hint costs little.
 pub fn runs_any(host: &HostState, instances: &[Uuid]) -> bool {
     if instances.len() <= host.instances.uuids.len() {
         instances.iter().any(|&instance| host.has_instance(instance))

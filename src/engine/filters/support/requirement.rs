@@ -32,7 +32,7 @@ impl<'a> Requirement<'a> {
         let number = |compare| operand.map_or(Test::Never, |operand| Test::number(compare, operand));
         let string = |accepts| operand.map_or(Test::Never, |operand| Test::Text(accepts, operand));
         let test = match operator {
-            // Not a slip: a lone `=` means "at least".
+            // As in Nova, a lone `=` means "at least".
             "=" | ">=" => number(|have, want| have >= want),
             "<=" => number(|have, want| have <= want),
             "==" => number(|have, want| have == want),

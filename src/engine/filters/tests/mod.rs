@@ -34,7 +34,7 @@ impl Trial {
         Ok(prepare(context, rules)?.pop().map(|prepared| prepared.filter))
     }
 
-    /// The names of the nodes that pass, or the fault's message. Also holds the three ways of asking to one answer.
+    /// The names of the nodes that pass, or the fault's message. Also checks that `retain` agrees with `passes`.
     fn run(&self, request: &Request) -> Result<String, String> {
         let mut ids = all_ids(&self.fleet);
         if let Some(filter) = self.prepare(request).map_err(|fault| fault.to_string())? {
