@@ -8,6 +8,12 @@ use uuid::Uuid;
 
 use super::Name;
 
+/// The trait that nova-compute sets on its provider while its service is disabled.
+pub const COMPUTE_STATUS_DISABLED: &str = "COMPUTE_STATUS_DISABLED";
+
+/// The trait of a provider that shares its resources with the other providers in its aggregates.
+pub const MISC_SHARES_VIA_AGGREGATE: &str = "MISC_SHARES_VIA_AGGREGATE";
+
 /// Amounts by resource class.
 pub type Resources = BTreeMap<Name, i64>;
 

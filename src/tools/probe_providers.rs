@@ -14,12 +14,11 @@ use crate::engine::candidates::Search;
 use crate::engine::query::Queries;
 use crate::fleet::HostState;
 use crate::model::{
-    Allocation, AllocationCandidates, CandidateQuery, Cause, Fault, FleetUpdate, Name, Reason, RequestGroup, Tree,
+    Allocation, AllocationCandidates, CandidateQuery, Cause, Fault, FleetUpdate, MISC_SHARES_VIA_AGGREGATE, Name,
+    Reason, RequestGroup, Tree,
 };
 use crate::scheduler::Source;
 use crate::scheduler::sandbox::{self, Sandbox};
-
-const SHARES_TRAIT: &str = "MISC_SHARES_VIA_AGGREGATE";
 
 /// Puts an estimate of the providers that matter to the queries into the sandbox's fleet.
 pub async fn draw(source: &dyn Source, sandbox: &mut Sandbox, queries: &Queries) -> Result<(), Fault> {
@@ -114,7 +113,8 @@ fn aggregate_sets(queries: &Queries) -> Vec<Vec<Uuid>> {
 /// The sharing providers, and which of `classes` they have.
 fn sharing(trees: &BTreeMap<Uuid, Tree>, classes: &BTreeSet<Name>) -> (HashSet<Uuid>, BTreeSet<Name>) {
     let providers = trees.values().flat_map(|tree| &tree.providers);
-    let sharing: Vec<_> = providers.filter(|it| it.traits.iter().any(|name| &**name == SHARES_TRAIT)).collect();
+    let sharing: Vec<_> =
+        providers.filter(|it| it.traits.iter().any(|name| &**name == MISC_SHARES_VIA_AGGREGATE)).collect();
     let shared = sharing.iter().flat_map(|provider| &provider.inventories).map(|inventory| inventory.class.clone());
     (sharing.iter().map(|provider| provider.uuid).collect(), shared.filter(|class| classes.contains(class)).collect())
 }

@@ -4,18 +4,19 @@ use super::compiled::{CompiledQuery, Part, has_trait};
 use super::search::SearchEnd;
 use super::tree_context::{Mismatch, ROOT, TreeContext, Usage};
 use crate::fleet::{Headroom, Providers, TreeId};
-use crate::model::{Cause, Inventory, Name, Reason};
-
-/// A compute sets this on its provider while its service is disabled.
-const DISABLED_TRAIT: &str = "COMPUTE_STATUS_DISABLED";
+use crate::model::{COMPUTE_STATUS_DISABLED, Cause, Inventory, Name, Reason};
 
 /// The tree must exist.
 pub fn why_not(providers: &Providers, compiled: &CompiledQuery, tree: TreeId) -> Reason {
     let mut tree_context = TreeContext::new(providers, compiled, Usage::Empty);
     tree_context.load(tree);
     let root = tree_context.members[ROOT].provider;
-    let (disabled, forbidden): (Vec<_>, Vec<_>) =
-        compiled.query.root_forbidden.iter().filter(|it| has_trait(root, it)).partition(|it| &***it == DISABLED_TRAIT);
+    let (disabled, forbidden): (Vec<_>, Vec<_>) = compiled
+        .query
+        .root_forbidden
+        .iter()
+        .filter(|it| has_trait(root, it))
+        .partition(|it| &***it == COMPUTE_STATUS_DISABLED);
     let elsewhere = compiled.unsuffixed().is_some_and(|part| part.in_tree.is_some_and(|wanted| wanted != tree));
     let mismatch = (elsewhere.then_some(Mismatch::OtherTree))
         .or_else(|| compiled.query.root_required.iter().find(|name| !has_trait(root, name)).map(Mismatch::Lacks))
@@ -61,7 +62,7 @@ fn reason_for(mismatch: Mismatch) -> Reason {
         Mismatch::OtherTree => Reason::never(Cause::NotInTree),
         Mismatch::Outside(any) => Reason::never(Cause::NotMemberOf(any.into())),
         Mismatch::Inside(aggregate) => Reason::never(Cause::ForbiddenAggregate(aggregate.into())),
-        Mismatch::Has(name) if &**name == DISABLED_TRAIT => Reason::for_now(Cause::ProviderDisabled),
+        Mismatch::Has(name) if &**name == COMPUTE_STATUS_DISABLED => Reason::for_now(Cause::ProviderDisabled),
         Mismatch::Has(name) => Reason::never(Cause::ForbiddenTrait(name.clone())),
         Mismatch::Lacks(name) => Reason::never(Cause::MissingTrait(name.clone())),
     }

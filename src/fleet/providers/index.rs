@@ -8,10 +8,7 @@ use foldhash::HashMap;
 use uuid::Uuid;
 
 use super::{Headroom, TreeId};
-use crate::model::{Name, Provider, Tree};
-
-/// A provider with this trait serves every tree that has a provider in one of its aggregates.
-const SHARING_TRAIT: &str = "MISC_SHARES_VIA_AGGREGATE";
+use crate::model::{MISC_SHARES_VIA_AGGREGATE, Name, Provider, Tree};
 
 /// The trees that have one trait, or are in one aggregate.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -173,7 +170,7 @@ impl Index {
 }
 
 fn shared_through(provider: &Provider) -> &[Uuid] {
-    if provider.traits.iter().any(|name| &**name == SHARING_TRAIT) { &provider.aggregates } else { &[] }
+    if provider.traits.iter().any(|name| &**name == MISC_SHARES_VIA_AGGREGATE) { &provider.aggregates } else { &[] }
 }
 
 fn differ_only_in_amounts(one: &Tree, other: &Tree) -> bool {

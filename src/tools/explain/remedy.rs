@@ -9,11 +9,12 @@ use crate::engine::filters::FilterRule;
 use crate::engine::numa::constraints;
 use crate::engine::{CandidateIndex, Detail};
 use crate::fleet::NodeIndex;
-use crate::model::{CandidateQuery, Destination, FleetUpdate, Name, Report, Request, Service, Size, StepKind};
+use crate::model::{
+    COMPUTE_STATUS_DISABLED, CandidateQuery, Destination, FleetUpdate, Name, Report, Request, Service, Size, StepKind,
+};
 use crate::scheduler::sandbox::{self, Sandbox};
 use crate::tools::inquiry::ALIAS_SPEC;
 
-const DISABLED_TRAIT: &str = "COMPUTE_STATUS_DISABLED";
 /// The most extra specs, image properties or hints that are dropped in turn.
 const MOST_TERMS: usize = 64;
 
@@ -51,7 +52,7 @@ impl Change {
     pub fn query_edit(&self) -> fn(&mut CandidateQuery) {
         match self.to_the_cloud {
             Some(CloudChange::RestoreService(_)) => |query| {
-                query.root_forbidden.remove(DISABLED_TRAIT);
+                query.root_forbidden.remove(COMPUTE_STATUS_DISABLED);
                 query.limit = None;
             },
             _ => sandbox::without_limit,
@@ -73,7 +74,8 @@ impl CloudChange {
             Self::RestoreService(id) => {
                 let (node, providers) = (&sandbox.fleet.host(id).node, sandbox.fleet.providers());
                 let mut tree = providers.tree_of(node.uuid).and_then(|tree| providers.tree(tree)).cloned();
-                tree.iter_mut().for_each(|tree| tree.providers[0].traits.retain(|name| &**name != DISABLED_TRAIT));
+                tree.iter_mut()
+                    .for_each(|tree| tree.providers[0].traits.retain(|name| &**name != COMPUTE_STATUS_DISABLED));
                 let (services, trees) = (vec![(node.host.clone(), Some(Service::default()))], vec![(node.uuid, tree)]);
                 sandbox.fleet.apply(FleetUpdate { services, trees, ..FleetUpdate::default() }, Instant::now());
             }
