@@ -9,7 +9,7 @@ use crate::model::cpu_set::MAX_CPUS;
 use crate::model::numa::{HostCell, HostNuma, MAX_CELLS, PagePool};
 use crate::model::pci::PciPool;
 use crate::model::suggest::unknown;
-use crate::model::{Inventory, MAX_AMOUNT, Name, Node, Platform, Provider, Size};
+use crate::model::{COMPUTE_STATUS_DISABLED, Inventory, MAX_AMOUNT, Name, Node, Platform, Provider, Size};
 
 const MAX_CHILD_PROVIDERS: u64 = 256;
 const SMALL_PAGE_KB: u64 = 4;
@@ -62,7 +62,7 @@ pub fn describe(entry: &HostEntry, catalog: &Catalog) -> Result<(Node, Vec<Provi
 
     let mut traits = entry.traits.clone();
     traits.extend(NODE_TRAITS.map(|name| Name::from(name).into()));
-    traits.extend(entry.disabled.then(|| Name::from("COMPUTE_STATUS_DISABLED").into()));
+    traits.extend(entry.disabled.then(|| Name::from(COMPUTE_STATUS_DISABLED).into()));
     traits.extend(numa.as_ref().is_some_and(HostNuma::has_threads).then(|| Name::from("HW_CPU_HYPERTHREADING").into()));
     let mut providers = vec![Provider { inventories, traits: checked_traits(&traits)?, ..Provider::default() }];
     providers.extend(children(&entry.child_providers)?);
