@@ -14,4 +14,3 @@ pub use self::capacity::{Capacity, Limit, Portion, capacity};
 pub use self::explain::{Explanation, HostAccount, Outlook, explain};
 pub use self::inquiry::Inquiry;
 pub use self::snapshot::snapshot;
-use crate::blocking::spawn as aside;

@@ -21,7 +21,7 @@ use crate::scheduler::Source;
 use crate::scheduler::sandbox::{self, Sandbox};
 
 /// Puts an estimate of the providers that matter to the queries into the sandbox's fleet.
-pub async fn draw(source: &dyn Source, sandbox: &mut Sandbox, queries: &Queries) -> Result<(), Fault> {
+pub async fn estimate(source: &dyn Source, sandbox: &mut Sandbox, queries: &Queries) -> Result<(), Fault> {
     let mut trees = BTreeMap::new();
     let mut memberships: HashMap<Uuid, BTreeSet<Uuid>> = HashMap::default();
     let (classes, aggregate_sets) = (classes(queries), aggregate_sets(queries));
@@ -71,7 +71,7 @@ pub async fn draw(source: &dyn Source, sandbox: &mut Sandbox, queries: &Queries)
 }
 
 /// Placement's answer, with a reason from the estimated providers for each host that it leaves out.
-pub fn excused(sandbox: &Sandbox, queries: &Queries, candidates: AllocationCandidates) -> CandidateIndex {
+pub fn with_reasons(sandbox: &Sandbox, queries: &Queries, candidates: AllocationCandidates) -> CandidateIndex {
     let present: HashSet<Uuid> = candidates.allocations.iter().flat_map(|it| it.by_provider.keys().copied()).collect();
     let mut candidate_index = sandbox::indexed(candidates);
     let search = Search::new(sandbox.fleet.providers(), &queries.primary);

@@ -10,7 +10,8 @@ use serde::Serialize;
 
 use self::filling::Filling;
 use super::explain::describe;
-use super::{aside, probe_providers};
+use super::probe_providers;
+use crate::blocking;
 use crate::fleet::NodeIndex;
 use crate::model::{AllocationCandidates, Caller, Cause, Fault, Request, StepKind};
 use crate::scheduler::Scheduler;
@@ -62,9 +63,9 @@ pub async fn capacity(
     let mut candidates = None;
     if let Some((queries, answer)) = sandbox.ask_placement(source, &request, sandbox::without_limit).await? {
         candidates = Some(answer);
-        probe_providers::draw(source, &mut sandbox, &queries).await?;
+        probe_providers::estimate(source, &mut sandbox, &queries).await?;
     }
-    aside(move || count(sandbox, &request, candidates, progress)).await?
+    blocking::spawn(move || count(sandbox, &request, candidates, progress)).await?
 }
 
 fn count(
@@ -86,7 +87,7 @@ fn count(
     let mut filling = Filling::new(sandbox, request, candidates);
     capacity.is_lower_bound = !filling.run(progress)?;
     let Filling { sandbox, candidates, counts, .. } = filling;
-    let candidate_index = candidates.map(|candidates| probe_providers::excused(&sandbox, &queries, candidates));
+    let candidate_index = candidates.map(|candidates| probe_providers::with_reasons(&sandbox, &queries, candidates));
     sandbox.inspect(request, candidate_index.as_ref(), |inspection| {
         for (id, instances) in (0 as NodeIndex..).zip(counts) {
             // A filter may fail on a host that an earlier step spares it.

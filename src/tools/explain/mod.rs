@@ -6,14 +6,14 @@ mod remedy;
 mod tests;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use serde::Serialize;
 
 pub use self::hosts::HostAccount;
 use self::hosts::HostReview;
 use self::remedy::{Change, Remedy};
-use super::{aside, probe_providers};
+use super::probe_providers;
+use crate::blocking;
 use crate::engine::{CandidateIndex, Detail, query};
 use crate::fleet::Fleet;
 use crate::model::{Caller, Fault, Name, Report, Request, Size};
@@ -56,23 +56,21 @@ pub enum Outlook {
 
 /// A dry run on fresh data. A refusal is an explanation; only a senseless request or an outage is an error.
 pub async fn explain(scheduler: &Arc<Scheduler>, request: Request, host: Option<&str>) -> Result<Explanation, Fault> {
-    scheduler.refresh_after(Instant::now()).await?;
+    scheduler.refresh_after(scheduler.clock().now()).await?;
     let mut sandbox = Sandbox::of(scheduler, &request, &Caller::default()).await?;
     let source = &**scheduler.source();
-    let mut answer = None;
-    if let (false, Ok(Some(queries))) = (source.mirrors_providers(), sandbox.queries(&request)) {
-        let candidates = sandbox::ask(source, &queries, sandbox::without_limit).await?;
-        probe_providers::draw(source, &mut sandbox, &queries).await?;
-        answer = Some((queries, candidates));
+    let answer = sandbox.ask_placement(source, &request, sandbox::without_limit).await?;
+    if let Some((queries, _)) = &answer {
+        probe_providers::estimate(source, &mut sandbox, queries).await?;
     }
     let host = host.map(str::to_owned);
     let work = move || {
         let candidate_index =
-            answer.map(|(queries, candidates)| probe_providers::excused(&sandbox, &queries, candidates));
+            answer.map(|(queries, candidates)| probe_providers::with_reasons(&sandbox, &queries, candidates));
         let (explanation, changes) = account(&mut sandbox, &request, candidate_index.as_ref(), host.as_deref())?;
         Ok::<_, Fault>((explanation, changes, sandbox))
     };
-    let (mut explanation, changes, sandbox) = aside(work).await??;
+    let (mut explanation, changes, sandbox) = blocking::spawn(work).await??;
     for change in changes {
         if explanation.remedies.len() < MOST_REMEDIES {
             explanation.remedies.extend(confirm(source, &sandbox, change).await?);
@@ -88,11 +86,9 @@ pub async fn explain(scheduler: &Arc<Scheduler>, request: Request, host: Option<
 /// Tries a change once more. Without a mirror the sandbox's providers are only estimates, so Placement is asked.
 async fn confirm(source: &dyn Source, sandbox: &Sandbox, change: Change) -> Result<Option<Remedy>, Fault> {
     let mut sandbox = sandbox.clone();
-    let mut candidate_index = None;
-    if let (false, Ok(Some(queries))) = (source.mirrors_providers(), sandbox.queries(&change.request)) {
-        candidate_index = Some(sandbox::indexed(sandbox::ask(source, &queries, change.query_edit()).await?));
-    }
-    aside(move || change.try_on(&mut sandbox, candidate_index.as_ref())).await
+    let answer = sandbox.ask_placement(source, &change.request, change.query_edit()).await?;
+    let candidate_index = answer.map(|(_, candidates)| sandbox::indexed(candidates));
+    blocking::spawn(move || change.try_on(&mut sandbox, candidate_index.as_ref())).await
 }
 
 /// All of an explanation that takes no I/O, and the changes that seem to help, smallest first.

@@ -13,7 +13,8 @@ use uuid::Uuid;
 
 use self::compare::{Moment, Theirs};
 pub use self::tally::{Spread, Tally};
-use super::{aside, explain};
+use super::explain;
+use crate::blocking;
 use crate::engine::Detail;
 use crate::fleet::Fleet;
 use crate::model::{Caller, Fault, Name, Request};
@@ -122,7 +123,7 @@ impl Shadow {
         let (subset, theirs) = (self.scheduler.policy().host_subset_size, Arc::new(theirs));
         let judge = |moment: Moment, earlier: &Moment| {
             let (request, theirs, earlier) = (request.clone(), theirs.clone(), earlier.sandbox.fleet.clone());
-            aside(move || compare::judge(moment.without(&theirs, &earlier), &request, &theirs, subset))
+            blocking::spawn(move || compare::judge(moment.without(&theirs, &earlier), &request, &theirs, subset))
         };
         let difference = match judge(at.clone(), &before).await?? {
             Ok(agreement) => return Ok((Agreement::Same, agreement)),
@@ -162,7 +163,7 @@ impl Shadow {
     async fn decide(&self, request: &Arc<Request>, caller: &Caller) -> Result<(Moment, Vec<Name>, Duration), Fault> {
         let began = Instant::now();
         let (mut moment, request) = (self.moment(request, caller).await?, request.clone());
-        aside(move || {
+        blocking::spawn(move || {
             let candidate_index = moment.candidates.clone().map(sandbox::indexed);
             let (selections, _) = moment.sandbox.decide(&request, candidate_index.as_ref(), Detail::Counts);
             (moment, selections.iter().flatten().map(|it| it[0].host.clone()).collect(), began.elapsed())
