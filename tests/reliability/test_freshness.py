@@ -121,10 +121,10 @@ def test_refusals_that_wait_for_a_refresh_hold_up_no_boot(bare_rig, mode):
         "novasched": {"refresh_interval": 3600},
     }
     rig.start([mode], config)
-    assert rig.boot().host == "healthy"
     vast, boot = spec(caller.flavor(memory_mb=2**30)), rig.records.boot(SMALL)
 
-    # A refusal waits for every cell to be read, or found hung. The boot needs only the first cell.
+    # A refusal waits for every cell to be read, or found hung. The boot needs only the first cell,
+    # since its host has no claim whose instance would have to be looked for.
     rig.cell2.hang()
     refusals = [rig.conductor.send(Call(vast, [])) for _ in range(3 * slots)]
     rig.conductor.send(boot)
