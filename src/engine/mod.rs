@@ -20,6 +20,6 @@ pub use self::decide::{
     CandidateIndex, Candidates, Decision, DecisionInput, Detail, Inspection, decide, inspect, skips_filters,
 };
 pub use self::group::GroupView;
-pub use self::occupy::occupy;
+pub use self::occupy::{add_instance, occupy, take_hardware};
 pub use self::policy::Policy;
 pub use self::rule_context::RuleContext;

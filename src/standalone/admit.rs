@@ -1,72 +1,69 @@
-//! The last word on a claim: what Placement and the compute would check, made while no other worker can write.
+//! Accepts or refuses claims. It makes the checks of Placement and of the compute, while no other worker can write.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
 use super::book::Stay;
 use super::view::View;
-use crate::engine::numa::{self, PciAsk};
-use crate::engine::{pci, skips_filters};
-use crate::model::numa::NumaLimits;
+use crate::engine::{skips_filters, take_hardware};
+use crate::fleet::Headroom;
+use crate::model::numa::GuestNuma;
 use crate::model::pci::PciPool;
-use crate::model::{Claim, GroupRule, Image, Inventory, Name, ProviderAllocation, Request, python};
+use crate::model::{Claim, GroupRule, Image, Name, Node, Request, Tree, python};
 
-/// Judges the claims of one request in turn. Each must be in the book before the next is judged.
+/// Judges the claims of one request in turn. Each must be in the ledger's index before the next is judged, and after
+/// a refusal the admission is of no more use.
 pub struct Admission<'a> {
     request: &'a Request,
     pack_numa_cells: bool,
+    image_properties: Vec<(Name, Name)>,
     /// By host, the members of the request's group, if its policy is a hard one.
     members: HashMap<Name, HashSet<Uuid>>,
     rule: Option<GroupRule>,
+    /// The instance and node of each claim. What an instance already has on that node is about to be replaced.
+    claimed: HashSet<(Uuid, Uuid)>,
+    /// The nodes whose NUMA cells or devices have been claimed so far. Building a node takes time in proportion to its
+    /// instances, so it is done once.
+    nodes: HashMap<Uuid, Node>,
+    /// By node, its providers as the cloud file describes them.
+    trees: HashMap<Uuid, Tree>,
 }
 
 impl<'a> Admission<'a> {
-    pub fn new(view: View<'_>, request: &'a Request, pack_numa_cells: bool) -> Self {
+    pub fn new(view: View<'_>, claims: &[Claim], request: &'a Request, pack_numa_cells: bool) -> Self {
         let is_hard = |rule| matches!(rule, GroupRule::Affinity | GroupRule::AntiAffinity { .. });
         let group = request.group.as_ref().filter(|group| is_hard(group.policy) && !skips_filters(request));
         let mut members = HashMap::<Name, HashSet<Uuid>>::default();
         for member in group.into_iter().flat_map(|group| view.members(group)) {
             members.entry(member.host).or_default().insert(member.instance);
         }
-        Self { request, pack_numa_cells, members, rule: group.map(|group| group.policy) }
+        Self {
+            request,
+            pack_numa_cells,
+            image_properties: stored_properties(&request.image),
+            members,
+            rule: group.map(|group| group.policy),
+            claimed: claims.iter().map(|claim| (claim.instance, claim.node)).collect(),
+            nodes: HashMap::default(),
+            trees: HashMap::default(),
+        }
     }
 
-    /// The stay that a claim makes, or else the provider at fault.
+    /// What to record for a claim, or else the provider at fault.
     pub fn admit(&mut self, view: View<'_>, claim: &Claim) -> Result<Stay, Uuid> {
-        let footprint = &claim.footprint;
-        let mut node = view.node(claim.node, Some(claim.instance)).ok_or(claim.node)?;
-        check_capacity(view, claim)?;
-        if !self.group_allows(claim.instance, &node.host) {
+        let host = &view.cloud.nodes.get(&claim.node).ok_or(claim.node)?.host;
+        self.check_capacity(view, claim)?;
+        if !self.group_allows(claim.instance, host) {
             return Err(claim.node);
         }
-
-        let mappings = Some(&claim.allocation.mappings);
-        let mut fitted = None;
-        if let Some(guest) = footprint.numa.as_ref().filter(|guest| !guest.cells.is_empty()) {
-            let limits = NumaLimits {
-                cpu_allocation_ratio: node.cpu_allocation_ratio,
-                ram_allocation_ratio: node.ram_allocation_ratio,
-                network_metadata: self.request.network_metadata.clone(),
-            };
-            let devices = PciAsk { pools: &node.pci_pools, requests: &footprint.pci_requests, mappings };
-            let host = node.numa.as_deref().ok_or(claim.node)?;
-            fitted = Some(
-                numa::fit(host, guest, Some(&limits), Some(devices), self.pack_numa_cells).map_err(|_| claim.node)?,
-            );
-        }
-        let mut devices = Vec::new();
-        if !footprint.pci_requests.is_empty() {
-            let before = node.pci_pools.clone();
-            let near = node.numa.as_deref().zip(fitted.as_ref());
-            pci::consume(&mut node.pci_pools, &footprint.pci_requests, mappings, near).map_err(|_| claim.node)?;
-            devices = taken(&before, &node.pci_pools);
-        }
-
-        self.members.entry(node.host.clone()).or_default().insert(claim.instance);
+        let (numa, devices) = self.fit(view, claim).ok_or(claim.node)?;
+        self.members.entry(host.clone()).or_default().insert(claim.instance);
+        let footprint = &claim.footprint;
         Ok(Stay {
-            host: node.host,
+            host: host.clone(),
             node: claim.node,
             claimed: true,
             allocations: claim.allocation.by_provider.clone(),
@@ -74,10 +71,30 @@ impl<'a> Admission<'a> {
             memory_mb: footprint.memory_mb,
             disk_gb: footprint.disk_gb,
             server_group: footprint.server_group,
-            numa: fitted,
+            numa,
             devices,
-            image_properties: stored_properties(&self.request.image),
+            image_properties: self.image_properties.clone(),
         })
+    }
+
+    fn check_capacity(&mut self, view: View<'_>, claim: &Claim) -> Result<(), Uuid> {
+        let own_tree = self.trees.entry(claim.node).or_insert_with(|| view.cloud.tree(claim.node).unwrap_or_default());
+        // A second claim on one node takes the place of the first.
+        let replaced = view.book.stays(claim.instance).iter().find(|stay| stay.node == claim.node);
+        for (&uuid, wanted) in &claim.allocation.by_provider {
+            let shared = view.cloud.exact_roots.get(&uuid).and_then(|root| view.cloud.exact_trees.get(root));
+            let provider =
+                shared.unwrap_or(own_tree).providers.iter().find(|provider| provider.uuid == uuid).ok_or(uuid)?;
+            for (class, &amount) in &wanted.resources {
+                let inventory = provider.inventories.iter().find(|inventory| inventory.class == *class).ok_or(uuid)?;
+                let given_back = replaced.and_then(|stay| stay.allocations.get(&uuid)?.resources.get(class));
+                let claimed = view.book.used(uuid, class).saturating_sub(given_back.copied().unwrap_or(0));
+                if !Headroom::with_usage(inventory, inventory.used.saturating_add(claimed)).grants(amount) {
+                    return Err(uuid);
+                }
+            }
+        }
+        Ok(())
     }
 
     fn group_allows(&self, instance: Uuid, host: &Name) -> bool {
@@ -87,11 +104,27 @@ impl<'a> Admission<'a> {
             Some(GroupRule::AntiAffinity { max_per_host }) => here < max_per_host as usize,
             Some(GroupRule::Affinity) => {
                 let last_seen_on = self.request.group.as_ref().map_or(&[][..], |group| &group.hosts);
-                let is_first = last_seen_on.is_empty() && self.members.values().all(|members| others(members) == 0);
-                here > 0 || is_first || last_seen_on.contains(host)
+                let is_first = || last_seen_on.is_empty() && self.members.values().all(|members| others(members) == 0);
+                here > 0 || is_first() || last_seen_on.contains(host)
             }
             _ => true,
         }
+    }
+
+    /// The instance's fitted topology and its devices. `None` if the node has no room for them.
+    fn fit(&mut self, view: View<'_>, claim: &Claim) -> Option<(Option<GuestNuma>, Vec<PciPool>)> {
+        if claim.footprint.numa.is_none() && claim.footprint.pci_requests.is_empty() {
+            return Some((None, Vec::new()));
+        }
+        let node = match self.nodes.entry(claim.node) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(view.node_without(claim.node, |instance| self.claimed.contains(&(instance, claim.node)))?)
+            }
+        };
+        let pools_before = node.pci_pools.clone();
+        let hardware = take_hardware(node, claim, self.pack_numa_cells);
+        hardware.fits.then(|| (hardware.numa, taken(&pools_before, &node.pci_pools)))
     }
 }
 
@@ -111,35 +144,6 @@ fn stored_properties(image: &Image) -> Vec<(Name, Name)> {
         }
     }
     rows
-}
-
-fn check_capacity(view: View<'_>, claim: &Claim) -> Result<(), Uuid> {
-    let own_tree = view.cloud.tree(claim.node).unwrap_or_default();
-    // A second claim on one node takes the place of the first.
-    let none = BTreeMap::<Uuid, ProviderAllocation>::new();
-    let replaced = view.book.stays(claim.instance).iter().find(|stay| stay.node == claim.node);
-    let replaced = replaced.map_or(&none, |stay| &stay.allocations);
-    for (&uuid, share) in &claim.allocation.by_provider {
-        let shared = view.cloud.exact_roots.get(&uuid).and_then(|root| view.cloud.exact_trees.get(root));
-        let provider =
-            shared.unwrap_or(&own_tree).providers.iter().find(|provider| provider.uuid == uuid).ok_or(uuid)?;
-        for (class, &amount) in &share.resources {
-            let inventory = provider.inventories.iter().find(|inventory| inventory.class == *class).ok_or(uuid)?;
-            let given_back = replaced.get(&uuid).and_then(|share| share.resources.get(class)).copied().unwrap_or(0);
-            if !has_room(inventory, view.book.used(uuid, class).saturating_sub(given_back), amount) {
-                return Err(uuid);
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Placement's own test, in its own arithmetic.
-fn has_room(inventory: &Inventory, claimed: i64, amount: i64) -> bool {
-    let capacity = (inventory.total - inventory.reserved) as f64 * inventory.allocation_ratio;
-    (inventory.min_unit.max(1)..=inventory.max_unit).contains(&amount)
-        && amount % inventory.step_size == 0
-        && inventory.used.saturating_add(claimed).saturating_add(amount) as f64 <= capacity
 }
 
 /// The devices that have gone from each kind of pool.

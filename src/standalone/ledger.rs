@@ -97,7 +97,7 @@ impl SharedLedger {
         pack_numa_cells: bool,
     ) -> Result<Result<Vec<Written>, Uuid>, LedgerError> {
         self.change(|draft| {
-            let mut admission = Admission::new(View { cloud, book: draft.book }, request, pack_numa_cells);
+            let mut admission = Admission::new(View { cloud, book: draft.book }, claims, request, pack_numa_cells);
             let mut entries = Vec::with_capacity(claims.len());
             for claim in claims {
                 let stay = admission.admit(View { cloud, book: draft.book }, claim).inspect_err(|_| draft.discard())?;

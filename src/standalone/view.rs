@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::book::{Book, Stay};
 use super::cloud::Cloud;
-use crate::engine::numa;
+use crate::engine::{add_instance, numa};
 use crate::model::{FleetUpdate, HostInstances, Member, Node, ServerGroup, Tree};
 
 #[derive(Clone, Copy)]
@@ -17,10 +17,14 @@ pub struct View<'a> {
 }
 
 impl View<'_> {
-    /// As if `except` were not there.
-    pub fn node(self, uuid: Uuid, except: Option<Uuid>) -> Option<Node> {
+    pub fn node(self, uuid: Uuid) -> Option<Node> {
+        self.node_without(uuid, |_| false)
+    }
+
+    /// The node as if some instances were not on it.
+    pub fn node_without(self, uuid: Uuid, is_left_out: impl Fn(Uuid) -> bool) -> Option<Node> {
         let mut node = self.cloud.node(uuid)?;
-        for (_, stay) in self.book.stays_on(uuid).filter(|(instance, _)| Some(*instance) != except) {
+        for (_, stay) in self.book.stays_on(uuid).filter(|(instance, _)| !is_left_out(*instance)) {
             land(&mut node, stay);
         }
         Some(node)
@@ -37,7 +41,7 @@ impl View<'_> {
         let mut hosts_done = HashSet::default();
         for root in roots {
             update.trees.push((root, self.tree(root)));
-            update.nodes.push((root, self.node(root, None)));
+            update.nodes.push((root, self.node(root)));
             let host = self.cloud.nodes.get(&root).and_then(|slot| self.cloud.hosts.get_key_value(&slot.host));
             let Some((name, host)) = host.filter(|(name, host)| host.nodes.len() == 1 || hosts_done.insert(*name))
             else {
@@ -76,13 +80,10 @@ impl View<'_> {
     }
 }
 
+/// Adds an instance that has been built, with the very CPUs and devices that it was given when it was claimed.
 fn land(node: &mut Node, stay: &Stay) {
-    let disk_mb = stay.disk_gb.saturating_mul(1024);
-    node.num_instances = node.num_instances.saturating_add(1);
-    node.vcpus_used = node.vcpus_used.saturating_add(stay.vcpus);
-    node.free_ram_mb = node.free_ram_mb.saturating_sub(stay.memory_mb);
-    node.disk_used_mb = node.disk_used_mb.saturating_add(disk_mb);
-    node.free_disk_mb = node.free_disk_mb.saturating_sub(disk_mb);
+    add_instance(node, stay.vcpus, stay.memory_mb, stay.disk_gb);
+    node.disk_used_mb = node.disk_used_mb.saturating_add(stay.disk_gb.saturating_mul(1024));
     if let (Some(host), Some(guest)) = (&mut node.numa, &stay.numa) {
         numa::consume(Arc::make_mut(host), guest);
     }

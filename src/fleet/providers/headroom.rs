@@ -34,6 +34,11 @@ impl Headroom {
         amount <= self.largest && self.is_in_units(amount)
     }
 
+    /// Whether Placement accepts a claim for this amount.
+    pub fn grants(&self, amount: i64) -> bool {
+        (1..=self.room).contains(&amount) && self.is_in_units(amount)
+    }
+
     pub fn is_in_units(&self, amount: i64) -> bool {
         amount >= self.min_unit && (self.step_size == 1 || amount.checked_rem(self.step_size) == Some(0))
     }

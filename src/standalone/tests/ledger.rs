@@ -86,6 +86,26 @@ async fn pinned_cpus_and_devices_are_given_once() {
 }
 
 #[tokio::test]
+async fn one_requests_instances_get_cpus_of_their_own_even_when_it_is_repeated() {
+    let site = Site::new(HOSTS);
+    let worker = site.worker().await;
+    let pinned = |count: usize| {
+        let specs = serde_json::json!({"hw:cpu_policy": "dedicated"});
+        request(
+            &worker,
+            &serde_json::json!({"vcpus": 2, "memory": "1GiB", "count": count, "extra_specs": specs}).to_string(),
+        )
+    };
+    assert!(claim(&worker, &pinned(3), &["numa"; 3]).await.is_err());
+    let two = pinned(2);
+    for _ in 0..2 {
+        claim(&worker, &two, &["numa"; 2]).await.unwrap();
+        let cells = node(&worker, "numa").await.numa.unwrap().cells.clone();
+        assert_eq!(cells.iter().flat_map(|cell| cell.pinned_cpus.iter()).collect::<Vec<u16>>(), [2, 3, 6, 7]);
+    }
+}
+
+#[tokio::test]
 async fn hard_policies_hold_across_workers() {
     let site = Site::new(HOSTS);
     let (one, other) = (site.worker().await, site.worker().await);
