@@ -1,18 +1,18 @@
 //! A real cloud: Nova's databases, Placement, Keystone and Neutron behind the scheduler's ports.
 
-mod audit;
+mod cache;
 mod database;
+mod foreign_claims;
 mod http;
 mod keystone;
-mod memo;
 mod neutron;
 mod nova;
 mod options;
 mod placement;
+mod preflight;
+mod read_nodes;
 mod refresh;
 mod shared_reads;
-mod targeted;
-mod unreported;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,25 +22,25 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-pub use self::audit::audit;
+use self::cache::TtlCache;
 pub use self::database::url::Address;
 #[cfg(feature = "internals")]
 pub use self::database::url::fill_template;
 use self::database::{Database, DbErrorKind};
 use self::keystone::Session;
-use self::memo::Memo;
 use self::neutron::Neutron;
 use self::nova::aggregates::Aggregates;
 use self::nova::cells::{self, CellMapping};
 use self::nova::hosts::HostReader;
 use self::nova::nodes::NodeParser;
 pub use self::nova::service::CreatedService;
-use self::nova::service::{cell_census, main_census};
+use self::nova::service::{cell_versions, main_versions};
 pub use self::nova::versions::OLDEST_RELEASE;
-use self::nova::versions::{Census, TRAIT_OF_RELEASE_30};
+use self::nova::versions::{ServiceVersions, TRAIT_OF_RELEASE_30};
 pub use self::options::{Auth, CloudOptions, DatabaseOptions, Needs, ServiceOptions};
 use self::placement::Placement;
 use self::placement::mirror::Mirror;
+pub use self::preflight::preflight;
 use self::shared_reads::SharedReads;
 use crate::model::{
     AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Request,
@@ -73,17 +73,17 @@ pub struct Cloud {
     cells: Mutex<Arc<[CellMapping]>>,
     /// Held while the cells are read again, so that an older list never replaces a newer one.
     loading_cells: tokio::sync::Mutex<()>,
-    main_census: Mutex<Census>,
+    main_versions: Mutex<ServiceVersions>,
     placement: Placement,
     has_older_traits: AtomicBool,
     mirror: Option<Mirror>,
     neutron: Neutron,
     aggregates: Aggregates,
     parser: NodeParser,
-    told: Mutex<Arc<refresh::Told>>,
-    repeat: Mutex<refresh::Repeat>,
+    synced: Mutex<Arc<refresh::SyncState>>,
+    resend: Mutex<refresh::Resend>,
     /// By consumer and node.
-    footprints: Memo<(Uuid, Uuid), unreported::Finding>,
+    footprints: TtlCache<(Uuid, Uuid), foreign_claims::Cached>,
     /// By a server group's member, the providers that it uses.
     member_reads: SharedReads<Uuid, Result<Vec<Uuid>, Fault>>,
 }
@@ -104,7 +104,7 @@ impl Cloud {
             main: open("Nova's main database", MAIN_OPTION, &options.main_database, MAIN_PROBE)?,
             cells: Mutex::new(Arc::new([])),
             loading_cells: Default::default(),
-            main_census: Mutex::default(),
+            main_versions: Mutex::default(),
             placement: Placement::new(options.placement.clone())?,
             has_older_traits: AtomicBool::default(),
             mirror: None,
@@ -115,9 +115,9 @@ impl Cloud {
             },
             aggregates: Aggregates::default(),
             parser: NodeParser::new(options.ratios),
-            told: Mutex::default(),
-            repeat: Mutex::default(),
-            footprints: Memo::new(needs.claim_timeout),
+            synced: Mutex::default(),
+            resend: Mutex::default(),
+            footprints: TtlCache::new(needs.claim_timeout),
             member_reads: SharedReads::default(),
             options,
             needs,
@@ -134,16 +134,16 @@ impl Cloud {
 
     /// Which Nova the cloud ran when last read.
     pub fn versions(&self) -> Versions {
-        let main = *self.main_census.lock();
-        let mut census = self.cells().iter().fold(main, |census, cell| census.join(*cell.link.census.lock()));
-        census.has_older_traits = self.has_older_traits.load(Ordering::Relaxed);
-        census.versions(self.options.release)
+        let main = *self.main_versions.lock();
+        let mut versions = self.cells().iter().fold(main, |versions, cell| versions.join(*cell.link.versions.lock()));
+        versions.has_older_traits = self.has_older_traits.load(Ordering::Relaxed);
+        versions.resolve(self.options.release)
     }
 
     async fn check_nova(&self) -> Result<(), StartError> {
         self.api.execute(database::Query::new(API_PROBE, [])).await.map_err(|error| error.at_start(API_OPTION))?;
-        let census = main_census(&self.main, self.options.service_down_time).await;
-        *self.main_census.lock() = census.map_err(|error| error.at_start(MAIN_OPTION))?;
+        let versions = main_versions(&self.main, self.options.service_down_time).await;
+        *self.main_versions.lock() = versions.map_err(|error| error.at_start(MAIN_OPTION))?;
         self.load_cells().await
     }
 
@@ -167,10 +167,10 @@ impl Cloud {
         let cells = cells::load(&self.api, &self.options.main_database, &known).await?;
         let is_new = |cell: &&CellMapping| !known.iter().any(|known| Arc::ptr_eq(&known.link, &cell.link));
         let new: Vec<_> = cells.iter().filter(is_new).collect();
-        let counts = new.iter().map(|cell| cell_census(&cell.link.database, self.options.service_down_time));
-        for (cell, census) in new.iter().zip(join_all(counts).await) {
-            match census {
-                Ok(census) => *cell.link.census.lock() = census,
+        let counts = new.iter().map(|cell| cell_versions(&cell.link.database, self.options.service_down_time));
+        for (cell, versions) in new.iter().zip(join_all(counts).await) {
+            match versions {
+                Ok(versions) => *cell.link.versions.lock() = versions,
                 Err(error) if error.kind == DbErrorKind::Schema => return Err(error.at_start("the cell's mapping")),
                 Err(error) => cell.mark_down(&error),
             }
@@ -192,15 +192,15 @@ impl Cloud {
 #[async_trait]
 impl Source for Cloud {
     async fn refresh(&self, kind: Refresh) -> Result<FleetUpdate, Fault> {
-        self.news(kind).await
+        refresh::refresh(self, kind).await
     }
 
     async fn read_nodes(&self, query: &NodeQuery) -> Result<FleetUpdate, Fault> {
-        self.read_scope(query).await
+        read_nodes::read_nodes(self, query).await
     }
 
     async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
-        self.members_of(group).await
+        nova::members::locate_members(self, group).await
     }
 
     async fn network_needs(&self, request: &Request, caller: &Caller) -> Result<NetworkNeeds, Fault> {

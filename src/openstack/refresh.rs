@@ -18,14 +18,14 @@ use crate::scheduler::Refresh;
 type MembershipsWithChecksum = (i64, Arc<Memberships>);
 
 #[derive(Clone, Default)]
-pub struct Told {
+pub struct SyncState {
     cell_list: Option<i64>,
     cells: HashMap<Uuid, Arc<cell_sync::CellSyncState>>,
     memberships: MembershipsWithChecksum,
     providers: Arc<mirror::ProviderSyncState>,
 }
 
-impl Told {
+impl SyncState {
     pub fn host_of(&self, node: Uuid) -> Option<Name> {
         self.cells.values().find_map(|cell| cell.nodes.get(&node)?.host.clone())
     }
@@ -52,98 +52,98 @@ impl Told {
 
 /// What targeted reads have covered since the last refresh began.
 #[derive(Default)]
-pub struct Repeat {
+pub struct Resend {
     pub nodes: HashSet<NodeRef>,
     /// Root providers.
     pub trees: HashSet<Uuid>,
 }
 
-impl Cloud {
-    pub(super) async fn news(&self, kind: Refresh) -> Result<FleetUpdate, Fault> {
-        let mut repeat = std::mem::take(&mut *self.repeat.lock());
-        let outcome = self.read_changes(kind, &repeat).await;
-        if let Ok((_, silent_cells)) = &outcome {
-            repeat.nodes.retain(|node| silent_cells.contains(&node.cell));
-            repeat.trees.clear();
-        }
-        let mut kept = self.repeat.lock();
-        kept.nodes.extend(repeat.nodes);
-        kept.trees.extend(repeat.trees);
-        outcome.map(|(changes, _)| changes)
+pub async fn refresh(cloud: &Cloud, kind: Refresh) -> Result<FleetUpdate, Fault> {
+    let mut resend = std::mem::take(&mut *cloud.resend.lock());
+    let outcome = cloud.read_changes(kind, &resend).await;
+    if let Ok((_, unreachable_cells)) = &outcome {
+        resend.nodes.retain(|node| unreachable_cells.contains(&node.cell));
+        resend.trees.clear();
     }
+    let mut kept = cloud.resend.lock();
+    kept.nodes.extend(resend.nodes);
+    kept.trees.extend(resend.trees);
+    outcome.map(|(changes, _)| changes)
+}
 
+impl Cloud {
     /// Also returns the cells that did not answer.
-    async fn read_changes(&self, kind: Refresh, repeat: &Repeat) -> Result<(FleetUpdate, Vec<Uuid>), Fault> {
-        let mut told = Told::clone(&self.told.lock());
+    async fn read_changes(&self, kind: Refresh, resend: &Resend) -> Result<(FleetUpdate, Vec<Uuid>), Fault> {
+        let mut synced = SyncState::clone(&self.synced.lock());
         let checksums = aggregates::read_checksums(&self.api).await?;
-        if told.cell_list != Some(checksums.cells) {
+        if synced.cell_list != Some(checksums.cells) {
             match self.load_cells().await {
                 Err(super::StartError::Unavailable(why)) => return Err(Fault::Internal(why)),
                 Err(error) => tracing::warn!(%error, "keeping the cells as they were"),
                 Ok(()) => {}
             }
-            told.cell_list = Some(checksums.cells);
+            synced.cell_list = Some(checksums.cells);
         }
         let cells = self.cells();
         let providers =
-            self.mirror.as_ref().map(|it| it.update(&told.providers, kind, &repeat.trees, &self.parser.names));
+            self.mirror.as_ref().map(|it| it.update(&synced.providers, kind, &resend.trees, &self.parser.names));
         let (aggregates, memberships, of_cells, providers) = tokio::join!(
             self.aggregates.at(&self.api, checksums.aggregates),
-            self.membership_changes(&told, checksums.members, repeat),
-            join_all(cells.iter().map(|cell| self.cell_changes(cell, &told, kind, repeat))),
+            self.membership_changes(&synced, checksums.members, resend),
+            join_all(cells.iter().map(|cell| self.cell_changes(cell, &synced, kind, resend))),
             OptionFuture::from(providers),
         );
         let mut changes = FleetUpdate { aggregates: Some(aggregates?), ..FleetUpdate::default() };
-        (changes.memberships, told.memberships) = memberships?;
+        (changes.memberships, synced.memberships) = memberships?;
         if let Some(providers) = providers {
-            (changes.trees, told.providers) = providers?;
+            (changes.trees, synced.providers) = providers?;
         }
-        for (_, gone) in told.cells.extract_if(|uuid, _| cells.iter().all(|cell| cell.uuid != *uuid)) {
+        for (_, gone) in synced.cells.extract_if(|uuid, _| cells.iter().all(|cell| cell.uuid != *uuid)) {
             gone.remove_all(&mut changes);
         }
-        let mut silent = Vec::new();
+        let mut unreachable = Vec::new();
         for (cell, outcome) in cells.iter().zip(of_cells) {
             let Some((of_cell, next)) = outcome else {
-                silent.push(cell.uuid);
+                unreachable.push(cell.uuid);
                 continue;
             };
             changes.nodes.extend(of_cell.nodes);
             changes.services.extend(of_cell.services);
             changes.instances.extend(of_cell.instances);
-            told.cells.insert(cell.uuid, Arc::new(next));
+            synced.cells.insert(cell.uuid, Arc::new(next));
         }
-        told.forget_removed(&changes);
+        synced.forget_removed(&changes);
         let describe =
-            |cell: &CellMapping| crate::model::Cell { reachable: !silent.contains(&cell.uuid), ..cell.describe() };
+            |cell: &CellMapping| crate::model::Cell { reachable: !unreachable.contains(&cell.uuid), ..cell.describe() };
         changes.cells = Some(cells.iter().map(describe).collect());
         changes.versions = Some(self.versions());
-        *self.told.lock() = Arc::new(told);
+        *self.synced.lock() = Arc::new(synced);
         if kind == Refresh::Full {
             self.footprints.sweep();
         }
-        Ok((changes, silent))
+        Ok((changes, unreachable))
     }
 
     async fn cell_changes(
         &self,
         cell: &CellMapping,
-        told: &Told,
+        synced: &SyncState,
         kind: Refresh,
-        repeat: &Repeat,
+        resend: &Resend,
     ) -> Option<(FleetUpdate, cell_sync::CellSyncState)> {
-        let told = told.cells.get(&cell.uuid).cloned().unwrap_or_default();
-        let repeat: Vec<_> = repeat.nodes.iter().filter(|node| node.cell == cell.uuid).collect();
-        cell.reach(false, told.update(self.host_reader(cell), kind, &repeat, self.options.service_down_time)).await
+        let synced = synced.cells.get(&cell.uuid).cloned().unwrap_or_default();
+        let resend: Vec<_> = resend.nodes.iter().filter(|node| node.cell == cell.uuid).collect();
+        cell.reach(false, synced.update(self.host_reader(cell), kind, &resend, self.options.service_down_time)).await
     }
 
     async fn membership_changes(
         &self,
-        told: &Told,
+        synced: &SyncState,
         checksum: i64,
-        repeat: &Repeat,
+        resend: &Resend,
     ) -> Result<(Vec<(Name, Vec<i64>)>, MembershipsWithChecksum), Fault> {
-        let mut hosts: HashSet<_> = repeat.nodes.iter().map(|node| &node.host).collect();
-        let (mut now, before) = (told.memberships.clone(), &told.memberships.1);
+        let mut hosts: HashSet<_> = resend.nodes.iter().map(|node| &node.host).collect();
+        let (mut now, before) = (synced.memberships.clone(), &synced.memberships.1);
         if checksum != now.0 {
             let (checksum, all) = aggregates::all_memberships(&self.api, &self.parser.names).await?;
             now = (checksum, Arc::new(all));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::memo::Memo;
+use super::cache::TtlCache;
 
 /// Forgetting a read costs only a chance to share it.
 const LIFE: Duration = Duration::from_secs(600);
@@ -15,11 +15,11 @@ const LIFE: Duration = Duration::from_secs(600);
 /// When the last read of a key began, and what it gave. Locked while the next is made.
 type Last<V> = Arc<Mutex<Option<(Instant, V)>>>;
 
-pub struct SharedReads<K, V>(Memo<K, Last<V>>);
+pub struct SharedReads<K, V>(TtlCache<K, Last<V>>);
 
 impl<K: Hash + Eq, V> Default for SharedReads<K, V> {
     fn default() -> Self {
-        Self(Memo::new(LIFE))
+        Self(TtlCache::new(LIFE))
     }
 }
 

@@ -2,11 +2,8 @@
 //!
 //! An instance in the ledger counts as one that has landed: no compute will ever report it.
 
-mod admit;
-mod book;
 mod catalog;
 mod cloud;
-mod database;
 mod expand;
 pub mod file;
 mod hardware;
@@ -15,7 +12,6 @@ mod order;
 mod state;
 #[cfg(test)]
 mod tests;
-mod view;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -26,11 +22,10 @@ use uuid::Uuid;
 
 pub use self::catalog::{Alias, Catalog, Group, Sizes};
 use self::cloud::Cloud;
-use self::database::{Database, LedgerError, PATIENCE};
 #[cfg(feature = "internals")]
 pub use self::expand::expand;
 use self::file::{CloudFile, Problem};
-use self::ledger::SharedLedger;
+use self::ledger::{Database, LOCK_TIMEOUT, LedgerError, SharedLedger};
 use self::state::State;
 use crate::model::{
     AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Request,
@@ -118,7 +113,7 @@ impl Standalone {
         work: impl FnOnce(&mut State) -> Result<T, LedgerError> + Send + 'static,
     ) -> Result<T, Fault> {
         let failed = |cause: &dyn std::fmt::Display| Fault::Internal(format!("the ledger failed: {cause}"));
-        let turn = tokio::time::timeout(2 * PATIENCE, self.state.clone().lock_owned()).await;
+        let turn = tokio::time::timeout(2 * LOCK_TIMEOUT, self.state.clone().lock_owned()).await;
         let mut state = turn.map_err(|_| failed(&"it has been busy for too long"))?;
         let done = tokio::task::spawn_blocking(move || work(&mut state)).await;
         done.map_err(|error| failed(&error))?.map_err(|error| failed(&error))
@@ -149,7 +144,7 @@ impl Source for Standalone {
 
     async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
         let group = group.clone();
-        self.with_state(move |state| state.ledger.catch_up().map(|()| state.view().members(&group))).await
+        self.with_state(move |state| state.ledger.catch_up().map(|()| state.usage().members(&group))).await
     }
 
     /// A cloud file has no networks, so none of them confines a request.

@@ -6,9 +6,7 @@ use foldhash::HashSet;
 use uuid::Uuid;
 
 use super::cloud::Cloud;
-use super::database::LedgerError;
-use super::ledger::SharedLedger;
-use super::view::View;
+use super::ledger::{LedgerError, SharedLedger, Usage};
 use crate::model::{FleetUpdate, HostInstances};
 use crate::scheduler::NodeQuery;
 
@@ -28,8 +26,8 @@ impl State {
         Self { cloud: cloud.clone(), next_cloud: Some(cloud), ledger, read: Default::default() }
     }
 
-    pub fn view(&self) -> View<'_> {
-        View { cloud: &self.cloud, book: self.ledger.book() }
+    pub fn usage(&self) -> Usage<'_> {
+        Usage { cloud: &self.cloud, index: self.ledger.index() }
     }
 
     pub fn refresh(&mut self) -> Result<FleetUpdate, LedgerError> {
@@ -51,13 +49,13 @@ impl State {
             roots.extend(old.roots().filter(|root| self.cloud.root_of(*root) != Some(*root)));
             roots.retain(|root| self.cloud.root_of(*root) != Some(*root));
             // In the file's order, which is the order of hosts that tie.
-            self.view().report(roots.into_iter().chain(self.cloud.roots()), &mut update);
+            self.usage().report(roots.into_iter().chain(self.cloud.roots()), &mut update);
             update.versions = Some(self.cloud.versions);
             update.cells = Some(self.cloud.cells.clone());
             update.aggregates = Some(self.cloud.aggregates.clone());
             self.warn_of_strays();
         } else {
-            self.view().report(roots, &mut update);
+            self.usage().report(roots, &mut update);
         }
         Ok(update)
     }
@@ -69,12 +67,12 @@ impl State {
         roots.extend(query.also_providers.iter().map(|&uuid| self.cloud.root_of(uuid).unwrap_or(uuid)));
         self.read[0].extend(&roots);
         let mut update = FleetUpdate::default();
-        self.view().report(roots, &mut update);
+        self.usage().report(roots, &mut update);
         Ok(update)
     }
 
     fn warn_of_strays(&self) {
-        let nodes = self.ledger.book().occupied_nodes().filter(|node| !self.cloud.nodes.contains_key(node)).count();
+        let nodes = self.ledger.index().occupied_nodes().filter(|node| !self.cloud.nodes.contains_key(node)).count();
         if nodes > 0 {
             tracing::warn!(
                 nodes,

@@ -7,10 +7,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::model::{Aggregate, Name};
+use crate::openstack::cache::Interner;
 use crate::openstack::database::{
     CHUNK, Database, DbError, List, Row, Union, checksum_of, row_checksum, summed_checksum,
 };
-use crate::openstack::memo::Interner;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Table {

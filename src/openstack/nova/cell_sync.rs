@@ -16,7 +16,7 @@ use super::hosts::{
     ARRIVAL_CHECKSUM, HostReader, HostRows, INSTANCE_CHECKSUM, NODE_CHECKSUMS, NodeRow, PROPERTIES, PROPERTY_CHECKSUM,
 };
 use super::services::{self, ServiceList};
-use super::versions::Census;
+use super::versions::ServiceVersions;
 use crate::model::{FleetUpdate, Name, NodeRef, Timestamp};
 use crate::openstack::database::{DbError, Query, Row, RowError, Union, datetime, summed_checksum};
 use crate::scheduler::Refresh;
@@ -165,8 +165,8 @@ impl CellSyncState {
             hosts.extend(before.keys().filter(|host| !now.contains_key(*host)).cloned());
         }
         changes.services = hosts.into_iter().map(|host| (host.clone(), now.get(&host).cloned())).collect();
-        let mut census = reader.cell.link.census.lock();
-        *census = Census::default().with_schema_of(*census).join(next.services.census);
+        let mut versions = reader.cell.link.versions.lock();
+        *versions = ServiceVersions::default().with_schema_of(*versions).join(next.services.versions);
         Ok((changes, next))
     }
 

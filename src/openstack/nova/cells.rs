@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use uuid::Uuid;
 
-use super::versions::Census;
+use super::versions::ServiceVersions;
 use crate::model::Cell;
 use crate::openstack::database::url::{Address, fill_template};
 use crate::openstack::database::{Database, DbError, Query};
@@ -31,7 +31,7 @@ pub struct CellMapping {
 pub struct Link {
     url: SecretString,
     pub database: Database,
-    pub census: Mutex<Census>,
+    pub versions: Mutex<ServiceVersions>,
     down: AtomicBool,
     probing: AtomicBool,
 }
@@ -115,7 +115,7 @@ pub async fn load(
                         ))
                     })?;
                 let (down, probing) = Default::default();
-                Arc::new(Link { url: url.into(), database, census: Mutex::default(), down, probing })
+                Arc::new(Link { url: url.into(), database, versions: Mutex::default(), down, probing })
             }
         };
         cells.push(CellMapping { id, uuid, name, disabled, link });

@@ -71,39 +71,39 @@ impl MemberState {
     }
 }
 
-impl Cloud {
-    pub(in crate::openstack) async fn members_of(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
-        let mappings = self.mappings(group).await?;
-        let states = self.states(&mappings).await?;
-        let mut members = BTreeSet::new();
-        let mut in_motion = Vec::new();
-        for (&instance, mapping) in &mappings {
-            match states.get(&instance) {
-                Some(state) if state.live => {
-                    let hosts = state.hosts.iter().map(|host| self.parser.names.get(host));
-                    members.extend(hosts.map(|host| Member { instance, host, settled: true }));
-                    in_motion.extend(state.moving.then_some(instance));
-                }
-                None if !mapping.being_deleted && mapping.cell != Some(Uuid::nil()) => in_motion.push(instance),
-                _ => {}
+pub async fn locate_members(cloud: &Cloud, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
+    let mappings = cloud.mappings(group).await?;
+    let states = cloud.states(&mappings).await?;
+    let mut members = BTreeSet::new();
+    let mut in_motion = Vec::new();
+    for (&instance, mapping) in &mappings {
+        match states.get(&instance) {
+            Some(state) if state.live => {
+                let hosts = state.hosts.iter().map(|host| cloud.parser.names.get(host));
+                members.extend(hosts.map(|host| Member { instance, host, settled: true }));
+                in_motion.extend(state.moving.then_some(instance));
             }
+            None if !mapping.being_deleted && mapping.cell != Some(Uuid::nil()) => in_motion.push(instance),
+            _ => {}
         }
-        // Many members may be on one node, and finding a new node's host takes a query.
-        let mut on_providers: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (instance, providers) in self.providers_of(&in_motion).await? {
-            on_providers.entry(providers).or_default().push(instance);
-        }
-        for (providers, instances) in on_providers {
-            let hosts = self.hosts_of(&providers).await?;
-            for (instance, host) in instances.iter().flat_map(|it| hosts.iter().map(|host| (*it, host.clone()))) {
-                if !members.contains(&Member { instance, host: host.clone(), settled: true }) {
-                    members.insert(Member { instance, host, settled: false });
-                }
-            }
-        }
-        Ok(members.into_iter().collect())
     }
+    // Many members may be on one node, and finding a new node's host takes a query.
+    let mut on_providers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (instance, providers) in cloud.providers_of(&in_motion).await? {
+        on_providers.entry(providers).or_default().push(instance);
+    }
+    for (providers, instances) in on_providers {
+        let hosts = cloud.hosts_of(&providers).await?;
+        for (instance, host) in instances.iter().flat_map(|it| hosts.iter().map(|host| (*it, host.clone()))) {
+            if !members.contains(&Member { instance, host: host.clone(), settled: true }) {
+                members.insert(Member { instance, host, settled: false });
+            }
+        }
+    }
+    Ok(members.into_iter().collect())
+}
 
+impl Cloud {
     async fn mappings(&self, group: &ServerGroup) -> Result<BTreeMap<Uuid, Mapping>, DbError> {
         let mut mappings: BTreeMap<_, _> = group.members.iter().map(|uuid| (*uuid, Mapping::default())).collect();
         let mut add = |(), row: &Row| {
@@ -169,8 +169,8 @@ impl Cloud {
 
     /// The hosts of those providers that are compute nodes.
     async fn hosts_of(&self, providers: &[Uuid]) -> Result<Vec<Name>, Fault> {
-        let told = self.told.lock().clone();
-        let mut hosts: Vec<_> = providers.iter().filter_map(|provider| told.host_of(*provider)).collect();
+        let synced = self.synced.lock().clone();
+        let mut hosts: Vec<_> = providers.iter().filter_map(|provider| synced.host_of(*provider)).collect();
         if !hosts.is_empty() || providers.is_empty() {
             return Ok(hosts);
         }

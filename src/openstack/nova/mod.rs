@@ -5,7 +5,7 @@ mod catalog;
 pub mod cell_sync;
 pub mod cells;
 pub mod hosts;
-mod members;
+pub mod members;
 pub mod nodes;
 pub mod service;
 mod services;

@@ -11,8 +11,8 @@ use uuid::Uuid;
 
 use crate::model::numa::HostNuma;
 use crate::model::{Name, Node, Platform};
+use crate::openstack::cache::{Interner, ParseCache, TtlCache};
 use crate::openstack::database::Row;
-use crate::openstack::memo::{Interner, Memo, ParseCache};
 use crate::openstack::options::RatioOptions;
 use crate::wire;
 
@@ -47,7 +47,7 @@ pub struct NodeParser {
     topologies: ParseCache<HostNuma>,
     configured_ratios: RatioOptions,
     /// The corrupt rows that have been warned of, with the fault.
-    warned: Memo<Uuid, String>,
+    warned: TtlCache<Uuid, String>,
 }
 
 #[derive(Deserialize)]
@@ -63,7 +63,7 @@ impl NodeParser {
             platforms: ParseCache::default(),
             topologies: ParseCache::default(),
             configured_ratios,
-            warned: Memo::new(Duration::MAX),
+            warned: TtlCache::new(Duration::MAX),
         }
     }
 

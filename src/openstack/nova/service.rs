@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::cells::CellMapping;
 use super::hosts::LAST_SEEN;
-use super::versions::{Census, service_version};
+use super::versions::{ServiceVersions, service_version};
 use crate::model::{Fault, Service, Timestamp};
 use crate::openstack::Cloud;
 use crate::openstack::database::{Database, DbError, DbErrorKind, Query, Row, datetime};
@@ -53,41 +53,46 @@ async fn services(database: &Database, condition: &'static str) -> Result<Vec<Se
     database.read(Query::new(text, []), service).await
 }
 
-async fn count_services(database: &Database, condition: &'static str, down_time: Duration) -> Result<Census, DbError> {
-    let mut census = Census::default();
+async fn count_services(
+    database: &Database,
+    condition: &'static str,
+    down_time: Duration,
+) -> Result<ServiceVersions, DbError> {
+    let mut versions = ServiceVersions::default();
     for row in services(database, condition).await? {
         if row.binary == "nova-conductor" {
-            census.count_conductor(row.version, is_up(&row.service, Utc::now(), down_time));
+            versions.count_conductor(row.version, is_up(&row.service, Utc::now(), down_time));
         } else if !row.service.forced_down {
-            census.count_compute(row.version);
+            versions.count_compute(row.version);
         }
     }
-    Ok(census)
+    Ok(versions)
 }
 
 /// The conductors in the database that holds our own row.
-pub async fn main_census(database: &Database, down_time: Duration) -> Result<Census, DbError> {
+pub async fn main_versions(database: &Database, down_time: Duration) -> Result<ServiceVersions, DbError> {
     count_services(database, "`binary` = 'nova-conductor'", down_time).await
 }
 
 /// Fails with a schema error if the cell lacks a table or column that Nova 26 has.
-pub async fn cell_census(database: &Database, down_time: Duration) -> Result<Census, DbError> {
+pub async fn cell_versions(database: &Database, down_time: Duration) -> Result<ServiceVersions, DbError> {
     let needed = "SELECT n.uuid, n.mapped, n.disk_allocation_ratio, i.hidden, m.cross_cell_move \
                   FROM compute_nodes n, instances i, migrations m LIMIT 0";
     database.execute(Query::new(needed, [])).await?;
-    let mut census = count_services(database, "`binary` IN ('nova-conductor', 'nova-compute')", down_time).await?;
-    census.has_compute_ids = match database.execute(Query::new("SELECT compute_id FROM instances LIMIT 0", [])).await {
+    let mut versions = count_services(database, "`binary` IN ('nova-conductor', 'nova-compute')", down_time).await?;
+    versions.has_compute_ids = match database.execute(Query::new("SELECT compute_id FROM instances LIMIT 0", [])).await
+    {
         Err(error) if error.kind != DbErrorKind::Schema => return Err(error),
         outcome => outcome.is_ok(),
     };
-    Ok(census)
+    Ok(versions)
 }
 
 impl Cloud {
     /// Reports that this scheduler is alive. Returns its row if that had to be created.
     pub async fn heartbeat(&self) -> Result<Option<CreatedService>, Fault> {
-        let census = main_census(&self.main, self.options.service_down_time).await?;
-        *self.main_census.lock() = census;
+        let versions = main_versions(&self.main, self.options.service_down_time).await?;
+        *self.main_versions.lock() = versions;
         let (host, version) = (self.options.host.as_str(), service_version(self.versions().release));
         let now = datetime(Utc::now());
         let report = || {

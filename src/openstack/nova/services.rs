@@ -13,7 +13,7 @@ use mysql_async::Value;
 
 use super::hosts::{HostReader, service_columns};
 use super::service::is_up;
-use super::versions::Census;
+use super::versions::ServiceVersions;
 use crate::model::{Name, Service, Timestamp};
 use crate::openstack::database::{DbError, Union, checksum_of, datetime, row_checksum, summed_checksum};
 
@@ -30,7 +30,7 @@ const LOOK_AHEAD: TimeDelta = TimeDelta::seconds(20);
 #[derive(Clone, Default)]
 pub struct ServiceList {
     pub computes: HashMap<Name, Service>,
-    pub census: Census,
+    pub versions: ServiceVersions,
     checksum: i64,
     listed: Timestamp,
 }
@@ -63,11 +63,11 @@ impl ServiceList {
                 let (service, version) = (reader.service(row)?, row.int_or_zero("version")?.try_into().unwrap_or(0));
                 list.checksum += row.int("checksum")?;
                 if !row.flag("is_compute")? {
-                    list.census.count_conductor(version, is_up(&service, list.listed, down_time));
+                    list.versions.count_conductor(version, is_up(&service, list.listed, down_time));
                     return Ok(());
                 }
                 if !service.forced_down {
-                    list.census.count_compute(version);
+                    list.versions.count_compute(version);
                 }
                 list.computes.insert(reader.parser.names.get(&row.text_or_empty("host")?), service);
                 Ok(())

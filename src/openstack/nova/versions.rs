@@ -12,7 +12,7 @@ pub const TRAIT_OF_RELEASE_30: &str = "COMPUTE_SECURITY_TPM_TIS";
 
 /// What one database's `services` table says of versions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct ServiceVersions {
     /// Among the conductors that are up. The rows of retired ones linger with old versions.
     oldest_live_conductor: Option<u32>,
     newest_conductor: Option<u32>,
@@ -27,7 +27,7 @@ fn lower(one: Option<u32>, other: Option<u32>) -> Option<u32> {
     one.into_iter().chain(other).min()
 }
 
-impl Census {
+impl ServiceVersions {
     pub fn count_conductor(&mut self, version: u32, up: bool) {
         self.newest_conductor = self.newest_conductor.max(Some(version));
         self.oldest_live_conductor = lower(self.oldest_live_conductor, up.then_some(version));
@@ -51,7 +51,7 @@ impl Census {
         }
     }
 
-    pub fn versions(self, configured_release: Option<u32>) -> Versions {
+    pub fn resolve(self, configured_release: Option<u32>) -> Versions {
         let version = self.oldest_live_conductor.or(self.newest_conductor).or(self.oldest_compute);
         let release = version.map_or(Versions::NEWEST_RELEASE, |version| {
             let reached = SERVICE_VERSIONS.iter().filter(|&&known| known <= version).count() as u32;
@@ -75,10 +75,10 @@ mod tests {
     use super::*;
 
     fn release(conductors: &[(u32, bool)], computes: &[u32], has_compute_ids: bool) -> u32 {
-        let mut census = Census { has_compute_ids, ..Census::default() };
-        conductors.iter().for_each(|&(version, up)| census.count_conductor(version, up));
-        computes.iter().for_each(|&version| census.count_compute(version));
-        Census::default().join(census).versions(None).release
+        let mut versions = ServiceVersions { has_compute_ids, ..ServiceVersions::default() };
+        conductors.iter().for_each(|&(version, up)| versions.count_conductor(version, up));
+        computes.iter().for_each(|&version| versions.count_compute(version));
+        ServiceVersions::default().join(versions).resolve(None).release
     }
 
     #[test]
@@ -93,9 +93,10 @@ mod tests {
     #[test]
     fn placements_traits_tell_29_from_30_and_nothing_else() {
         let release = |version, has_older_traits| {
-            let mut census = Census { has_older_traits, has_compute_ids: true, ..Census::default() };
-            census.count_conductor(version, true);
-            Census::default().join(census).versions(None).release
+            let mut versions =
+                ServiceVersions { has_older_traits, has_compute_ids: true, ..ServiceVersions::default() };
+            versions.count_conductor(version, true);
+            ServiceVersions::default().join(versions).resolve(None).release
         };
         assert_eq!([release(67, true), release(67, false), release(66, true), release(68, true)], [29, 30, 28, 31]);
     }

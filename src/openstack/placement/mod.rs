@@ -19,9 +19,9 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use self::batch::Batcher;
+use super::cache::TtlCache;
 use super::http::{self, HttpError, HttpErrorKind, Reply};
 use super::keystone::{Session, with_request_id};
-use super::memo::Memo;
 use super::{ServiceOptions, StartError};
 use crate::model::{
     Allocation, AllocationCandidates, Caller, CandidateQuery, Fault, Inventory, Name, ProviderAllocation, Resources,
@@ -41,9 +41,9 @@ pub type ProviderAllocations = BTreeMap<Uuid, ProviderAllocation>;
 pub struct Placement {
     session: Session,
     /// Writes whose outcome was never learnt.
-    doubtful: Memo<Uuid, Written>,
+    doubtful: TtlCache<Uuid, Written>,
     /// Consumers that a claim of ours on a deleted provider has left behind empty.
-    left_empty: Memo<Uuid, ()>,
+    left_empty: TtlCache<Uuid, ()>,
     batcher: Batcher<write::Outcome>,
 }
 
@@ -137,8 +137,8 @@ impl Placement {
         let life = Duration::from_secs(3600);
         Ok(Self {
             session: Session::new(options)?,
-            doubtful: Memo::new(life),
-            left_empty: Memo::new(life),
+            doubtful: TtlCache::new(life),
+            left_empty: TtlCache::new(life),
             batcher: Batcher::default(),
         })
     }

@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::ProviderAllocations;
 use crate::model::{Inventory, Name, Provider, Timestamp, Tree};
+use crate::openstack::cache::Interner;
 use crate::openstack::database::{List, Query, Row, RowError, Union, checksum_of, datetime, row_checksum};
-use crate::openstack::memo::Interner;
 
 #[derive(Clone, Copy)]
 pub enum Table {

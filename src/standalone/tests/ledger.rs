@@ -155,7 +155,7 @@ async fn only_a_deletion_on_its_own_host_frees_a_claim() {
 }
 
 #[tokio::test]
-async fn a_targeted_read_tells_of_other_workers_claims_and_two_refreshes_repeat_it() {
+async fn read_nodes_shows_other_workers_claims_and_two_refreshes_report_them_again() {
     let site = Site::new(HOSTS);
     let (reader, writer) = (site.worker().await, site.worker().await);
     let instance = claim(&writer, &request(&writer, ONE_CPU), &["h-2"]).await.unwrap().entries[0].consumer;

@@ -73,5 +73,5 @@ async fn claim(worker: &Standalone, request: &Request, hosts: &[&str]) -> Result
 async fn node(worker: &Standalone, host: &str) -> Node {
     let mut state = worker.state.lock().await;
     state.ledger.catch_up().unwrap();
-    state.view().node(node_of(host)).unwrap()
+    state.usage().node(node_of(host)).unwrap()
 }

@@ -10,7 +10,7 @@ use crate::config::oslo::ConfError;
 use crate::config::{Reading, Setup};
 use crate::model::Finding;
 use crate::openstack;
-use crate::rpc::{self, BrokerOptions, Rehearsal, Stumble};
+use crate::rpc::{self, BrokerOptions, Preflight, PreflightError};
 use crate::wire::TOPIC;
 
 const CONFIGURATION: &str = "configuration";
@@ -35,7 +35,7 @@ pub async fn check(reading: Reading) -> Checkup {
     let mut findings = configuration(&reading);
     let of_broker = async {
         let Some(options) = &reading.broker else { return Vec::new() };
-        describe_broker(options, rpc::rehearse(options, TOPIC).await)
+        describe_broker(options, rpc::preflight(options, TOPIC).await)
     };
     let of_cloud = async {
         let Some(setup) = &reading.setup else { return Checkup::default() };
@@ -59,20 +59,20 @@ fn configuration(reading: &Reading) -> Vec<Finding> {
     findings
 }
 
-fn describe_broker(options: &BrokerOptions, rehearsal: Result<Rehearsal, Stumble>) -> Vec<Finding> {
+fn describe_broker(options: &BrokerOptions, preflight: Result<Preflight, PreflightError>) -> Vec<Finding> {
     let (vhost, exchange) = (&options.vhost, &options.control_exchange);
     let problem = |detail, fix: &str| vec![Finding::problem(BROKER, detail).fixed_by(fix)];
-    let Rehearsal { failed_nodes, consumers } = match rehearsal {
-        Ok(rehearsal) => rehearsal,
-        Err(Stumble::Connection(why)) => {
+    let Preflight { failed_nodes, consumers } = match preflight {
+        Ok(preflight) => preflight,
+        Err(PreflightError::Connection(why)) => {
             return problem(why, "start RabbitMQ, or correct the address, account and virtual host in transport_url");
         }
-        Err(Stumble::Permission(why)) => {
+        Err(PreflightError::Permission(why)) => {
             let names = format!("`{exchange}`, `{TOPIC}*` and `novasched*`");
             let fix = format!("let the user configure, write and read {names}, and write `amq.default`, in {vhost:?}");
             return problem(why, &fix);
         }
-        Err(Stumble::Mismatch(why)) => {
+        Err(PreflightError::Mismatch(why)) => {
             return problem(why, "give [oslo_messaging_rabbit] the same queue options as Nova's other services have");
         }
     };
@@ -87,7 +87,7 @@ fn describe_broker(options: &BrokerOptions, rehearsal: Result<Rehearsal, Stumble
 
 async fn cloud(setup: &Setup) -> Checkup {
     let mut findings = match setup.cloud_options() {
-        Some(options) => openstack::audit(options).await,
+        Some(options) => openstack::preflight(options).await,
         None => Vec::new(),
     };
     let (backend, scheduler) = match Backend::open(setup, Access::ReadOnly).await {

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 use uuid::Uuid;
 
-use super::book::Record;
+use super::index::Record;
 
 const FORMAT: i32 = 1;
 /// "NSCH": tells a ledger from any other SQLite file.
 const APPLICATION_ID: i32 = 0x4e53_4348;
 /// How long to wait for another worker's transaction, which ordinarily takes well under a millisecond.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_micros(200);
 /// A worker that falls further behind than this reads the whole ledger again.
 const JOURNAL_LENGTH: i64 = 100_000;
@@ -57,7 +57,7 @@ impl Database {
         // Nothing is written to a file that is not ours.
         database.read(Self::is_blank)?;
         // SQLite does not wait for the lock that a change of journal mode needs.
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + LOCK_TIMEOUT;
         while let Err(error) = database.connection.pragma_update(None, "journal_mode", "WAL") {
             if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || Instant::now() > deadline {
                 return Err(error.into());
@@ -68,7 +68,7 @@ impl Database {
         database.connection.pragma_update(None, "synchronous", "NORMAL")?;
         // Every record is in the book already, so the usual 2 MiB would only fill slowly with old journal pages.
         database.connection.pragma_update(None, "cache_size", CACHED_PAGES)?;
-        database.write(Self::furnish)?;
+        database.write(Self::create_schema)?;
         Ok(database)
     }
 
@@ -83,7 +83,7 @@ impl Database {
 
     pub fn in_memory() -> Result<Self, LedgerError> {
         let database = Self { connection: Connection::open_in_memory()? };
-        database.furnish()?;
+        database.create_schema()?;
         Ok(database)
     }
 
@@ -95,7 +95,7 @@ impl Database {
         connection.busy_handler(Some(|tries: i32| {
             let pause = PAUSE * if tries < 100 { 1 } else { 10 };
             std::thread::sleep(pause);
-            pause * tries.unsigned_abs() < PATIENCE
+            pause * tries.unsigned_abs() < LOCK_TIMEOUT
         }))?;
         Ok(Self { connection })
     }
@@ -112,7 +112,7 @@ impl Database {
         }
     }
 
-    fn furnish(&self) -> Result<(), LedgerError> {
+    fn create_schema(&self) -> Result<(), LedgerError> {
         if self.is_blank()? {
             self.connection.execute_batch(SCHEMA)?;
             self.connection.pragma_update(None, "application_id", APPLICATION_ID)?;
@@ -189,7 +189,7 @@ impl Database {
     /// Replaces a record, or removes an empty one. Returns the journal's new position. Needs `write`.
     pub fn store(&self, instance: Uuid, record: &Record) -> Result<i64, LedgerError> {
         let instance = instance.to_string();
-        if record.stays.is_empty() {
+        if record.allocations.is_empty() {
             self.connection.prepare_cached("DELETE FROM instances WHERE uuid = ?")?.execute([&instance])?;
         } else {
             let json =

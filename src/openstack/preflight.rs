@@ -56,7 +56,7 @@ fn write(privilege: &'static str, table: &'static str, statement: &str) -> Need 
     Need { privilege, table, statement: format!("EXPLAIN {statement}"), lack: Severity::Problem }
 }
 
-pub async fn audit(options: &CloudOptions) -> Vec<Finding> {
+pub async fn preflight(options: &CloudOptions) -> Vec<Finding> {
     let (nova, main, placement) = tokio::join!(api_and_cells(options), main_database(options), placement(options));
     [main, nova, placement].concat()
 }

@@ -13,12 +13,12 @@ use crate::model::Name;
 const MOST_ENTRIES: usize = 20_000;
 
 /// Remembers values for a while. When it is full, the older half goes.
-pub struct Memo<K, V> {
+pub struct TtlCache<K, V> {
     entries: Mutex<IndexMap<K, (Instant, V)>>,
     life: Duration,
 }
 
-impl<K: Hash + Eq, V: Clone> Memo<K, V> {
+impl<K: Hash + Eq, V: Clone> TtlCache<K, V> {
     pub fn new(life: Duration) -> Self {
         Self { entries: Mutex::default(), life }
     }
@@ -101,17 +101,17 @@ mod tests {
 
     #[test]
     fn what_is_in_use_is_shared_and_the_rest_is_let_go() {
-        let (names, parsed, memo) = (Interner::default(), ParseCache::default(), Memo::new(Duration::MAX));
+        let (names, parsed, cache) = (Interner::default(), ParseCache::default(), TtlCache::new(Duration::MAX));
         let parse = |number: usize| parsed.get(number, || Ok::<_, ()>(number)).unwrap();
         let (name, value) = (names.get("kept"), parse(0));
         for number in 1..3 * MOST_ENTRIES {
             names.get(&number.to_string());
             parse(number);
-            memo.put(number, ());
+            cache.put(number, ());
         }
         assert!(Arc::ptr_eq(&name, &names.get("kept")) && Arc::ptr_eq(&value, &parse(0)));
         assert!(names.0.lock().len() < 100 && parsed.values.lock().len() < 100);
-        assert!(memo.entries.lock().len() <= MOST_ENTRIES);
-        assert_eq!((memo.get(&1), memo.get(&(3 * MOST_ENTRIES - 1))), (None, Some(())));
+        assert!(cache.entries.lock().len() <= MOST_ENTRIES);
+        assert_eq!((cache.get(&1), cache.get(&(3 * MOST_ENTRIES - 1))), (None, Some(())));
     }
 }

@@ -30,7 +30,7 @@ pub struct Consumer {
 
 /// What was found out about a consumer on a node, so that it costs a look-up only once.
 #[derive(Clone)]
-pub struct Finding {
+pub struct Cached {
     /// `None` for a claim of our own, whose stamp is not known.
     stamp: Option<i64>,
     /// `None` if it is not an instance in flight.
@@ -90,23 +90,23 @@ impl Cloud {
 
     pub(super) fn remember_claims(&self, claims: &[Claim]) {
         for claim in claims {
-            let finding = Finding { stamp: None, footprint: Some(claim.footprint.clone()), written: Utc::now() };
-            self.footprints.put((claim.instance, claim.node), finding);
+            let cached = Cached { stamp: None, footprint: Some(claim.footprint.clone()), written: Utc::now() };
+            self.footprints.put((claim.instance, claim.node), cached);
         }
     }
 
     pub(super) async fn unreported(&self, consumers: Vec<Consumer>) -> Result<Vec<Claim>, Fault> {
         let oldest = self.oldest_claim_time();
-        let finding = |consumer: &Consumer| {
-            let finding = self.footprints.get(&(consumer.uuid, consumer.node));
-            finding.filter(|finding| finding.stamp.is_none_or(|stamp| stamp == consumer.stamp))
+        let cached = |consumer: &Consumer| {
+            let cached = self.footprints.get(&(consumer.uuid, consumer.node));
+            cached.filter(|cached| cached.stamp.is_none_or(|stamp| stamp == consumer.stamp))
         };
-        let new: Vec<_> = consumers.iter().filter(|consumer| finding(consumer).is_none()).collect();
+        let new: Vec<_> = consumers.iter().filter(|consumer| cached(consumer).is_none()).collect();
         if !new.is_empty() {
             self.look_up(&new, oldest).await?;
         }
         let claim = |consumer: Consumer| {
-            let footprint = finding(&consumer).filter(|finding| finding.written >= oldest)?.footprint?;
+            let footprint = cached(&consumer).filter(|cached| cached.written >= oldest)?.footprint?;
             let allocation = Allocation { by_provider: consumer.by_provider, ..Allocation::default() };
             Some(Claim { instance: consumer.uuid, node: consumer.node, allocation, footprint })
         };
@@ -119,7 +119,7 @@ impl Cloud {
             let stored = specs.get(&consumer.uuid).and_then(|spec| spec.footprint.clone());
             let footprint = consumer.footprint(stored).map(Arc::new);
             self.footprints
-                .put((consumer.uuid, consumer.node), Finding { stamp: Some(consumer.stamp), footprint, written });
+                .put((consumer.uuid, consumer.node), Cached { stamp: Some(consumer.stamp), footprint, written });
         };
         let mut undated = Vec::new();
         for consumer in consumers {

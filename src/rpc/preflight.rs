@@ -10,7 +10,7 @@ use super::message::Packet;
 use super::{BrokerOptions, unique_id};
 
 #[derive(Debug)]
-pub struct Rehearsal {
+pub struct Preflight {
     /// The nodes of the cluster that cannot be used, each with the cause.
     pub failed_nodes: Vec<String>,
     /// How many consumers the topic's shared queue has; `None` if there is no such queue.
@@ -18,7 +18,7 @@ pub struct Rehearsal {
 }
 
 #[derive(Debug)]
-pub enum Stumble {
+pub enum PreflightError {
     /// No node can be used.
     Connection(String),
     Permission(String),
@@ -26,27 +26,28 @@ pub enum Stumble {
     Mismatch(String),
 }
 
-pub async fn rehearse(options: &BrokerOptions, topic: &str) -> Result<Rehearsal, Stumble> {
+pub async fn preflight(options: &BrokerOptions, topic: &str) -> Result<Preflight, PreflightError> {
     let (mut sessions, mut failed_nodes) = (Vec::new(), Vec::new());
     for node in &options.nodes {
         let alone = Arc::new(BrokerOptions { nodes: vec![node.clone()], ..options.clone() });
-        let mut connector = Connector::new(alone, "check").map_err(|error| Stumble::Connection(error.to_string()))?;
+        let mut connector =
+            Connector::new(alone, "check").map_err(|error| PreflightError::Connection(error.to_string()))?;
         match connector.connect().await {
             Ok(session) => sessions.push(session),
             Err(error) => failed_nodes.push(error.to_string()),
         }
     }
-    let Some(session) = sessions.first() else { return Err(Stumble::Connection(failed_nodes.join("; "))) };
+    let Some(session) = sessions.first() else { return Err(PreflightError::Connection(failed_nodes.join("; "))) };
     let consumers = try_queues(session, options, topic).await;
     for session in &sessions {
         session.close().await;
     }
     let consumers = consumers.map_err(|error| match error.to_string() {
-        text if text.contains("ACCESS_REFUSED") => Stumble::Permission(text),
-        text if text.contains("inequivalent") => Stumble::Mismatch(text),
-        text => Stumble::Connection(text),
+        text if text.contains("ACCESS_REFUSED") => PreflightError::Permission(text),
+        text if text.contains("inequivalent") => PreflightError::Mismatch(text),
+        text => PreflightError::Connection(text),
     })?;
-    Ok(Rehearsal { failed_nodes, consumers })
+    Ok(Preflight { failed_nodes, consumers })
 }
 
 async fn try_queues(session: &Session, options: &BrokerOptions, topic: &str) -> Result<Option<u32>, LinkError> {

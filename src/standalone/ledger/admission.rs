@@ -6,8 +6,8 @@ use std::collections::hash_map::Entry;
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
-use super::book::Stay;
-use super::view::View;
+use super::index::LedgerAllocation;
+use super::usage::Usage;
 use crate::engine::{skips_filters, take_hardware};
 use crate::fleet::Headroom;
 use crate::model::numa::GuestNuma;
@@ -33,11 +33,11 @@ pub struct Admission<'a> {
 }
 
 impl<'a> Admission<'a> {
-    pub fn new(view: View<'_>, claims: &[Claim], request: &'a Request, pack_numa_cells: bool) -> Self {
+    pub fn new(usage: Usage<'_>, claims: &[Claim], request: &'a Request, pack_numa_cells: bool) -> Self {
         let is_hard = |rule| matches!(rule, GroupRule::Affinity | GroupRule::AntiAffinity { .. });
         let group = request.group.as_ref().filter(|group| is_hard(group.policy) && !skips_filters(request));
         let mut members = HashMap::<Name, HashSet<Uuid>>::default();
-        for member in group.into_iter().flat_map(|group| view.members(group)) {
+        for member in group.into_iter().flat_map(|group| usage.members(group)) {
             members.entry(member.host).or_default().insert(member.instance);
         }
         Self {
@@ -53,20 +53,20 @@ impl<'a> Admission<'a> {
     }
 
     /// What to record for a claim, or else the provider at fault.
-    pub fn admit(&mut self, view: View<'_>, claim: &Claim) -> Result<Stay, Uuid> {
-        let host = &view.cloud.nodes.get(&claim.node).ok_or(claim.node)?.host;
-        self.check_capacity(view, claim)?;
+    pub fn admit(&mut self, usage: Usage<'_>, claim: &Claim) -> Result<LedgerAllocation, Uuid> {
+        let host = &usage.cloud.nodes.get(&claim.node).ok_or(claim.node)?.host;
+        self.check_capacity(usage, claim)?;
         if !self.group_allows(claim.instance, host) {
             return Err(claim.node);
         }
-        let (numa, devices) = self.fit(view, claim).ok_or(claim.node)?;
+        let (numa, devices) = self.fit(usage, claim).ok_or(claim.node)?;
         self.members.entry(host.clone()).or_default().insert(claim.instance);
         let footprint = &claim.footprint;
-        Ok(Stay {
+        Ok(LedgerAllocation {
             host: host.clone(),
             node: claim.node,
             claimed: true,
-            allocations: claim.allocation.by_provider.clone(),
+            by_provider: claim.allocation.by_provider.clone(),
             vcpus: footprint.vcpus,
             memory_mb: footprint.memory_mb,
             disk_gb: footprint.disk_gb,
@@ -77,18 +77,19 @@ impl<'a> Admission<'a> {
         })
     }
 
-    fn check_capacity(&mut self, view: View<'_>, claim: &Claim) -> Result<(), Uuid> {
-        let own_tree = self.trees.entry(claim.node).or_insert_with(|| view.cloud.tree(claim.node).unwrap_or_default());
+    fn check_capacity(&mut self, usage: Usage<'_>, claim: &Claim) -> Result<(), Uuid> {
+        let own_tree = self.trees.entry(claim.node).or_insert_with(|| usage.cloud.tree(claim.node).unwrap_or_default());
         // A second claim on one node takes the place of the first.
-        let replaced = view.book.stays(claim.instance).iter().find(|stay| stay.node == claim.node);
+        let replaced = usage.index.allocations(claim.instance).iter().find(|allocation| allocation.node == claim.node);
         for (&uuid, wanted) in &claim.allocation.by_provider {
-            let shared = view.cloud.exact_roots.get(&uuid).and_then(|root| view.cloud.exact_trees.get(root));
+            let shared = usage.cloud.exact_roots.get(&uuid).and_then(|root| usage.cloud.exact_trees.get(root));
             let provider =
                 shared.unwrap_or(own_tree).providers.iter().find(|provider| provider.uuid == uuid).ok_or(uuid)?;
             for (class, &amount) in &wanted.resources {
                 let inventory = provider.inventories.iter().find(|inventory| inventory.class == *class).ok_or(uuid)?;
-                let given_back = replaced.and_then(|stay| stay.allocations.get(&uuid)?.resources.get(class));
-                let claimed = view.book.used(uuid, class).saturating_sub(given_back.copied().unwrap_or(0));
+                let given_back =
+                    replaced.and_then(|allocation| allocation.by_provider.get(&uuid)?.resources.get(class));
+                let claimed = usage.index.used(uuid, class).saturating_sub(given_back.copied().unwrap_or(0));
                 if !Headroom::with_usage(inventory, inventory.used.saturating_add(claimed)).grants(amount) {
                     return Err(uuid);
                 }
@@ -112,14 +113,14 @@ impl<'a> Admission<'a> {
     }
 
     /// The instance's fitted topology and its devices. `None` if the node has no room for them.
-    fn fit(&mut self, view: View<'_>, claim: &Claim) -> Option<(Option<GuestNuma>, Vec<PciPool>)> {
+    fn fit(&mut self, usage: Usage<'_>, claim: &Claim) -> Option<(Option<GuestNuma>, Vec<PciPool>)> {
         if claim.footprint.numa.is_none() && claim.footprint.pci_requests.is_empty() {
             return Some((None, Vec::new()));
         }
         let node = match self.nodes.entry(claim.node) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                entry.insert(view.node_without(claim.node, |instance| self.claimed.contains(&(instance, claim.node)))?)
+                entry.insert(usage.node_without(claim.node, |instance| self.claimed.contains(&(instance, claim.node)))?)
             }
         };
         let pools_before = node.pci_pools.clone();

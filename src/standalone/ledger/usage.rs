@@ -5,18 +5,18 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use uuid::Uuid;
 
-use super::book::{Book, Stay};
-use super::cloud::Cloud;
+use super::index::{Index, LedgerAllocation};
 use crate::engine::{add_instance, numa};
 use crate::model::{FleetUpdate, HostInstances, Member, Node, ServerGroup, Tree};
+use crate::standalone::cloud::Cloud;
 
 #[derive(Clone, Copy)]
-pub struct View<'a> {
+pub struct Usage<'a> {
     pub cloud: &'a Cloud,
-    pub book: &'a Book,
+    pub index: &'a Index,
 }
 
-impl View<'_> {
+impl Usage<'_> {
     pub fn node(self, uuid: Uuid) -> Option<Node> {
         self.node_without(uuid, |_| false)
     }
@@ -24,15 +24,15 @@ impl View<'_> {
     /// The node as if some instances were not on it.
     pub fn node_without(self, uuid: Uuid, is_left_out: impl Fn(Uuid) -> bool) -> Option<Node> {
         let mut node = self.cloud.node(uuid)?;
-        for (_, stay) in self.book.stays_on(uuid).filter(|(instance, _)| !is_left_out(*instance)) {
-            land(&mut node, stay);
+        for (_, allocation) in self.index.allocations_on(uuid).filter(|(instance, _)| !is_left_out(*instance)) {
+            add_allocation(&mut node, allocation);
         }
         Some(node)
     }
 
     fn tree(self, root: Uuid) -> Option<Tree> {
         let mut tree = self.cloud.tree(root)?;
-        tree.providers.iter_mut().for_each(|provider| self.book.charge(provider));
+        tree.providers.iter_mut().for_each(|provider| self.index.charge(provider));
         Some(tree)
     }
 
@@ -48,9 +48,9 @@ impl View<'_> {
                 continue;
             };
             let mut instances = HostInstances::clone(&host.facts.instances);
-            for (instance, stay) in host.nodes.iter().flat_map(|node| self.book.stays_on(*node)) {
+            for (instance, allocation) in host.nodes.iter().flat_map(|node| self.index.allocations_on(*node)) {
                 instances.uuids.push(instance);
-                for property in &stay.image_properties {
+                for property in &allocation.image_properties {
                     let count = instances.image_properties.entry(property.clone()).or_default();
                     *count = count.saturating_add(1);
                 }
@@ -67,13 +67,17 @@ impl View<'_> {
         let defined = self.cloud.catalog.server_groups.values().filter(|defined| Some(defined.uuid) == group.uuid);
         let mut instances = group.members.clone();
         instances.extend(defined.flat_map(|defined| &defined.members));
-        instances.extend(group.uuid.into_iter().flat_map(|uuid| self.book.members(uuid)));
+        instances.extend(group.uuid.into_iter().flat_map(|uuid| self.index.members(uuid)));
         instances.sort();
         instances.dedup();
         let mut members = Vec::with_capacity(instances.len());
         for instance in instances {
-            let stays = self.book.stays(instance).iter();
-            members.extend(stays.map(|stay| Member { instance, host: stay.host.clone(), settled: true }));
+            let allocations = self.index.allocations(instance).iter();
+            members.extend(allocations.map(|allocation| Member {
+                instance,
+                host: allocation.host.clone(),
+                settled: true,
+            }));
             members.extend(self.cloud.residents.get(&instance).into_iter().flatten().cloned());
         }
         members
@@ -81,14 +85,14 @@ impl View<'_> {
 }
 
 /// Adds an instance that has been built, with the very CPUs and devices that it was given when it was claimed.
-fn land(node: &mut Node, stay: &Stay) {
-    add_instance(node, stay.vcpus, stay.memory_mb, stay.disk_gb);
-    node.disk_used_mb = node.disk_used_mb.saturating_add(stay.disk_gb.saturating_mul(1024));
-    if let (Some(host), Some(guest)) = (&mut node.numa, &stay.numa) {
+fn add_allocation(node: &mut Node, allocation: &LedgerAllocation) {
+    add_instance(node, allocation.vcpus, allocation.memory_mb, allocation.disk_gb);
+    node.disk_used_mb = node.disk_used_mb.saturating_add(allocation.disk_gb.saturating_mul(1024));
+    if let (Some(host), Some(guest)) = (&mut node.numa, &allocation.numa) {
         numa::consume(Arc::make_mut(host), guest);
     }
-    if !stay.devices.is_empty() {
-        for taken in &stay.devices {
+    if !allocation.devices.is_empty() {
+        for taken in &allocation.devices {
             let mut owed = taken.count;
             for pool in
                 node.pci_pools.iter_mut().filter(|pool| pool.numa_node == taken.numa_node && pool.tags == taken.tags)

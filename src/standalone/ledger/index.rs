@@ -10,24 +10,26 @@ use crate::model::numa::GuestNuma;
 use crate::model::pci::PciPool;
 use crate::model::{Name, Provider, ProviderAllocation, Resources};
 
-/// All that the ledger knows of one instance. This and [`Stay`] are the ledger's format.
+/// All that the ledger knows of one instance. This and [`LedgerAllocation`] are the ledger's format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// At most one on any node. An instance that is being moved has two.
-    pub stays: Vec<Stay>,
+    #[serde(rename = "stays")]
+    pub allocations: Vec<LedgerAllocation>,
     /// The stays as they were before the last claim, for undoing it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub before: Vec<Stay>,
+    pub before: Vec<LedgerAllocation>,
 }
 
 /// An instance on a node. One that only a cast has announced takes nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Stay {
+pub struct LedgerAllocation {
     pub host: Name,
     pub node: Uuid,
     /// False if only a cast has announced it.
     pub claimed: bool,
-    pub allocations: BTreeMap<Uuid, ProviderAllocation>,
+    #[serde(rename = "allocations")]
+    pub by_provider: BTreeMap<Uuid, ProviderAllocation>,
     pub vcpus: i64,
     pub memory_mb: i64,
     pub disk_gb: i64,
@@ -44,10 +46,10 @@ pub struct Stay {
 }
 
 /// What these stays take together, by provider.
-pub fn allocations(stays: &[Stay]) -> BTreeMap<Uuid, ProviderAllocation> {
+pub fn total_by_provider(allocations: &[LedgerAllocation]) -> BTreeMap<Uuid, ProviderAllocation> {
     let mut total = BTreeMap::<Uuid, ProviderAllocation>::new();
-    for (provider, share) in stays.iter().flat_map(|stay| &stay.allocations) {
-        add(&mut total.entry(*provider).or_default().resources, &share.resources, 1);
+    for (provider, amounts) in allocations.iter().flat_map(|allocation| &allocation.by_provider) {
+        add(&mut total.entry(*provider).or_default().resources, &amounts.resources, 1);
     }
     total
 }
@@ -60,24 +62,24 @@ fn add(total: &mut Resources, amounts: &Resources, sign: i64) {
 }
 
 #[derive(Debug, Default)]
-struct Usage {
+struct ProviderUsage {
     used: Resources,
     consumers: BTreeSet<Uuid>,
 }
 
 #[derive(Debug, Default)]
-pub struct Book {
+pub struct Index {
     records: HashMap<Uuid, Record>,
     on_node: HashMap<Uuid, BTreeSet<Uuid>>,
     in_group: HashMap<Uuid, BTreeSet<Uuid>>,
-    usage: HashMap<Uuid, Usage>,
+    usage: HashMap<Uuid, ProviderUsage>,
     /// The nodes and providers whose usage has changed since they were last taken.
     touched: HashSet<Uuid>,
 }
 
-impl Book {
-    pub fn stays(&self, instance: Uuid) -> &[Stay] {
-        self.record(instance).map_or(&[], |record| &record.stays)
+impl Index {
+    pub fn allocations(&self, instance: Uuid) -> &[LedgerAllocation] {
+        self.record(instance).map_or(&[], |record| &record.allocations)
     }
 
     pub fn record(&self, instance: Uuid) -> Option<&Record> {
@@ -85,10 +87,11 @@ impl Book {
     }
 
     /// In the order of the instances' UUIDs.
-    pub fn stays_on(&self, node: Uuid) -> impl Iterator<Item = (Uuid, &Stay)> {
+    pub fn allocations_on(&self, node: Uuid) -> impl Iterator<Item = (Uuid, &LedgerAllocation)> {
         let instances = self.on_node.get(&node).into_iter().flatten();
-        instances
-            .filter_map(move |&instance| Some((instance, self.stays(instance).iter().find(|stay| stay.node == node)?)))
+        instances.filter_map(move |&instance| {
+            Some((instance, self.allocations(instance).iter().find(|allocation| allocation.node == node)?))
+        })
     }
 
     pub fn occupied_nodes(&self) -> impl Iterator<Item = Uuid> {
@@ -117,34 +120,34 @@ impl Book {
     /// Replaces an instance's record, and returns the old one. An empty record stands for none.
     pub fn put(&mut self, instance: Uuid, record: Record) -> Record {
         let old = self.records.remove(&instance).unwrap_or_default();
-        for stay in &old.stays {
-            leave(&mut self.on_node, stay.node, instance);
-            stay.server_group.into_iter().for_each(|group| leave(&mut self.in_group, group, instance));
-            self.touched.insert(stay.node);
+        for allocation in &old.allocations {
+            leave(&mut self.on_node, allocation.node, instance);
+            allocation.server_group.into_iter().for_each(|group| leave(&mut self.in_group, group, instance));
+            self.touched.insert(allocation.node);
         }
-        for (provider, share) in allocations(&old.stays) {
+        for (provider, amounts) in total_by_provider(&old.allocations) {
             let usage = self.usage.entry(provider).or_default();
-            add(&mut usage.used, &share.resources, -1);
+            add(&mut usage.used, &amounts.resources, -1);
             usage.consumers.remove(&instance);
             if usage.consumers.is_empty() {
                 self.usage.remove(&provider);
             }
             self.touched.insert(provider);
         }
-        for stay in &record.stays {
-            self.on_node.entry(stay.node).or_default().insert(instance);
-            if let Some(group) = stay.server_group {
+        for allocation in &record.allocations {
+            self.on_node.entry(allocation.node).or_default().insert(instance);
+            if let Some(group) = allocation.server_group {
                 self.in_group.entry(group).or_default().insert(instance);
             }
-            self.touched.insert(stay.node);
+            self.touched.insert(allocation.node);
         }
-        for (provider, share) in allocations(&record.stays) {
+        for (provider, amounts) in total_by_provider(&record.allocations) {
             let usage = self.usage.entry(provider).or_default();
-            add(&mut usage.used, &share.resources, 1);
+            add(&mut usage.used, &amounts.resources, 1);
             usage.consumers.insert(instance);
             self.touched.insert(provider);
         }
-        if !record.stays.is_empty() {
+        if !record.allocations.is_empty() {
             self.records.insert(instance, record);
         }
         old
@@ -161,8 +164,8 @@ impl Book {
     }
 }
 
-fn leave(index: &mut HashMap<Uuid, BTreeSet<Uuid>>, key: Uuid, instance: Uuid) {
-    if index.get_mut(&key).is_some_and(|instances| instances.remove(&instance) && instances.is_empty()) {
-        index.remove(&key);
+fn leave(sets: &mut HashMap<Uuid, BTreeSet<Uuid>>, key: Uuid, instance: Uuid) {
+    if sets.get_mut(&key).is_some_and(|instances| instances.remove(&instance) && instances.is_empty()) {
+        sets.remove(&key);
     }
 }

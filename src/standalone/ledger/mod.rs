@@ -1,86 +1,91 @@
 //! Changes to the ledger. Each is one transaction, judged on a copy that is up to date.
 
+mod admission;
+mod database;
+mod index;
+mod usage;
+
 use foldhash::HashSet;
 use uuid::Uuid;
 
-use super::admit::Admission;
-use super::book::{Book, Record, Stay, allocations};
-use super::cloud::Cloud;
-use super::database::{Database, LedgerError};
-use super::view::View;
+use self::admission::Admission;
+pub use self::database::{Database, LOCK_TIMEOUT, LedgerError};
+use self::index::{Index, LedgerAllocation, Record, total_by_provider};
+pub use self::usage::Usage;
 use crate::model::{Cast, Claim, Released, Request};
 use crate::scheduler::Written;
+use crate::standalone::cloud::Cloud;
 
 /// Casts alone can put no more instances than this on a node.
 const MAX_ANNOUNCED: usize = 10_000;
 
 pub struct SharedLedger {
     database: Database,
-    book: Book,
+    index: Index,
     /// How far into the journal the book has read. `None` has it read afresh.
     position: Option<i64>,
 }
 
 /// The book within a transaction, and the records that it has replaced.
 struct Draft<'a> {
-    book: &'a mut Book,
+    index: &'a mut Index,
     replaced: Vec<(Uuid, Record)>,
 }
 
 impl Draft<'_> {
     fn put(&mut self, instance: Uuid, record: Record) {
-        self.replaced.push((instance, self.book.put(instance, record)));
+        self.replaced.push((instance, self.index.put(instance, record)));
     }
 
     /// Returns whether any stay ended.
-    fn end_stays(&mut self, instance: Uuid, ends: impl Fn(&Stay) -> bool) -> bool {
-        let Some(record) = self.book.record(instance).filter(|record| record.stays.iter().any(&ends)) else {
+    fn end_allocations(&mut self, instance: Uuid, ends: impl Fn(&LedgerAllocation) -> bool) -> bool {
+        let Some(record) = self.index.record(instance).filter(|record| record.allocations.iter().any(&ends)) else {
             return false;
         };
         let mut record = record.clone();
-        record.stays.retain(|stay| !ends(stay));
-        record.before.retain(|stay| !ends(stay));
+        record.allocations.retain(|allocation| !ends(allocation));
+        record.before.retain(|allocation| !ends(allocation));
         self.put(instance, record);
         true
     }
 
     fn discard(&mut self) {
         while let Some((instance, record)) = self.replaced.pop() {
-            self.book.put(instance, record);
+            self.index.put(instance, record);
         }
     }
 }
 
 impl SharedLedger {
     pub fn new(database: Database) -> Result<Self, LedgerError> {
-        let mut ledger = Self { database, book: Book::default(), position: None };
+        let mut ledger = Self { database, index: Index::default(), position: None };
         ledger.catch_up()?;
         Ok(ledger)
     }
 
-    pub fn book(&self) -> &Book {
-        &self.book
+    pub fn index(&self) -> &Index {
+        &self.index
     }
 
     pub fn take_touched(&mut self) -> HashSet<Uuid> {
-        self.book.take_touched()
+        self.index.take_touched()
     }
 
     /// Takes in all that any worker has committed.
     pub fn catch_up(&mut self) -> Result<(), LedgerError> {
-        self.position = Some(self.database.read(|database| follow(database, &mut self.book, self.position))?);
+        self.position = Some(self.database.read(|database| follow(database, &mut self.index, self.position))?);
         Ok(())
     }
 
     fn change<T>(&mut self, edit: impl FnOnce(&mut Draft<'_>) -> T) -> Result<T, LedgerError> {
-        let Self { database, book, position } = self;
+        let Self { database, index, position } = self;
         let (value, reached) = database.write(|database| {
             // Until the commit is known to have happened, the book may differ from the file.
-            let mut reached = follow(database, book, position.take())?;
-            let mut draft = Draft { book, replaced: Vec::new() };
+            let mut reached = follow(database, index, position.take())?;
+            let mut draft = Draft { index, replaced: Vec::new() };
             let value = edit(&mut draft);
             for (instance, _) in &draft.replaced {
-                reached = database.store(*instance, draft.book.record(*instance).unwrap_or(&Record::default()))?;
+                reached = database.store(*instance, draft.index.record(*instance).unwrap_or(&Record::default()))?;
             }
             Ok((value, reached))
         })?;
@@ -97,19 +102,21 @@ impl SharedLedger {
         pack_numa_cells: bool,
     ) -> Result<Result<Vec<Written>, Uuid>, LedgerError> {
         self.change(|draft| {
-            let mut admission = Admission::new(View { cloud, book: draft.book }, claims, request, pack_numa_cells);
+            let mut admission = Admission::new(Usage { cloud, index: draft.index }, claims, request, pack_numa_cells);
             let mut entries = Vec::with_capacity(claims.len());
             for claim in claims {
-                let stay = admission.admit(View { cloud, book: draft.book }, claim).inspect_err(|_| draft.discard())?;
-                let before = draft.book.stays(claim.instance).to_vec();
-                let stays: Vec<_> = before.iter().filter(|old| old.node != claim.node).cloned().chain([stay]).collect();
+                let allocation =
+                    admission.admit(Usage { cloud, index: draft.index }, claim).inspect_err(|_| draft.discard())?;
+                let before = draft.index.allocations(claim.instance).to_vec();
+                let allocations: Vec<_> =
+                    before.iter().filter(|old| old.node != claim.node).cloned().chain([allocation]).collect();
                 entries.push(Written {
                     consumer: claim.instance,
-                    before: allocations(&before),
-                    after: allocations(&stays),
+                    before: total_by_provider(&before),
+                    after: total_by_provider(&allocations),
                     generation: None,
                 });
-                draft.put(claim.instance, Record { stays, before });
+                draft.put(claim.instance, Record { allocations, before });
             }
             Ok(entries)
         })
@@ -119,10 +126,11 @@ impl SharedLedger {
         self.change(|draft| {
             for written in entries {
                 let is_ours = |record: &&Record| {
-                    allocations(&record.stays) == written.after && allocations(&record.before) == written.before
+                    total_by_provider(&record.allocations) == written.after
+                        && total_by_provider(&record.before) == written.before
                 };
-                if let Some(record) = draft.book.record(written.consumer).filter(is_ours) {
-                    draft.put(written.consumer, Record { stays: record.before.clone(), before: Vec::new() });
+                if let Some(record) = draft.index.record(written.consumer).filter(is_ours) {
+                    draft.put(written.consumer, Record { allocations: record.before.clone(), before: Vec::new() });
                 }
             }
         })
@@ -132,7 +140,7 @@ impl SharedLedger {
         self.change(|draft| {
             let mut seen = HashSet::default();
             let distinct = instances.iter().copied().filter(|instance| seen.insert(*instance));
-            let (released, unknown) = distinct.partition(|instance| draft.end_stays(*instance, |_| true));
+            let (released, unknown) = distinct.partition(|instance| draft.end_allocations(*instance, |_| true));
             Released { released, unknown }
         })
     }
@@ -141,7 +149,7 @@ impl SharedLedger {
     pub fn apply_cast(&mut self, cloud: &Cloud, cast: &Cast) -> Result<(), LedgerError> {
         match cast {
             Cast::DeleteInstance { host, instance } => self.change(|draft| {
-                draft.end_stays(*instance, |stay| stay.host == *host);
+                draft.end_allocations(*instance, |allocation| allocation.host == *host);
             }),
             Cast::UpdateInstances { host, instances } => self.change(|draft| {
                 announce(
@@ -156,9 +164,9 @@ impl SharedLedger {
                 let listed: HashSet<_> = instances.iter().collect();
                 let nodes = cloud.hosts.get(host).into_iter().flat_map(|host| &host.nodes);
                 let here: Vec<_> =
-                    nodes.flat_map(|node| draft.book.stays_on(*node)).map(|(instance, _)| instance).collect();
+                    nodes.flat_map(|node| draft.index.allocations_on(*node)).map(|(instance, _)| instance).collect();
                 for instance in here.into_iter().filter(|instance| !listed.contains(instance)) {
-                    draft.end_stays(instance, |stay| stay.host == *host && !stay.claimed);
+                    draft.end_allocations(instance, |allocation| allocation.host == *host && !allocation.claimed);
                 }
                 announce(draft, cloud, host, instances.iter().map(|instance| (*instance, None)));
             }),
@@ -169,13 +177,13 @@ impl SharedLedger {
 }
 
 /// Brings the book up to date, and returns the position that it has reached.
-fn follow(database: &Database, book: &mut Book, position: Option<i64>) -> Result<i64, LedgerError> {
+fn follow(database: &Database, index: &mut Index, position: Option<i64>) -> Result<i64, LedgerError> {
     let changes = database.changes_since(position)?;
     if changes.complete {
-        book.clear();
+        index.clear();
     }
     for (instance, record) in changes.records {
-        book.put(instance, record);
+        index.put(instance, record);
     }
     Ok(changes.position)
 }
@@ -189,9 +197,11 @@ fn announce<'a>(
 ) {
     let Some((name, host)) = cloud.hosts.get_key_value(host) else { return };
     let mut room = (MAX_ANNOUNCED * host.nodes.len())
-        .saturating_sub(host.nodes.iter().flat_map(|node| draft.book.stays_on(*node)).count());
+        .saturating_sub(host.nodes.iter().flat_map(|node| draft.index.allocations_on(*node)).count());
     for (instance, node_name) in instances {
-        if host.facts.instances.contains(instance) || draft.book.stays(instance).iter().any(|stay| stay.host == *name) {
+        if host.facts.instances.contains(instance)
+            || draft.index.allocations(instance).iter().any(|allocation| allocation.host == *name)
+        {
             continue;
         }
         if room == 0 {
@@ -200,10 +210,14 @@ fn announce<'a>(
         }
         room -= 1;
         let named = host.nodes.iter().find(|node| Some(&*cloud.nodes[*node].pattern.node.name) == node_name);
-        let stay = Stay { host: name.clone(), node: *named.unwrap_or(&host.nodes[0]), ..Stay::default() };
-        let mut record = draft.book.record(instance).cloned().unwrap_or_default();
-        record.stays.push(stay.clone());
-        record.before.push(stay);
+        let allocation = LedgerAllocation {
+            host: name.clone(),
+            node: *named.unwrap_or(&host.nodes[0]),
+            ..LedgerAllocation::default()
+        };
+        let mut record = draft.index.record(instance).cloned().unwrap_or_default();
+        record.allocations.push(allocation.clone());
+        record.before.push(allocation);
         draft.put(instance, record);
     }
 }
