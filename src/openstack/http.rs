@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::{ServiceOptions, StartError};
+use crate::blocking;
 use crate::model::Fault;
 use crate::tls::TlsOptions;
 
@@ -74,7 +75,7 @@ impl Reply {
         if !self.status.is_success() {
             return Err(self.unexpected());
         }
-        serde_json::from_slice(&self.body).map_err(|error| {
+        blocking::if_large(self.body.len(), || serde_json::from_slice(&self.body)).map_err(|error| {
             let (service, column) = (self.service, error.column());
             HttpErrorKind::Lost.because(format!("{service} answered with other than the expected JSON (at {column})"))
         })

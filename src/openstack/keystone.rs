@@ -13,6 +13,7 @@ use url::Url;
 use super::http::{self, HttpError, HttpErrorKind, Reply};
 use super::{Auth, ServiceOptions, StartError};
 use crate::model::{Caller, Timestamp};
+use crate::single_flight::SingleFlight;
 
 const RENEW_BEFORE: Duration = Duration::from_secs(120);
 /// How soon a failed renewal is tried again while the old token still holds.
@@ -80,18 +81,28 @@ impl Token {
     }
 }
 
+/// When a login ended, and how.
+type Login = (Instant, Result<Arc<Token>, HttpError>);
+
 /// One section's credentials and HTTP client.
 pub struct Session {
     pub options: ServiceOptions,
     pub client: Client,
     token: Mutex<Option<Arc<Token>>>,
-    /// Held during a login. Keeps the last failure, so that those who waited for it do not each try again.
-    login: tokio::sync::Mutex<Option<(Instant, HttpError)>>,
+    login: SingleFlight<Login>,
+    /// When an early renewal last failed. Only the caller that holds this renews; the others go on with the old token.
+    renewal: tokio::sync::Mutex<Option<Instant>>,
 }
 
 impl Session {
     pub fn new(options: ServiceOptions) -> Result<Self, StartError> {
-        Ok(Self { client: http::client(&options)?, options, token: Mutex::default(), login: Default::default() })
+        Ok(Self {
+            client: http::client(&options)?,
+            options,
+            token: Mutex::default(),
+            login: Default::default(),
+            renewal: Default::default(),
+        })
     }
 
     /// Sends a request with our own token, and once more with a new one if that is refused.
@@ -120,28 +131,23 @@ impl Session {
     pub async fn token(&self) -> Result<Arc<Token>, HttpError> {
         let asked = Instant::now();
         let held = self.token.lock().clone().filter(|token| token.life.is_none_or(|(_, expiry)| asked < expiry));
-        if let Some(token) = held {
-            if token.life.is_some_and(|(renewal, _)| asked >= renewal)
-                && let Ok(mut failure) = self.login.try_lock()
-                && failure.as_ref().is_none_or(|(at, _)| at.elapsed() > RENEWAL_PAUSE)
-            {
-                match self.log_in(&mut failure).await {
-                    Ok(renewed) => return Ok(renewed),
-                    Err(error) => tracing::warn!(%error, "cannot renew a token that will soon expire"),
-                }
+        // A caller that comes during a login shares its outcome, even a failure, and does not try again.
+        let log_in = self.login.share(move |(ended, _)| *ended >= asked, |_| self.log_in());
+        let Some(token) = held else { return log_in.await.1 };
+        if token.life.is_some_and(|(renewal, _)| asked >= renewal)
+            && let Ok(mut failed) = self.renewal.try_lock()
+            && failed.is_none_or(|at| at.elapsed() > RENEWAL_PAUSE)
+        {
+            match log_in.await.1 {
+                Ok(renewed) => return Ok(renewed),
+                Err(error) => tracing::warn!(%error, "cannot renew a token that will soon expire"),
             }
-            return Ok(token);
+            *failed = Some(Instant::now());
         }
-        let mut failure = self.login.lock().await;
-        let newer = self.token.lock().clone().filter(|token| token.life.is_none_or(|(_, expiry)| asked < expiry));
-        match (newer, &*failure) {
-            (Some(token), _) => Ok(token),
-            (None, Some((at, error))) if *at >= asked => Err(error.clone()),
-            (None, _) => self.log_in(&mut failure).await,
-        }
+        Ok(token)
     }
 
-    async fn log_in(&self, failure: &mut Option<(Instant, HttpError)>) -> Result<Arc<Token>, HttpError> {
+    async fn log_in(&self) -> Login {
         let outcome = match &self.options.auth {
             Some(Auth::Keystone { url, login }) => self.issue(url, login).await,
             Some(Auth::Fixed { token }) => http::secret_header(token)
@@ -154,8 +160,8 @@ impl Session {
             // Whatever became of the login, the request that needed it was not sent.
             _ => HttpErrorKind::Unreachable.because(error.message),
         });
-        *failure = outcome.as_ref().err().map(|error| (Instant::now(), error.clone()));
-        outcome.inspect(|token| *self.token.lock() = Some(token.clone()))
+        let outcome = outcome.inspect(|token| *self.token.lock() = Some(token.clone()));
+        (Instant::now(), outcome)
     }
 
     async fn issue(&self, url: &Url, login: &SecretString) -> Result<Token, HttpError> {

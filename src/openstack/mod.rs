@@ -12,7 +12,6 @@ mod placement;
 mod preflight;
 mod read_nodes;
 mod refresh;
-mod shared_reads;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,6 +31,7 @@ use self::neutron::Neutron;
 use self::nova::aggregates::Aggregates;
 use self::nova::cells::{self, CellMapping};
 use self::nova::hosts::HostReader;
+use self::nova::members::MemberReads;
 use self::nova::nodes::NodeParser;
 pub use self::nova::service::CreatedService;
 use self::nova::service::{cell_versions, main_versions};
@@ -41,7 +41,6 @@ pub use self::options::{Auth, CloudOptions, DatabaseOptions, Needs, ServiceOptio
 use self::placement::Placement;
 use self::placement::mirror::Mirror;
 pub use self::preflight::preflight;
-use self::shared_reads::SharedReads;
 use crate::model::{
     AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Request,
     ServerGroup, Tree, Versions,
@@ -84,8 +83,7 @@ pub struct Cloud {
     resend: Mutex<refresh::Resend>,
     /// By consumer and node.
     footprints: TtlCache<(Uuid, Uuid), foreign_claims::Cached>,
-    /// By a server group's member, the providers that it uses.
-    member_reads: SharedReads<Uuid, Result<Vec<Uuid>, Fault>>,
+    member_reads: MemberReads,
 }
 
 impl Cloud {
@@ -118,7 +116,7 @@ impl Cloud {
             synced: Mutex::default(),
             resend: Mutex::default(),
             footprints: TtlCache::new(needs.claim_timeout),
-            member_reads: SharedReads::default(),
+            member_reads: MemberReads::default(),
             options,
             needs,
         };

@@ -21,6 +21,7 @@ pub use self::row::{Row, RowError};
 use self::url::Address;
 use super::StartError;
 use crate::model::Fault;
+use crate::single_flight::SingleFlight;
 
 const CONNECTIONS: usize = 8;
 /// A connection that has been unused for this long is closed, unless it is the last.
@@ -80,7 +81,8 @@ pub struct Database {
     /// The most recently used comes last.
     idle: Mutex<Vec<(Conn, Instant)>>,
     permits: Semaphore,
-    last_probe: tokio::sync::Mutex<Option<(Instant, Result<(), DbError>)>>,
+    /// When the last probe ended, and how.
+    last_probe: SingleFlight<(Instant, Result<(), DbError>)>,
 }
 
 impl Database {
@@ -92,7 +94,7 @@ impl Database {
             probe,
             idle: Mutex::default(),
             permits: Semaphore::new(CONNECTIONS),
-            last_probe: tokio::sync::Mutex::default(),
+            last_probe: SingleFlight::default(),
         })
     }
 
@@ -132,13 +134,13 @@ impl Database {
         self.run(&query.statement, &mut drop).await
     }
 
-    /// Whether the server answers on a new connection. Callers at one time share one probe.
+    /// Whether the server answers on a new connection. A caller that comes during a probe shares its outcome.
     pub async fn probe(&self) -> Result<(), DbError> {
         let asked = Instant::now();
-        let mut last = self.last_probe.lock().await;
-        if let Some((_, outcome)) = last.as_ref().filter(|(ended, _)| *ended >= asked) {
-            return outcome.clone();
-        }
+        self.last_probe.share(|(ended, _)| *ended >= asked, |_| self.probe_now()).await.1
+    }
+
+    async fn probe_now(&self) -> (Instant, Result<(), DbError>) {
         let attempt = async { self.connector.open().await?.query_drop(self.probe).await };
         let outcome = match timeout(PROBE_TIME, attempt).await {
             Ok(outcome) => outcome.map_err(|error| self.explain(&error)),
@@ -147,8 +149,7 @@ impl Database {
         if outcome.is_err() {
             self.idle.lock().clear();
         }
-        *last = Some((Instant::now(), outcome.clone()));
-        outcome
+        (Instant::now(), outcome)
     }
 
     async fn run(

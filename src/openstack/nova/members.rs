@@ -4,6 +4,8 @@
 //! names its host, and it stays afterwards. So a member that lands between two reads is found by the last.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -14,8 +16,10 @@ use super::UNFINISHED_MIGRATION;
 use super::cells::CellMapping;
 use crate::model::{Fault, Member, Name, ServerGroup};
 use crate::openstack::Cloud;
+use crate::openstack::cache::TtlCache;
 use crate::openstack::database::{CHUNK, DbError, List, Query, Row, RowError, Union};
 use crate::openstack::placement::PARALLEL_READS;
+use crate::single_flight::SingleFlight;
 
 #[derive(Clone, Copy)]
 enum Table {
@@ -25,6 +29,33 @@ enum Table {
 
 /// Task states in which a scheduler may have claimed a host that no row names yet.
 const MOVING: [&str; 6] = ["scheduling", "spawning", "migrating", "resize_", "rebuild", "unshelving"];
+
+/// When a read of the providers that a member uses began, and what it gave.
+type MemberRead = (Instant, Result<Vec<Uuid>, Fault>);
+
+/// By member, the last read of its allocation.
+pub struct MemberReads(TtlCache<Uuid, Arc<SingleFlight<MemberRead>>>);
+
+impl Default for MemberReads {
+    fn default() -> Self {
+        // Forgetting a read costs only a chance to share it.
+        Self(TtlCache::new(Duration::from_secs(600)))
+    }
+}
+
+impl MemberReads {
+    /// What a read that began after `asked` gave: another request's, or else `read`.
+    async fn share(
+        &self,
+        asked: Instant,
+        member: Uuid,
+        read: impl Future<Output = Result<Vec<Uuid>, Fault>>,
+    ) -> Result<Vec<Uuid>, Fault> {
+        let flight = self.0.get(&member).unwrap_or_default();
+        self.0.put(member, flight.clone());
+        flight.share(|(began, _)| *began > asked, |_| async { (Instant::now(), read.await) }).await.1
+    }
+}
 
 #[derive(Clone, Copy, Default)]
 struct Mapping {
@@ -161,7 +192,7 @@ impl Cloud {
         let read = async |consumer: Uuid| {
             let providers =
                 async { Ok(self.placement.holding(consumer, None).await?.by_provider.into_keys().collect()) };
-            Ok::<_, Fault>((consumer, self.member_reads.begun_after(asked, consumer, providers).await?))
+            Ok::<_, Fault>((consumer, self.member_reads.share(asked, consumer, providers).await?))
         };
         let reads: Vec<_> = consumers.iter().map(|consumer| read(*consumer)).collect();
         stream::iter(reads).buffer_unordered(PARALLEL_READS).try_collect().await
@@ -215,6 +246,22 @@ async fn states_in(cell: &CellMapping, instances: Vec<Uuid>) -> Result<BTreeMap<
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn requests_that_ask_about_a_member_during_a_read_share_the_next() {
+        let (reads, start) = (MemberReads::default(), Instant::now());
+        let ask = async |(member, at)| {
+            tokio::time::sleep(Duration::from_millis(at)).await;
+            let read = async {
+                let began = Uuid::from_u128(start.elapsed().as_millis());
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                Ok(vec![began])
+            };
+            reads.share(Instant::now(), Uuid::from_u128(member), read).await.unwrap()[0].as_u128()
+        };
+        let askers = [(1, 0), (1, 10), (1, 20), (2, 30), (1, 150), (1, 900)];
+        assert_eq!(join_all(askers.map(ask)).await, [0, 100, 100, 30, 200, 900]);
+    }
 
     #[test]
     fn an_instances_state_says_whether_it_counts_and_whether_its_allocation_matters() {
