@@ -1,4 +1,4 @@
-//! Bounded memories.
+//! Caches that stay bounded in size.
 
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, Weak};

@@ -23,7 +23,7 @@ pub struct Consumer {
     uuid: Uuid,
     node: Uuid,
     by_provider: ProviderAllocations,
-    /// Differs between two writes of one consumer.
+    /// Changes whenever the consumer is written again.
     stamp: i64,
     known_to_be_recent: bool,
 }
@@ -52,7 +52,7 @@ impl Consumer {
         Self { uuid, node, by_provider, stamp, known_to_be_recent: false }
     }
 
-    /// Whether its node is in this cell, and the node's host knows it neither as an instance nor as a migration.
+    /// Whether its node is among these, and the node's host knows it neither as an instance nor as a migration.
     pub fn is_unknown_to(&self, details: &Details) -> bool {
         let node = details.nodes.get(&self.node).and_then(|row| row.node.as_ref());
         node.and_then(|node| details.hosts.get(&node.host)).is_some_and(|host| {
@@ -63,7 +63,7 @@ impl Consumer {
         })
     }
 
-    /// The stored request's footprint, unless that still has the flavor from before a resize.
+    /// The stored request's footprint. During a resize that still has the old flavor, so the allocation's size is used.
     fn footprint(&self, stored: Option<Footprint>) -> Option<Footprint> {
         let amount = |class: &str| -> i64 {
             self.by_provider.values().filter_map(|allocation| allocation.resources.get(class)).sum()

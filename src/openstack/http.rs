@@ -16,8 +16,8 @@ use crate::model::Fault;
 use crate::tls::TlsOptions;
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
-/// Installers have Apache close idle connections after as little as 2 s. A write that meets the close cannot be
-/// told from one that was carried out, so let go of a connection well before that.
+/// Installers have Apache close idle connections after as little as 2 s. If that happens as we send a write, we
+/// cannot know whether it was carried out. So we close idle connections first.
 const KEEP_IDLE: Duration = Duration::from_secs(1);
 const LARGEST_BODY: usize = 512 << 20;
 const UNSAFE_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -81,7 +81,7 @@ impl Reply {
         })
     }
 
-    /// An error page may echo the request, so only the status is told.
+    /// An error page may echo the request, so only the status is reported.
     pub fn unexpected(&self) -> HttpError {
         HttpErrorKind::Lost.because(format!("{} answered {}", self.service, self.status))
     }
@@ -144,7 +144,7 @@ pub fn join(base: &Url, segments: &[&str]) -> Url {
     for segment in segments {
         path.push('/');
         match *segment {
-            // URLs take these as steps even when they are encoded once.
+            // A URL parser resolves these segments even when they are percent-encoded, so they are encoded twice.
             "." | ".." => path.push_str(&segment.replace('.', "%252E")),
             _ => path.extend(utf8_percent_encode(segment, UNSAFE_IN_PATH)),
         }

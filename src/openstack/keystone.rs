@@ -182,7 +182,7 @@ impl Session {
         }
         let issued = reply.json::<Issued>()?.token;
         let header = reply.header("X-Subject-Token").and_then(|token| http::secret_header(&token.into()));
-        // Measured on Keystone's clock alone, so that ours may be off.
+        // Both times are from Keystone's clock, so it does not matter if ours is wrong.
         let life = (issued.expires_at - issued.issued_at).to_std().unwrap_or_default();
         let life = life.min(Duration::from_secs(u32::MAX.into()));
         Ok(Token {

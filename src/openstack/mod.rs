@@ -1,4 +1,4 @@
-//! A real cloud: Nova's databases, Placement, Keystone and Neutron behind the scheduler's ports.
+//! A real cloud: the scheduler's [`Source`] and [`Ledger`] on Nova's databases, Placement, Keystone and Neutron.
 
 mod cache;
 mod database;
@@ -81,7 +81,7 @@ pub struct Cloud {
     parser: NodeParser,
     synced: Mutex<Arc<refresh::SyncState>>,
     resend: Mutex<refresh::Resend>,
-    /// By consumer and node.
+    /// What is known of claims in flight, by consumer and node.
     footprints: TtlCache<(Uuid, Uuid), foreign_claims::Cached>,
     member_reads: MemberReads,
 }
@@ -122,7 +122,7 @@ impl Cloud {
         };
         cloud.mirror = match tokio::join!(cloud.check_nova(), cloud.check_placement()) {
             (Ok(()), mirror) => mirror?,
-            // A mistake is worth telling even while something else is down.
+            // A mistake in the configuration is reported first, since waiting will not mend it.
             (Err(StartError::Unavailable(_)), Err(error @ StartError::Fatal(_))) | (Err(error), _) => {
                 return Err(error);
             }
@@ -147,14 +147,14 @@ impl Cloud {
 
     async fn check_placement(&self) -> Result<Option<Mirror>, StartError> {
         self.placement.check().await?;
-        self.look_at_traits().await?;
+        self.read_traits().await?;
         match &self.options.placement_database {
             Some(options) => Mirror::connect(options, &self.placement).await,
             None => Ok(None),
         }
     }
 
-    async fn look_at_traits(&self) -> Result<(), StartError> {
+    async fn read_traits(&self) -> Result<(), StartError> {
         self.has_older_traits.store(self.placement.lacks_trait(TRAIT_OF_RELEASE_30).await?, Ordering::Relaxed);
         Ok(())
     }
@@ -218,7 +218,7 @@ impl Source for Cloud {
     }
 
     async fn reload(&self) -> Result<(), Fault> {
-        if let Err(error) = self.look_at_traits().await {
+        if let Err(error) = self.read_traits().await {
             tracing::warn!(%error, "cannot read Placement's traits again");
         }
         self.load_cells().await.map_err(|error| Fault::Internal(error.to_string()))

@@ -171,10 +171,10 @@ impl Lookup<'_> {
         let request = build(&self.endpoint().await?).header("X-Auth-Token", token);
         let Some(service_user) = &self.neutron.service_user else { return http::exchange(NEUTRON, request).await };
         let again = request.try_clone();
-        let voucher = service_user.token().await?;
-        let reply = http::exchange(NEUTRON, request.header("X-Service-Token", voucher.header.clone())).await?;
+        let service_token = service_user.token().await?;
+        let reply = http::exchange(NEUTRON, request.header("X-Service-Token", service_token.header.clone())).await?;
         let Some(request) = again.filter(|_| reply.status == StatusCode::UNAUTHORIZED) else { return Ok(reply) };
-        service_user.forget(&voucher);
+        service_user.forget(&service_token);
         http::exchange(NEUTRON, request.header("X-Service-Token", service_user.token().await?.header.clone())).await
     }
 

@@ -20,12 +20,12 @@ pub struct CloudOptions {
     pub release: Option<u32>,
     pub ratios: RatioOptions,
     pub api_database: DatabaseOptions,
-    /// Holds our `services` row, and lends its settings to the cells.
+    /// Holds our `services` row, and gives the cells' databases their settings.
     pub main_database: DatabaseOptions,
     pub placement_database: Option<DatabaseOptions>,
     pub placement: ServiceOptions,
     pub neutron: ServiceOptions,
-    /// Vouches for users' tokens at Neutron.
+    /// Its token is sent to Neutron beside the user's, as `X-Service-Token`.
     pub service_user: Option<ServiceOptions>,
     /// `[pci] alias`, as written. Only the commands that make up requests read it.
     pub pci_aliases: Vec<String>,

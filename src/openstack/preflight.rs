@@ -43,6 +43,7 @@ struct Need {
     privilege: &'static str,
     table: &'static str,
     statement: String,
+    /// How bad it is not to have it.
     lack: Severity,
 }
 

@@ -1,4 +1,4 @@
-//! Works out what the fleet has not been told yet. Nothing counts as told until a whole refresh has succeeded.
+//! Works out what has changed since the last refresh. The sync state moves on only when a whole refresh succeeds.
 
 use std::sync::Arc;
 
@@ -17,6 +17,7 @@ use crate::scheduler::Refresh;
 /// All memberships, and their checksum.
 type MembershipsWithChecksum = (i64, Arc<Memberships>);
 
+/// What the fleet knows, as of the last refresh.
 #[derive(Clone, Default)]
 pub struct SyncState {
     cell_list: Option<i64>,
@@ -30,8 +31,8 @@ impl SyncState {
         self.cells.values().find_map(|cell| cell.nodes.get(&node)?.host.clone())
     }
 
-    /// A host that has moved to another cell is gone from one and present in the other. Whichever the fleet hears of
-    /// last wins, so have the cell that still has it tell of it again.
+    /// A host that has moved to another cell is gone from one and present in the other. The fleet may apply the
+    /// removal last, so this has the cell that still has the host report it again next time.
     fn forget_removed(&mut self, changes: &FleetUpdate) {
         let nodes: Vec<_> = changes.nodes.iter().filter(|(_, node)| node.is_none()).map(|(uuid, _)| uuid).collect();
         let hosts: Vec<_> = changes.services.iter().filter(|(_, it)| it.is_none()).map(|(host, _)| host).collect();
@@ -50,7 +51,7 @@ impl SyncState {
     }
 }
 
-/// What targeted reads have covered since the last refresh began.
+/// What `read_nodes` has read since the last refresh began, which the next must report again.
 #[derive(Default)]
 pub struct Resend {
     pub nodes: HashSet<NodeRef>,
@@ -65,6 +66,7 @@ pub async fn refresh(cloud: &Cloud, kind: Refresh) -> Result<FleetUpdate, Fault>
         resend.nodes.retain(|node| unreachable_cells.contains(&node.cell));
         resend.trees.clear();
     }
+    // What this refresh could not report stays for the next.
     let mut kept = cloud.resend.lock();
     kept.nodes.extend(resend.nodes);
     kept.trees.extend(resend.trees);

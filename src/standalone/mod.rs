@@ -1,6 +1,6 @@
 //! Scheduling without OpenStack: hosts from a cloud file, and claims in an SQLite ledger that workers share.
 //!
-//! An instance in the ledger counts as one that has landed: no compute will ever report it.
+//! An instance in the ledger counts as built at once, since no compute will ever report it.
 
 mod catalog;
 mod cloud;

@@ -1,4 +1,4 @@
-//! A cloud, its ledger, and what the fleet has yet to be told of them.
+//! A cloud, its ledger, and which of their changes the fleet still lacks.
 
 use std::sync::Arc;
 
@@ -16,8 +16,8 @@ pub struct State {
     /// A cloud for the next refresh to report in full.
     pub next_cloud: Option<Arc<Cloud>>,
     pub ledger: SharedLedger,
-    /// The trees that targeted reads have reported since the last refresh, and between the two before. A refresh
-    /// that overlapped such a read may have lost to it, so the one after reports them once more.
+    /// The trees that `read_nodes` has reported since the last refresh, and those from the interval before that. The
+    /// fleet may discard a refresh in favour of a read that overlapped it, so two refreshes report them again.
     read: [HashSet<Uuid>; 2],
 }
 

@@ -10,7 +10,7 @@ const SERVICE_VERSIONS: [u32; 9] = [64, 66, 66, 67, 67, 68, 70, 72, 74];
 /// Releases 29 and 30 have one service version and one schema, but only the Placement of 30 and later has this.
 pub const TRAIT_OF_RELEASE_30: &str = "COMPUTE_SECURITY_TPM_TIS";
 
-/// What one database's `services` table says of versions.
+/// The service versions in one database or several, and the other signs of which release a cloud runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ServiceVersions {
     /// Among the conductors that are up. The rows of retired ones linger with old versions.

@@ -1,5 +1,5 @@
-//! Puts the claims of different requests into one write while Placement is busy with earlier ones, since it takes
-//! many consumers at once in half the time each.
+//! Puts the claims of different requests into one write while Placement is busy with earlier ones. Placement needs
+//! half as long for each consumer when it gets many at once.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -11,9 +11,9 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 use uuid::Uuid;
 
-/// So many writes go out at once with no wait.
+/// How many writes may be under way before the next one waits, and collects other claims meanwhile.
 const LANES: usize = 2;
-/// After this a write goes out anyway, so that the lanes neither cap a large Placement nor pass on a hang.
+/// After this a write goes out anyway. Else `LANES` would limit a large Placement, and hung writes would stop all.
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
 /// Larger writes gain little more, and one refusal makes all their requests start again.
 const MOST_CONSUMERS: usize = 16;

@@ -15,9 +15,9 @@ use crate::scheduler::{ClaimError, Receipt, Written};
 const ATTEMPTS: usize = 10;
 /// How often a write is sent, at most, to a Placement that does not answer it.
 const UNANSWERED_ATTEMPTS: usize = 3;
-/// The pauses before each look for a write whose answer was lost.
+/// When the answer to a write is lost, we look whether it happened after each of these pauses.
 const LOOKS: [Duration; 3] = [Duration::ZERO, Duration::from_millis(250), Duration::from_millis(750)];
-/// The generation of a consumer that a claim on a deleted provider left behind empty. No GET shows it.
+/// A claim on a deleted provider fails, but leaves its consumer behind with this generation. No GET shows that.
 const EMPTY_CONSUMER: i64 = 0;
 
 /// A write that is being attempted.
@@ -34,10 +34,12 @@ impl Attempt<'_> {
         self.receipt.entries.iter().zip(holdings).all(|(entry, held)| entry.after == held.by_provider)
     }
 
-    /// Builds on what the consumers turn out to hold. `earlier` tells of our own writes with unknown outcomes.
+    /// Prepares the next try after a generation conflict, from what the consumers really hold. That is kept, as the
+    /// source of an evacuation, unless `earlier` shows it to be a write of our own whose answer was lost.
     fn rebase(&mut self, holdings: Vec<Holding>, earlier: impl Fn(Uuid) -> Option<Written>) {
         let explained = self.generations.iter().zip(&holdings).any(|(sent, held)| *sent != held.generation);
-        // While a write of ours may be under way, an empty consumer may be that write's.
+        // If no generation explains the conflict, an empty consumer caused it, and we take that over. But not while a
+        // write of ours may be under way, since that write may have just created it.
         let empty = (!explained && self.doubt.is_none()).then_some(EMPTY_CONSUMER);
         for (index, held) in holdings.into_iter().enumerate() {
             let entry = &mut self.receipt.entries[index];
@@ -67,7 +69,7 @@ fn merge(source: &ProviderAllocations, destination: &ProviderAllocations) -> Pro
     destination.iter().chain(source).map(|(provider, allocation)| (*provider, allocation.clone())).collect()
 }
 
-/// Another scheduler that chooses the same host writes the same shares, and only the generation shows it.
+/// Another scheduler that chooses the same host writes the same allocations. Only the generation tells them apart.
 fn is_still_ours(written: &Written, held: &Holding) -> bool {
     held.by_provider == written.after && held.generation <= written.generation
 }
@@ -115,7 +117,7 @@ impl Placement {
             match outcome {
                 Outcome::Written => return Ok(()),
                 Outcome::Refused { detail } => {
-                    // A conflict names no consumer, so among several the empty ones could not be found again.
+                    // Note the consumers that are left empty now, since a later conflict will not name them.
                     for (consumer, _, generation) in writes {
                         if generation.is_none() && detail.contains("that does not exist") {
                             self.left_empty.put(consumer, ());

@@ -40,7 +40,7 @@ pub type ProviderAllocations = BTreeMap<Uuid, ProviderAllocation>;
 
 pub struct Placement {
     session: Session,
-    /// Writes whose outcome was never learnt.
+    /// By consumer, our writes whose outcome is unknown.
     doubtful: TtlCache<Uuid, Written>,
     /// Consumers that a claim of ours on a deleted provider has left behind empty.
     left_empty: TtlCache<Uuid, ()>,

@@ -56,8 +56,8 @@ impl Placement {
         self.send_bodies(bodies(owner, writes), Some(caller)).await
     }
 
-    /// The same, but under load in one call with other requests' claims. If that is refused, the fault may be
-    /// anyone's, so each tries alone.
+    /// The same, but under load in one call with other requests' claims. If that is refused, any of them
+    /// may be at fault, so each request tries again alone.
     pub(super) async fn write_with_others(&self, owner: &Receipt, writes: &[Write<'_>], caller: &Caller) -> Outcome {
         let own = bodies(owner, writes);
         let send = |bodies, is_shared: bool| self.send_bodies(bodies, (!is_shared).then_some(caller));

@@ -66,7 +66,7 @@ impl Database {
         }
         // A commit then outlives its process. A power cut may lose the last ones, but leaves the file sound.
         database.connection.pragma_update(None, "synchronous", "NORMAL")?;
-        // Every record is in the book already, so the usual 2 MiB would only fill slowly with old journal pages.
+        // Every record is in the index already, so the usual 2 MiB would only fill slowly with old journal pages.
         database.connection.pragma_update(None, "cache_size", CACHED_PAGES)?;
         database.write(Self::create_schema)?;
         Ok(database)
@@ -88,7 +88,7 @@ impl Database {
     }
 
     fn connect(path: &Path, flags: OpenFlags) -> Result<Self, LedgerError> {
-        // Joining keeps a file named `:memory:` or `file:x` a file.
+        // With `./` in front, SQLite takes a name like `:memory:` or `file:x` as an ordinary file.
         let mut connection =
             Connection::open_with_flags(Path::new(".").join(path), flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         // SQLite's own handler backs off to 100 ms, which starves a worker when others are busy.

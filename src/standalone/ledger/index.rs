@@ -16,17 +16,17 @@ pub struct Record {
     /// At most one on any node. An instance that is being moved has two.
     #[serde(rename = "stays")]
     pub allocations: Vec<LedgerAllocation>,
-    /// The stays as they were before the last claim, for undoing it.
+    /// The allocations as they were before the last claim, for undoing it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub before: Vec<LedgerAllocation>,
 }
 
-/// An instance on a node. One that only a cast has announced takes nothing.
+/// An instance on a node. One that is known only from a cast takes no resources.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LedgerAllocation {
     pub host: Name,
     pub node: Uuid,
-    /// False if only a cast has announced it.
+    /// False if it is known only from a cast.
     pub claimed: bool,
     #[serde(rename = "allocations")]
     pub by_provider: BTreeMap<Uuid, ProviderAllocation>,
@@ -45,7 +45,7 @@ pub struct LedgerAllocation {
     pub image_properties: Vec<(Name, Name)>,
 }
 
-/// What these stays take together, by provider.
+/// What these allocations take together, by provider.
 pub fn total_by_provider(allocations: &[LedgerAllocation]) -> BTreeMap<Uuid, ProviderAllocation> {
     let mut total = BTreeMap::<Uuid, ProviderAllocation>::new();
     for (provider, amounts) in allocations.iter().flat_map(|allocation| &allocation.by_provider) {
@@ -73,7 +73,7 @@ pub struct Index {
     on_node: HashMap<Uuid, BTreeSet<Uuid>>,
     in_group: HashMap<Uuid, BTreeSet<Uuid>>,
     usage: HashMap<Uuid, ProviderUsage>,
-    /// The nodes and providers whose usage has changed since they were last taken.
+    /// The nodes and providers whose usage has changed since the last [`Index::take_touched`].
     touched: HashSet<Uuid>,
 }
 

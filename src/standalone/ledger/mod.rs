@@ -1,4 +1,4 @@
-//! Changes to the ledger. Each is one transaction, judged on a copy that is up to date.
+//! Changes to the ledger. Each is one transaction, which first brings this worker's index up to date.
 
 mod admission;
 mod database;
@@ -16,17 +16,17 @@ use crate::model::{Cast, Claim, Released, Request};
 use crate::scheduler::Written;
 use crate::standalone::cloud::Cloud;
 
-/// Casts alone can put no more instances than this on a node.
+/// The most instances that casts may list on one node.
 const MAX_ANNOUNCED: usize = 10_000;
 
 pub struct SharedLedger {
     database: Database,
     index: Index,
-    /// How far into the journal the book has read. `None` has it read afresh.
+    /// How far into the journal the index has read. `None` has it read afresh.
     position: Option<i64>,
 }
 
-/// The book within a transaction, and the records that it has replaced.
+/// The index within a transaction, and the records that it has replaced.
 struct Draft<'a> {
     index: &'a mut Index,
     replaced: Vec<(Uuid, Record)>,
@@ -37,7 +37,7 @@ impl Draft<'_> {
         self.replaced.push((instance, self.index.put(instance, record)));
     }
 
-    /// Returns whether any stay ended.
+    /// Returns whether any allocation ended.
     fn end_allocations(&mut self, instance: Uuid, ends: impl Fn(&LedgerAllocation) -> bool) -> bool {
         let Some(record) = self.index.record(instance).filter(|record| record.allocations.iter().any(&ends)) else {
             return false;
@@ -80,7 +80,7 @@ impl SharedLedger {
     fn change<T>(&mut self, edit: impl FnOnce(&mut Draft<'_>) -> T) -> Result<T, LedgerError> {
         let Self { database, index, position } = self;
         let (value, reached) = database.write(|database| {
-            // Until the commit is known to have happened, the book may differ from the file.
+            // Until the commit is known to have happened, the index may differ from the file.
             let mut reached = follow(database, index, position.take())?;
             let mut draft = Draft { index, replaced: Vec::new() };
             let value = edit(&mut draft);
@@ -145,7 +145,7 @@ impl SharedLedger {
         })
     }
 
-    /// Every worker hears a fanout cast, so applying one again changes nothing.
+    /// Every worker gets a fanout cast, so applying one again must change nothing.
     pub fn apply_cast(&mut self, cloud: &Cloud, cast: &Cast) -> Result<(), LedgerError> {
         match cast {
             Cast::DeleteInstance { host, instance } => self.change(|draft| {
@@ -176,7 +176,7 @@ impl SharedLedger {
     }
 }
 
-/// Brings the book up to date, and returns the position that it has reached.
+/// Brings the index up to date, and returns the position that it has reached.
 fn follow(database: &Database, index: &mut Index, position: Option<i64>) -> Result<i64, LedgerError> {
     let changes = database.changes_since(position)?;
     if changes.complete {
@@ -188,7 +188,7 @@ fn follow(database: &Database, index: &mut Index, position: Option<i64>) -> Resu
     Ok(changes.position)
 }
 
-/// Puts instances, each perhaps with the name of its node, on a host where they are not yet.
+/// Records the instances that a cast lists on a host, unless they are there already. Each may name its node.
 fn announce<'a>(
     draft: &mut Draft<'_>,
     cloud: &Cloud,

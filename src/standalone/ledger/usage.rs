@@ -1,4 +1,4 @@
-//! The cloud as its computes would report it if every instance in the ledger had landed.
+//! The cloud as its computes would report it if every instance in the ledger had been built.
 
 use std::sync::Arc;
 
