@@ -6,11 +6,11 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use novasched::internals::driver::{candidates, conf, fitting, rpc, translation};
+use novasched::internals::driver::{candidates, conf, contract, fitting, rpc, translation};
 use serde_json::Value;
 
 const USAGE: &str = "usage: novasched-driver (candidates | conf | fitting | translation)
-       novasched-driver (serve FILE | tap FILE | send FILE HOW METHOD ARGS SECONDS)";
+       novasched-driver (contract FILE | serve FILE | tap FILE | send FILE HOW METHOD ARGS SECONDS)";
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -32,6 +32,7 @@ async fn run(words: &[&str]) -> Outcome {
         ["conf"] => answer_lines(|line| Ok(conf::answer(serde_json::from_str(line)?))),
         ["fitting"] => answer_lines(fitting::answer),
         ["translation"] => answer_lines(|line| Ok(translation::answer(line)?)),
+        ["contract", file] => contract::check_openstack(Path::new(file)).await,
         ["serve", file] => rpc::serve(Path::new(file)).await,
         ["tap", file] => rpc::tap(Path::new(file)).await,
         ["send", file, how, method, args, seconds] => {

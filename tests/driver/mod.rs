@@ -2,6 +2,7 @@
 
 pub mod candidates;
 pub mod conf;
+pub mod contract;
 pub mod fitting;
 #[cfg(feature = "internals")]
 pub mod rpc;

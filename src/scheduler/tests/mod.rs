@@ -1,5 +1,6 @@
 //! The scheduler's promises, on a virtual clock, in both modes.
 
+mod contract;
 mod faults;
 mod freshness;
 mod interleavings;

@@ -40,6 +40,11 @@ pub struct State {
     pub disabled: BTreeSet<Name>,
     pub aggregates: Vec<(Aggregate, Vec<Name>)>,
     pub claims: BTreeMap<Uuid, Claim>,
+    /// What the instances that are being evacuated hold on their source nodes.
+    sources: BTreeMap<Uuid, Claim>,
+    /// The instances whose last claim got no answer. What such a claim wrote is not the source of an evacuation.
+    unanswered: BTreeSet<Uuid>,
+    removed_nodes: Vec<Uuid>,
     /// The instances that their computes have reported.
     pub landed: BTreeSet<Uuid>,
     pub groups: BTreeMap<Uuid, Vec<Uuid>>,
@@ -107,6 +112,10 @@ impl State {
         self.nodes.insert(name, node);
     }
 
+    pub fn remove_host(&mut self, name: &str) {
+        self.removed_nodes.extend(self.nodes.remove(name).map(|node| node.uuid));
+    }
+
     pub fn host_of(&self, instance: Uuid) -> Option<Name> {
         let claim = self.claims.get(&instance)?;
         self.nodes.values().find(|node| node.uuid == claim.node).map(|node| node.host.clone())
@@ -114,6 +123,7 @@ impl State {
 
     pub fn delete(&mut self, instance: Uuid) {
         self.claims.remove(&instance);
+        self.sources.remove(&instance);
         self.landed.remove(&instance);
     }
 
@@ -130,7 +140,27 @@ impl State {
     }
 
     fn on(&self, node: &Node) -> impl Iterator<Item = &Claim> {
-        self.claims.values().filter(|claim| claim.node == node.uuid)
+        self.claims.values().chain(self.sources.values()).filter(|claim| claim.node == node.uuid)
+    }
+
+    fn held_by(&self, instance: Uuid) -> BTreeMap<Uuid, ProviderAllocation> {
+        let claims = self.claims.get(&instance).into_iter().chain(self.sources.get(&instance));
+        claims.flat_map(|claim| claim.allocation.by_provider.clone()).collect()
+    }
+
+    /// What the instance holds on another node, which this claim leaves it.
+    fn source_of(&self, claim: &Claim) -> Option<&Claim> {
+        let last = self.claims.get(&claim.instance).filter(|_| !self.unanswered.contains(&claim.instance));
+        self.sources.get(&claim.instance).or(last).filter(|source| source.node != claim.node)
+    }
+
+    fn receipt_for(&self, claims: &[Claim]) -> Receipt {
+        let written = |claim: &Claim| {
+            let before = self.source_of(claim).map(|source| source.allocation.by_provider.clone()).unwrap_or_default();
+            let after = before.clone().into_iter().chain(claim.allocation.by_provider.clone()).collect();
+            Written { consumer: claim.instance, before, after, generation: None }
+        };
+        Receipt { entries: claims.iter().map(written).collect(), ..Receipt::default() }
     }
 
     fn aggregates_of(&self, node: &Node) -> impl Iterator<Item = &Aggregate> {
@@ -143,6 +173,8 @@ impl State {
             aggregates: Some(Arc::new(self.aggregates.iter().map(|(aggregate, _)| aggregate.clone()).collect())),
             ..FleetUpdate::default()
         };
+        let is_wanted = |uuid: &&Uuid| query.is_none_or(|query| query.nodes.iter().any(|node| node.uuid == **uuid));
+        update.nodes.extend(self.removed_nodes.iter().filter(is_wanted).map(|uuid| (*uuid, None)));
         for node in self.nodes.values() {
             let position = query.map(|query| query.nodes.iter().position(|wanted| wanted.uuid == node.uuid));
             if position == Some(None) {
@@ -186,12 +218,40 @@ impl State {
         Tree { providers: vec![root] }
     }
 
-    /// All or nothing; returns the node that has no room.
-    fn write(&mut self, claims: &[Claim]) -> Result<(), Uuid> {
-        let before = self.claims.clone();
-        self.claims.extend(claims.iter().map(|claim| (claim.instance, claim.clone())));
-        let overfull = self.nodes.values().find(|node| self.free(node) < 0).map(|node| node.uuid);
-        overfull.inspect(|_| self.claims = before).map_or(Ok(()), Err)
+    /// All or nothing; returns the node that is unknown or has no room.
+    fn write(&mut self, claims: &[Claim], is_answered: bool) -> Result<(), Uuid> {
+        if let Some(claim) = claims.iter().find(|claim| self.nodes.values().all(|node| node.uuid != claim.node)) {
+            return Err(claim.node);
+        }
+        let before = (self.claims.clone(), self.sources.clone());
+        for claim in claims {
+            match self.source_of(claim).cloned() {
+                Some(source) => self.sources.insert(claim.instance, source),
+                None => self.sources.remove(&claim.instance),
+            };
+            self.claims.insert(claim.instance, claim.clone());
+        }
+        if let Some(overfull) = self.nodes.values().find(|node| self.free(node) < 0) {
+            (self.claims, self.sources) = before;
+            return Err(overfull.uuid);
+        }
+        for claim in claims {
+            if is_answered {
+                self.unanswered.remove(&claim.instance)
+            } else {
+                self.unanswered.insert(claim.instance)
+            };
+        }
+        Ok(())
+    }
+
+    fn undo(&mut self, entry: &Written) {
+        if self.held_by(entry.consumer) == entry.after {
+            match self.sources.remove(&entry.consumer) {
+                Some(source) => self.claims.extend([(entry.consumer, source)]),
+                None => self.delete(entry.consumer),
+            }
+        }
     }
 }
 
@@ -213,11 +273,12 @@ impl Source for World {
 
     async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
         let locate = |state: &mut State| {
-            let members = group.uuid.and_then(|uuid| state.groups.get(&uuid)).into_iter().flatten();
+            let on_record = group.uuid.and_then(|uuid| state.groups.get(&uuid)).into_iter().flatten();
+            let members: BTreeSet<_> = on_record.chain(&group.members).collect();
             let member = |&instance| {
                 Some(Member { instance, host: state.host_of(instance)?, settled: state.landed.contains(&instance) })
             };
-            members.filter_map(member).collect()
+            members.into_iter().filter_map(member).collect()
         };
         Ok(self.call(locate).await)
     }
@@ -258,26 +319,23 @@ impl Source for World {
 #[async_trait]
 impl Ledger for World {
     async fn claim(&self, claims: &[Claim], _: &Request, _: &Caller) -> Result<Receipt, ClaimError> {
-        let written = |claim: &Claim| Written {
-            consumer: claim.instance,
-            before: BTreeMap::new(),
-            after: claim.allocation.by_provider.clone(),
-            generation: None,
-        };
-        let attempt = Receipt { entries: claims.iter().map(written).collect(), ..Receipt::default() };
+        let attempt = self.state().receipt_for(claims);
         let cause = Fault::Unavailable("the ledger did not answer".into());
         let write = |state: &mut State| match state.mishaps.pop() {
-            None => state.write(claims).map(|()| attempt).map_err(|node| ClaimError::Refused { providers: vec![node] }),
+            None => state
+                .write(claims, true)
+                .map(|()| attempt)
+                .map_err(|node| ClaimError::Refused { providers: vec![node] }),
             Some(Mishap::Down) => Err(ClaimError::Failed(cause)),
             Some(Mishap::AnswerLost) => {
-                let _ = state.write(claims);
+                let _ = state.write(claims, false);
                 Err(ClaimError::Unknown { attempt, cause })
             }
             Some(Mishap::Late) => {
                 let (state, claims) = (self.state.clone(), claims.to_vec());
                 tokio::spawn(async move {
                     tokio::time::sleep(Duration::from_secs(5)).await;
-                    state.lock().write(&claims)
+                    state.lock().write(&claims, false)
                 });
                 Err(ClaimError::Unknown { attempt, cause })
             }
@@ -291,11 +349,7 @@ impl Ledger for World {
                 state.failing_undos -= 1;
                 return Err(Fault::Unavailable("the ledger is down".into()));
             }
-            for entry in &receipt.entries {
-                if state.claims.get(&entry.consumer).is_some_and(|claim| claim.allocation.by_provider == entry.after) {
-                    state.delete(entry.consumer);
-                }
-            }
+            receipt.entries.iter().for_each(|entry| state.undo(entry));
             Ok(())
         };
         self.call(undo).await

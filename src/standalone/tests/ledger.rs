@@ -1,4 +1,6 @@
 use super::*;
+use crate::driver::contract;
+use crate::environment::Environment;
 
 const HOSTS: &str = "
 pci_aliases: [{name: gpu, vendor_id: 10de, product_id: 20b5}]
@@ -34,6 +36,17 @@ async fn cast(worker: &Standalone, message: serde_json::Value) {
 
 async fn instances(worker: &Standalone) -> [i64; 2] {
     [node(worker, "h-1").await.num_instances, node(worker, "h-2").await.num_instances]
+}
+
+#[tokio::test]
+async fn a_cloud_file_and_its_ledger_keep_the_contract() {
+    let cloud = |hosts: &[&str]| {
+        let size = format!("vcpus: {}, memory: 8GiB, disk: 0, allocation_ratios: {{vcpus: 1}}", contract::VCPUS);
+        hosts.iter().fold("hosts:\n".to_owned(), |text, name| format!("{text}  - {{name: {name}, {size}}}\n"))
+    };
+    let site = Site::new(&cloud(&contract::HOSTS));
+    let remove_last_host = || site.write(&cloud(&contract::HOSTS[..2]));
+    contract::check(async || site.open().unwrap(), remove_last_host, Environment::real()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
