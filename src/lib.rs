@@ -26,3 +26,12 @@ pub use cli::run;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
+
+// These tests need private modules, so they are compiled as part of the library.
+#[cfg(any(test, feature = "internals"))]
+#[doc(hidden)]
+#[path = "../tests/driver/mod.rs"]
+pub mod driver;
+#[cfg(test)]
+#[path = "../tests/parity/replay/mod.rs"]
+mod parity;

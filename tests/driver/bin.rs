@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use novasched::internals::driver::{candidates, conf, contract, fitting, rpc, translation};
+use novasched::driver::{candidates, conf, contract, fitting, rpc, translation};
 use serde_json::Value;
 
 const USAGE: &str = "usage: novasched-driver (candidates | conf | fitting | translation)

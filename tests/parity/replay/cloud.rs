@@ -8,9 +8,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use crate::driver::candidates::all_candidates;
 use crate::engine::candidates::Search;
 use crate::fleet::Providers;
-use crate::internals::driver::candidates::all_candidates;
 use crate::model::{
     AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Inventory, Member, NetworkNeeds, Node,
     Request, Resources, ServerGroup,

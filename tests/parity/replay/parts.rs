@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::recording;
-use crate::internals::driver::{candidates, fitting, translation};
+use crate::driver::{candidates, fitting, translation};
 
 #[derive(Deserialize)]
 struct Line {
