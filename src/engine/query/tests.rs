@@ -1,4 +1,4 @@
-//! `tests/parity/test_translation.py` compares the newest release with Nova. These cover what it cannot: other
+//! The `translation` oracle compares the newest release with Nova. These cover what it cannot: other
 //! releases, MySQL's comparisons, and our departures.
 
 use std::sync::Arc;
