@@ -4,11 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::catalog::Catalog;
 use crate::engine::{self, Candidates, DecisionInput, Detail, Policy, filters, query};
 use crate::fleet::Fleet;
 use crate::model::{NetworkNeeds, Request};
 use crate::scheduler::{Refresh, Source};
-use crate::standalone::{Catalog, Standalone};
+use crate::standalone::Standalone;
 
 pub struct Engine {
     fleet: Fleet,
@@ -44,7 +45,7 @@ impl Engine {
     /// # Panics
     /// If `order` is not a plain JSON request.
     pub fn prepare(&self, order: &str) -> Prepared {
-        let request = self.catalog.request(&serde_json::from_str(order).unwrap()).unwrap();
+        let request = self.catalog.build_request(&serde_json::from_str(order).unwrap(), false).unwrap();
         Prepared(Request { wants_alternates: true, ..request })
     }
 

@@ -2,8 +2,7 @@
 
 use super::expand::check_names;
 use super::file::{At, CloudFile, FlavorEntry, Problem};
-use crate::catalog::zones_of;
-pub use crate::catalog::{Alias, Catalog, Group, Sizes}; // Temporary alias.
+use crate::catalog::{Alias, Catalog, Group, Sizes, zones_of};
 use crate::model::Aggregate;
 
 pub fn catalog_of(file: &CloudFile, aggregates: &[Aggregate]) -> Result<Catalog, Problem> {

@@ -8,7 +8,6 @@ mod expand;
 pub mod file;
 mod hardware;
 mod ledger;
-mod order;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -20,20 +19,18 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use uuid::Uuid;
 
-pub use self::catalog::{Alias, Catalog, Group, Sizes};
 use self::cloud::Cloud;
 #[cfg(feature = "internals")]
 pub use self::expand::expand;
 use self::file::{CloudFile, Problem};
 use self::ledger::{Database, LOCK_TIMEOUT, LedgerError, SharedLedger};
 use self::state::State;
+use crate::catalog::Catalog;
 use crate::model::{
-    AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Request,
-    ServerGroup, Timestamp,
+    AllocationCandidates, Caller, CandidateQuery, Cast, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Released,
+    Request, ServerGroup, Timestamp,
 };
 use crate::scheduler::{ClaimError, Ledger, NodeQuery, Receipt, Refresh, Source};
-use crate::wire::cast::Cast;
-use crate::wire::plain::Released;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use crate::backend::Backend;
-pub use crate::catalog::ALIAS_SPEC; // Temporary alias.
-use crate::catalog::{Catalog, Order, add_device_groups, parse_aliases, zones_of};
+use crate::catalog::{ALIAS_SPEC, Catalog, Order, add_device_groups, parse_aliases, zones_of};
 use crate::model::{Fault, Request};
 use crate::openstack::Cloud;
 use crate::scheduler::Scheduler;

@@ -16,7 +16,7 @@ use crate::standalone::file::{
     AggregateEntry, AliasEntry, At, CellEntry, CloudFile, FORMAT, FlavorEntry, GroupEntry, HostEntry, Whole,
 };
 
-/// Free-form metadata under a key that ends so is left out.
+/// Metadata, extra specs and image properties are left out if their key has one of these endings.
 const SECRET_ENDINGS: [&str; 7] = ["password", "passwd", "_pass", "secret", "token", "_key", "credentials"];
 
 pub struct Snapshot {
@@ -25,7 +25,7 @@ pub struct Snapshot {
     pub left_out: Vec<String>,
 }
 
-/// Without the mirror, Placement is read provider by provider, and `progress` hears how many of how many are done.
+/// In ask mode Placement is read one provider at a time. `progress` is given the number read and the total.
 pub async fn snapshot(
     backend: &Backend,
     scheduler: &Scheduler,
@@ -40,7 +40,7 @@ pub async fn snapshot(
         Backend::Standalone(standalone) => {
             let mut catalog = Catalog::clone(&standalone.catalog());
             for group in catalog.server_groups.values_mut() {
-                // The ledger knows further members, whatever the policy.
+                // Adds the members that only the ledger knows. The policy has no bearing on this lookup.
                 let (uuid, members, hosts) = (Some(group.uuid), Vec::new(), Vec::new());
                 let asked = ServerGroup { uuid, policy: GroupRule::Affinity, members, hosts };
                 group.members = scheduler.source().locate_members(&asked).await?.iter().map(|it| it.instance).collect();

@@ -8,9 +8,8 @@ use uuid::Uuid;
 
 use super::object::{List, Listed, Object, Primitive};
 use super::read;
-pub use crate::model::Cast; // Temporary alias.
 use crate::model::lenient::{Text, or_default};
-use crate::model::{Aggregate, CastInstance, Fault, Name};
+use crate::model::{Aggregate, Cast, CastInstance, Fault, Name};
 
 impl Cast {
     /// `None` if the method is not one of the casts.

@@ -6,7 +6,6 @@ use uuid::Uuid;
 
 use super::read;
 use crate::catalog::{Catalog, Order};
-pub use crate::model::Released; // Temporary alias.
 use crate::model::{Cast, CastInstance, Fault, Name, Report, Selection};
 
 const WHAT: &str = "message";

@@ -13,8 +13,9 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
+use crate::config::logging::LogOptions;
 use crate::config::oslo::{Conf, ConfSource};
-use crate::observe::logging::{self, LogOptions};
+use crate::observe::logging;
 use crate::rpc::{
     Api, Broker, BrokerOptions, Client, Context, Failure, Handler, Incoming, Notification, Notifier, NotifierOptions,
     Peers, Rejection, Request, Server, ServerOptions, Tap, Target, Version,
@@ -27,7 +28,6 @@ type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 fn configure(file: &Path) -> Outcome<(Conf, BrokerOptions)> {
     let conf = Conf::load(&[ConfSource::File(file.to_owned())], false)?;
     logging::init(&LogOptions::from_conf(&conf, None, None)?)?;
-    conf.check_permissions()?;
     let options = BrokerOptions::from_conf(&conf)?;
     Ok((conf, options))
 }

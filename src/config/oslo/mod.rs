@@ -76,14 +76,6 @@ impl Conf {
         &self.files
     }
 
-    // Temporary alias.
-    #[cfg(feature = "internals")]
-    pub fn check_permissions(&self) -> Result<(), ConfError> {
-        let mut reading = super::Config::read(self, super::Overrides::default());
-        reading.exposures.iter().for_each(|exposure| tracing::warn!("{exposure}"));
-        reading.exposures.pop().filter(|_| reading.is_strict).map_or(Ok(()), |it| Err(ConfError::new(it)))
-    }
-
     /// The setting in force. Within a file the current name wins, but any name in a later file beats it.
     fn setting(&self, section: &str, name: &Name<'_>) -> Option<Setting<'_>> {
         self.variable(section, name).or_else(|| {

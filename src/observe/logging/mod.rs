@@ -16,7 +16,7 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
-pub use crate::config::logging::LogOptions; // Temporary alias.
+use crate::config::logging::LogOptions;
 
 /// These can print frames, queries or headers even in their errors. We report their failures ourselves.
 const SILENCED: [&str; 7] = ["lapin", "amq_protocol", "mysql", "reqwest", "hyper", "h2", "rustls"];

@@ -18,7 +18,6 @@ pub use self::problem::{At, Problem};
 use crate::catalog::ServerGroupPolicy;
 use crate::model::lenient::or_default;
 use crate::model::pci::PciNumaPolicy;
-pub use crate::model::suggest::unknown; // Temporary alias.
 use crate::model::{Name, Provider, Size, Timestamp, Versions};
 
 /// The newest format that we can read, and the one that we write.

@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use crate::engine::{CandidateIndex, Inspection};
 use crate::fleet::{Fleet, NodeIndex};
+use crate::model::suggest::unknown;
 use crate::model::{AggregateRef, Cause, Fault, Name, Reason, Request, Score, Verdict};
 use crate::scheduler::sandbox::Sandbox;
-use crate::standalone::file::unknown;
 
 const NEAREST_MISSES: usize = 3;
 /// The most nodes of one bare-metal host that are shown.

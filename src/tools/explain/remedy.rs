@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use serde::Serialize;
 
+use crate::catalog::ALIAS_SPEC;
 use crate::engine::filters::FilterRule;
 use crate::engine::numa::constraints;
 use crate::engine::{CandidateIndex, Detail};
@@ -13,7 +14,6 @@ use crate::model::{
     COMPUTE_STATUS_DISABLED, CandidateQuery, Destination, FleetUpdate, Name, Report, Request, Service, Size, StepKind,
 };
 use crate::scheduler::sandbox::{self, Sandbox};
-use crate::tools::inquiry::ALIAS_SPEC;
 
 /// The most extra specs, image properties or hints that are dropped in turn.
 const MOST_TERMS: usize = 64;
