@@ -20,7 +20,7 @@ impl Environment {
     }
 
     /// For a runtime with one thread and a paused clock. The date is `start` now, and moves with that clock.
-    #[cfg(any(test, feature = "internals"))]
+    #[cfg(test)]
     pub fn simulated(seed: u64, start: Timestamp) -> Self {
         Self { clock: Clock::new(Some(start)), seed, has_fleet_thread: false }
     }

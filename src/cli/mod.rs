@@ -82,7 +82,7 @@ pub fn run() -> ExitCode {
 }
 
 fn execute(command: Command) -> Ending {
-    // Two threads at least, so that a long decision never stops heartbeats.
+    // Two threads at least, so that heartbeats go on while one of them waits, as for a slow log file.
     let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     runtime.block_on(async {

@@ -44,15 +44,24 @@ impl GroupView {
         !self.homes_are_settled && self.homes.len() > 1
     }
 
+    /// Fills `members_by_node` from `members_on`. From then on, counting keeps it up to date.
+    pub fn index_by_node(&mut self, fleet: &Fleet) {
+        self.members_by_node = vec![0; fleet.hosts().len()];
+        for (host, &count) in &self.members_on {
+            fleet.nodes_of(host).for_each(|id| self.members_by_node[id as usize] = count);
+        }
+    }
+
     /// Counts one member more on a host, or one fewer.
-    pub fn count(&mut self, fleet: &Fleet, host: &Name, change: i32) {
+    fn count(&mut self, fleet: &Fleet, host: &Name, change: i32) {
         let count = self.count_on(host).saturating_add_signed(change);
         match count {
             0 => self.members_on.remove(host),
             _ => self.members_on.insert(host.clone(), count),
         };
-        self.members_by_node.resize(fleet.hosts().len(), 0);
-        fleet.nodes_of(host).for_each(|id| self.members_by_node[id as usize] = count);
+        if !self.members_by_node.is_empty() {
+            fleet.nodes_of(host).for_each(|id| self.members_by_node[id as usize] = count);
+        }
         if !self.homes_are_settled {
             match count {
                 0 => self.homes.remove(host),
@@ -76,6 +85,9 @@ impl GroupCounter {
         let view = GroupView { homes_are_settled: !homes.is_empty(), homes, ..GroupView::default() };
         let mut counter = Self { view, hosts_of: HashMap::default(), placing: None };
         members.into_iter().for_each(|member| counter.add(fleet, member));
+        if group.is_some() {
+            counter.view.index_by_node(fleet);
+        }
         counter
     }
 
@@ -175,7 +187,7 @@ mod tests {
     #[test]
     fn a_member_counts_once_on_each_of_its_hosts_and_claims_give_no_home_beside_a_settled_one() {
         let fleet = Cloud::named(&["a", "b", "c", "d"]).fleet();
-        let mut counter = GroupCounter::new(&fleet, None, members("2c? 1a 1a? 1b 3d?"));
+        let mut counter = GroupCounter::new(&fleet, Some(&group(GroupRule::Affinity)), members("2c? 1a 1a? 1b 3d?"));
         counter.set_placing(&fleet, Some(Uuid::from_u128(3)));
         assert_eq!(counter.view.members_on, BTreeMap::from([("a".into(), 1), ("b".into(), 1), ("c".into(), 1)]));
         assert_eq!(counter.view.members_by_node, [1, 1, 1, 0]);
@@ -185,7 +197,7 @@ mod tests {
     #[test]
     fn an_earlier_claim_counts_again_once_another_instance_is_being_placed() {
         let fleet = Cloud::named(&["a", "b"]).fleet();
-        let mut counter = GroupCounter::new(&fleet, None, members("1a? 2b?"));
+        let mut counter = GroupCounter::new(&fleet, Some(&group(GroupRule::Affinity)), members("1a? 2b?"));
         for (placing, counts, home) in [(1, [0, 1], "b"), (2, [1, 0], "a")] {
             counter.set_placing(&fleet, Some(Uuid::from_u128(placing)));
             assert_eq!((&counter.view.members_by_node[..], &counter.view.homes), (&counts[..], &[home.into()].into()));

@@ -1,4 +1,4 @@
-//! Takes a source's reading into the fleet.
+//! Takes a source's update into the fleet.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

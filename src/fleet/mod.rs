@@ -48,7 +48,7 @@ pub struct Fleet {
     facts: HashMap<Name, HostFacts>,
     in_flight: in_flight::InFlight,
     occupy: Occupy,
-    /// When the newest reading of each thing began.
+    /// When the newest read of each thing began.
     read_at: HashMap<apply::Subject, Instant>,
     revision: u64,
     /// The revisions at which Nova's version and the aggregates last changed.

@@ -1,4 +1,4 @@
-//! Hints between the workers of one topic. Any of them may be lost or late.
+//! Messages between the workers of one topic. Any of them may be lost or late.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::link::{Exchange, LinkError, Queue, Received, Subscription, within};
 use super::{Broker, unique_id};
 
 const QUEUE_LENGTH: usize = 1024;
-const LARGEST_HINT: usize = 256 << 10;
+const LARGEST_PEER_MESSAGE: usize = 256 << 10;
 const PREFETCH: u16 = 64;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -33,7 +33,7 @@ impl Peers {
             let listen = async {
                 loop {
                     let Received { body, properties } = subscription.receive().await;
-                    let is_wanted = properties.app_id().as_ref() != Some(&us) && body.len() <= LARGEST_HINT;
+                    let is_wanted = properties.app_id().as_ref() != Some(&us) && body.len() <= LARGEST_PEER_MESSAGE;
                     if is_wanted && heard.send(body).await.is_err() {
                         break;
                     }
@@ -41,7 +41,7 @@ impl Peers {
             };
             let speak = async {
                 while let Err(error) = publish(&broker, &exchange, &us, &mut unsent).await {
-                    tracing::debug!(%error, "cannot send hints to other workers");
+                    tracing::debug!(%error, "cannot send messages to other workers");
                     tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
                 }
             };
@@ -51,10 +51,10 @@ impl Peers {
         (Self { outbox }, inbox)
     }
 
-    /// Never waits: a hint that is too large, or finds the queue full, is dropped.
-    pub fn send(&self, hint: Vec<u8>) {
-        if hint.len() > LARGEST_HINT || self.outbox.try_send(hint).is_err() {
-            tracing::debug!("dropped a hint to other workers");
+    /// Never waits: a message that is too large, or finds the queue full, is dropped.
+    pub fn send(&self, message: Vec<u8>) {
+        if message.len() > LARGEST_PEER_MESSAGE || self.outbox.try_send(message).is_err() {
+            tracing::debug!("dropped a message to other workers");
         }
     }
 }
@@ -70,13 +70,13 @@ async fn publish(
     exchange.declare(&session).await?;
     let (name, channel) = (ShortString::try_new(&exchange.name)?, session.channel().await?);
     loop {
-        let hint = tokio::select! {
-            hint = unsent.recv() => hint,
+        let message = tokio::select! {
+            message = unsent.recv() => message,
             () = session.lost() => return Err(LinkError::new("the connection was lost")),
         };
-        let Some(hint) = hint else { return Ok(()) };
+        let Some(message) = message else { return Ok(()) };
         let properties = BasicProperties::default().with_app_id(us.clone());
-        within(channel.basic_publish(name.clone(), "".into(), BasicPublishOptions::default(), &hint, properties))
+        within(channel.basic_publish(name.clone(), "".into(), BasicPublishOptions::default(), &message, properties))
             .await?;
     }
 }

@@ -57,7 +57,11 @@ impl Default for Settings {
 /// A request's place among the limited number that run at once. It gives that up while it is only waiting.
 #[async_trait]
 pub trait Slot: Sync {
-    fn release(&self) {}
+    /// `bytes` is about how much memory the request holds meanwhile. Returns false, and keeps the slot, if that is
+    /// too much beside the requests that are waiting already.
+    fn release(&self, _bytes: usize) -> bool {
+        true
+    }
 
     async fn acquire(&self) {}
 }

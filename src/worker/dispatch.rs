@@ -98,13 +98,15 @@ impl Dispatch {
         responder: Responder,
         answer: impl FnOnce(&[Vec<Selection>]) -> T,
     ) {
-        placed.keep();
         let sending = blocking::if_large(placed.selections.len() * BYTES_AN_INSTANCE, || {
+            let sending = responder.send(Ok(answer(&placed.selections)));
             if let Some(peers) = &self.peers {
                 peers.announce(placed.claims());
             }
-            responder.send(Ok(answer(&placed.selections)))
+            sending
         });
+        // Nothing has been sent yet, so a panic up to here has undone the claims.
+        placed.keep();
         match sending.await {
             Delivery::Delivered => {}
             Delivery::Undelivered => placed.revoke("the answer could not be delivered"),
@@ -176,8 +178,8 @@ impl Dispatch {
 
 #[async_trait]
 impl scheduler::Slot for Slot {
-    fn release(&self) {
-        self.pause();
+    fn release(&self, bytes: usize) -> bool {
+        self.pause(bytes)
     }
 
     async fn acquire(&self) {

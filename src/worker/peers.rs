@@ -14,6 +14,7 @@ use crate::scheduler::Scheduler;
 
 /// Keeps a message small however many instances a request has.
 const CLAIMS_PER_MESSAGE: usize = 32;
+const MESSAGES_AT_ONCE: usize = 128;
 
 /// Workers of different versions may be peers, and ignore a message that they cannot read.
 #[derive(Serialize, Deserialize)]
@@ -35,11 +36,17 @@ impl Link {
         let (peers, mut messages) = Peers::start(broker, TOPIC, stop.clone());
         let scheduler = scheduler.clone();
         tasks.spawn(async move {
-            while let Some(bytes) = messages.recv().await {
-                match serde_json::from_slice::<PeerClaims<Vec<Claim>>>(&bytes) {
-                    Ok(PeerClaims { claims }) if claims.len() <= CLAIMS_PER_MESSAGE => scheduler.adopt(claims).await,
-                    _ => tracing::debug!("ignoring a peer's message that cannot be read"),
+            // All that have come share one turn in the fleet's queue, so that they keep up with a busy worker.
+            let mut waiting = Vec::new();
+            while messages.recv_many(&mut waiting, MESSAGES_AT_ONCE).await > 0 {
+                let mut adopted = Vec::new();
+                for bytes in waiting.drain(..) {
+                    match serde_json::from_slice::<PeerClaims<Vec<Claim>>>(&bytes) {
+                        Ok(PeerClaims { claims }) if claims.len() <= CLAIMS_PER_MESSAGE => adopted.extend(claims),
+                        _ => tracing::debug!("ignoring a peer's message that cannot be read"),
+                    }
                 }
+                scheduler.adopt(adopted).await;
             }
         });
         Self { peers }

@@ -39,6 +39,10 @@ impl CandidateIndex {
         self.candidates.truncated |= more.truncated;
     }
 
+    pub fn count(&self) -> usize {
+        self.candidates.allocations.len()
+    }
+
     pub fn is_truncated(&self) -> bool {
         self.candidates.truncated
     }

@@ -24,7 +24,7 @@ pub fn inspect<T>(
     let instance = request.instance_uuids.iter().flatten().next().copied().or(request.instance_uuid);
     let (group, taken) = (GroupView::of(fleet, request, input.members, instance), Taken::default());
     let context = context(fleet, input, instance, &group);
-    look(&Inspection { cycle: InstanceCycle::new(input, context, &taken)?, context, policy: input.policy })
+    look(&Inspection { cycle: InstanceCycle::new(input, context, &taken, true)?, context, policy: input.policy })
 }
 
 impl Inspection<'_> {

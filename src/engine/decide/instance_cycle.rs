@@ -32,13 +32,20 @@ enum Stage<'a> {
 }
 
 impl<'a> InstanceCycle<'a> {
-    pub fn new(input: &'a DecisionInput<'a>, context: RuleContext<'a>, taken: &'a Taken) -> Result<Self, Fault> {
+    pub fn new(
+        input: &'a DecisionInput<'a>,
+        context: RuleContext<'a>,
+        taken: &'a Taken,
+        is_first: bool,
+    ) -> Result<Self, Fault> {
+        // Preparing can be costly, as with a long list of hints.
+        let rules = input.policy.filters.iter().filter(|rule| is_first || rule.flags().rerun != Rerun::Never);
         let unfiltered = eligibility::skips_filters(input.request);
         Ok(Self {
             input,
             context,
             source: CandidateSource::new(context.fleet, input.candidates, taken),
-            filters: if unfiltered { Vec::new() } else { filters::prepare(context, &input.policy.filters)? },
+            filters: if unfiltered { Vec::new() } else { filters::prepare(context, rules)? },
         })
     }
 

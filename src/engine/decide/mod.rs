@@ -99,7 +99,7 @@ pub struct Decision {
     pub members: Vec<Member>,
 }
 
-/// Decides, and assumes the plan's claims. A failure, a panic included, leaves the fleet as it was.
+/// Decides, and assumes the decision's claims. A failure, a panic included, leaves the fleet as it was.
 pub fn decide(fleet: &mut Fleet, input: &DecisionInput) -> (Result<Decision, Fault>, Report) {
     let members = group::members(fleet, input.request, input.members);
     let mut partial = PartialDecision {
@@ -166,8 +166,12 @@ impl PartialDecision<'_> {
     fn choose(&mut self, index: usize) -> Result<Vec<Selection>, Fault> {
         let instance = self.instance(index);
         self.group.set_placing(self.fleet, instance);
-        let cycle =
-            InstanceCycle::new(self.input, context(self.fleet, self.input, instance, &self.group.view), &self.taken)?;
+        let cycle = InstanceCycle::new(
+            self.input,
+            context(self.fleet, self.input, instance, &self.group.view),
+            &self.taken,
+            index == 0,
+        )?;
         match self.chosen.last() {
             None => cycle.narrow(&mut self.funnel)?,
             Some(&previous) => cycle.narrow_again(&mut self.funnel, previous)?,
@@ -196,8 +200,12 @@ impl PartialDecision<'_> {
         let Some(&last) = self.chosen.last() else { return Ok(()) };
         let instance = self.instance(self.chosen.len() - 1);
         self.group.view.just_chosen = Some(last);
-        let cycle =
-            InstanceCycle::new(self.input, context(self.fleet, self.input, instance, &self.group.view), &self.taken)?;
+        let cycle = InstanceCycle::new(
+            self.input,
+            context(self.fleet, self.input, instance, &self.group.view),
+            &self.taken,
+            false,
+        )?;
         cycle.narrow_again(&mut self.funnel, last)?;
         let (mut ranking, _) = cycle.rank(&self.funnel.survivors, &mut self.rng)?;
         let chosen: HashSet<NodeIndex> = self.chosen.iter().copied().collect();

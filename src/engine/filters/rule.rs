@@ -20,7 +20,7 @@ pub trait FilterRule: Debug + Send + Sync {
         false
     }
 
-    /// Does all that does not depend on the host. It is called once for each instance of a request.
+    /// Does all that does not depend on the host. It is called for each instance that the filter runs for.
     fn prepare<'a>(&'a self, context: RuleContext<'a>) -> Preparation<'a>;
 }
 
@@ -36,7 +36,8 @@ pub struct FilterFlags {
 /// Where a filter must run again for the next instance of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rerun {
-    /// Nova's `run_filter_once_per_request`.
+    /// Nova's `run_filter_once_per_request`. The filter is prepared for the first instance only, so it can neither
+    /// read mappings nor give limits.
     Never,
     /// A host's verdict can change only when that host is given an instance.
     OnChosenHost,
@@ -90,7 +91,10 @@ pub struct Prepared<'a> {
 }
 
 /// Those of the `rules` that have a say on this instance, in the same order.
-pub fn prepare<'a>(context: RuleContext<'a>, rules: &'a [Arc<dyn FilterRule>]) -> Result<Vec<Prepared<'a>>, Fault> {
+pub fn prepare<'a>(
+    context: RuleContext<'a>,
+    rules: impl IntoIterator<Item = &'a Arc<dyn FilterRule>>,
+) -> Result<Vec<Prepared<'a>>, Fault> {
     let is_rebuild = context.request.is_rebuild();
     let mut prepared = Vec::new();
     for rule in rules {

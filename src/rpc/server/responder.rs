@@ -63,8 +63,10 @@ impl Responder {
             }
             Err(failure) => (Err(failure), true),
         };
+        // Encoding and compressing happen here, so that the caller can choose the thread for a large answer.
+        let packet = call.packet(outcome);
         async move {
-            let delivery = call.answer(outcome).await;
+            let delivery = call.deliver(packet).await;
             if is_intended { delivery } else { Delivery::Undelivered }
         }
     }
@@ -83,8 +85,8 @@ impl Drop for Responder {
         if let Some(call) = self.call.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let failure = Failure::unexpected(&call.request_id);
-            runtime.spawn(call.answer(Err(failure)).in_current_span());
+            let packet = call.packet(Err(Failure::unexpected(&call.request_id)));
+            runtime.spawn(call.deliver(packet).in_current_span());
         }
     }
 }
@@ -97,8 +99,8 @@ struct Call {
 }
 
 impl Call {
-    async fn answer(self, outcome: Result<Box<RawValue>, Failure>) -> Delivery {
-        let packet = match &self.address {
+    fn packet(&self, outcome: Result<Box<RawValue>, Failure>) -> Packet {
+        match &self.address {
             ReplyAddress::Oslo { msg_id, .. } => {
                 message::reply(msg_id, Some(outcome.as_deref())).compressed(self.replies.broker.options().compression)
             }
@@ -110,7 +112,10 @@ impl Call {
                 }
                 packet
             }
-        };
+        }
+    }
+
+    async fn deliver(self, packet: Packet) -> Delivery {
         let delivery = self.replies.deliver(&self.address, &packet, &self.slot).await;
         if delivery != Delivery::Delivered {
             tracing::warn!(queue = self.address.queue().as_str(), ?delivery, "gave up sending a reply");

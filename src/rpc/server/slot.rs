@@ -29,7 +29,6 @@ impl Slots {
     }
 
     pub fn slot(&self, permit: OwnedSemaphorePermit, bytes: usize, unfinished: TaskTrackerToken) -> Slot {
-        let bytes = bytes.clamp(LEAST_BYTES, WAITING_BYTES) as u32;
         Slot { slots: self.clone(), permit: Arc::new(Mutex::new(permit)), bytes, _unfinished: unfinished }
     }
 }
@@ -40,16 +39,17 @@ impl Slots {
 pub struct Slot {
     slots: Slots,
     permit: Arc<Mutex<OwnedSemaphorePermit>>,
-    bytes: u32,
+    /// The size of the request's message.
+    bytes: usize,
     _unfinished: TaskTrackerToken,
 }
 
 impl Slot {
-    /// Lets another request run while this one waits, unless too many are waiting already.
-    pub fn pause(&self) {
-        if let Ok(permit) = self.slots.waiting.clone().try_acquire_many_owned(self.bytes) {
-            self.exchange_for(permit);
-        }
+    /// Lets another request run while this one waits, with `more_bytes` in memory besides its message. Returns false,
+    /// and keeps the slot, if those that wait already leave no room for that.
+    pub fn pause(&self, more_bytes: usize) -> bool {
+        let bytes = self.bytes.saturating_add(more_bytes).clamp(LEAST_BYTES, WAITING_BYTES) as u32;
+        self.slots.waiting.clone().try_acquire_many_owned(bytes).map(|permit| self.exchange_for(permit)).is_ok()
     }
 
     /// Waits until the request may run again.
@@ -81,7 +81,7 @@ mod tests {
         let slots = Slots::new(1);
         let first = take(&slots, 0).unwrap();
         assert!(take(&slots, 0).is_none());
-        first.pause();
+        assert!(first.pause(0));
         let second = take(&slots, 0).unwrap();
         assert!(first.resume().now_or_never().is_none());
         drop(second);
@@ -90,9 +90,10 @@ mod tests {
 
     #[test]
     fn only_so_many_wait_and_the_next_keeps_its_slot() {
-        for (bytes, most) in [(0, 1024), (8 << 20, 8)] {
+        for (bytes, more_bytes, most) in [(0, 0, 1024), (8 << 20, 0, 8), (1 << 20, 15 << 20, 4)] {
             let slots = Slots::new(1);
-            let taken: Vec<Slot> = std::iter::from_fn(|| take(&slots, bytes)).inspect(Slot::pause).collect();
+            let taken: Vec<Slot> =
+                std::iter::from_fn(|| take(&slots, bytes)).inspect(|slot| _ = slot.pause(more_bytes)).collect();
             assert_eq!(taken.len(), most + 1);
             assert!(taken[most].resume().now_or_never().is_some());
         }

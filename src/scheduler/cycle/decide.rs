@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 use uuid::Uuid;
 
-use super::{Answer, Cycle, Knowledge, Proposal, Retry, Stage, Stop, timed};
+use super::{Answer, BYTES_A_CANDIDATE, Cycle, Knowledge, Proposal, Retry, Stage, Stop, timed};
+use crate::blocking;
 use crate::engine::query::{self, Queries};
 use crate::engine::{self, Decision, DecisionInput, Detail, Policy};
 use crate::fleet::Fleet;
@@ -42,7 +43,9 @@ impl Cycle<'_> {
                 if self.retries.truncated > 0 { sandbox::without_limit } else { |_| {} };
             let asking = sandbox::ask_as(&*scheduler.source, &queries, edit, &self.caller);
             let candidates = timed(&scheduler.clock, &mut self.timings.ask, asking).await?;
-            self.known.answer = Some(Answer { queries, candidates: sandbox::indexed(candidates), is_outdated: false });
+            let bytes = candidates.allocations.len() * BYTES_A_CANDIDATE;
+            let candidates = blocking::if_large(bytes, || sandbox::indexed(candidates));
+            self.known.answer = Some(Answer { queries, candidates, is_outdated: false });
         }
         Ok(())
     }

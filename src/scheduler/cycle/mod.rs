@@ -26,6 +26,8 @@ use crate::model::{Caller, Fault, Member, NetworkNeeds, Report, Request, Selecti
 
 /// Most retries do not wait, so without this limit a request could keep the databases busy until its deadline.
 const MOST_ROUNDS: u32 = 200;
+/// About the memory that one allocation candidate takes, with its provider's summary.
+const BYTES_A_CANDIDATE: usize = 2 << 10;
 
 pub(super) struct Cycle<'a> {
     scheduler: &'a Arc<Scheduler>,
@@ -51,6 +53,8 @@ struct Knowledge {
     answer: Option<Answer>,
     /// By node, those read since the request arrived, and whether their claims were read too.
     verified: HashMap<Uuid, bool>,
+    /// The sharing providers read since the request arrived.
+    verified_providers: BTreeSet<Uuid>,
     /// Nodes that are not to be chosen again.
     avoid: HashSet<Uuid>,
     /// A refusal is final only after a full refresh that began later than this. `None` once there has been one.

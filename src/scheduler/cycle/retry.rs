@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
-use super::{Cycle, timed};
+use super::{BYTES_A_CANDIDATE, Cycle, timed};
 use crate::model::{Claim, Fault};
 
 /// After this many refused claims a node is given up, whatever the source says of it.
@@ -74,6 +74,7 @@ impl Retries {
     }
 }
 
+#[derive(PartialEq, Eq)]
 enum Wait {
     No,
     ForRefresh,
@@ -144,22 +145,22 @@ impl Cycle<'_> {
     /// Other calls may use the request's slot meanwhile. Members can move during any wait.
     async fn wait(&mut self, wait: Wait) -> Result<(), Fault> {
         let Self { scheduler, known, slot, .. } = self;
-        match wait {
-            Wait::No => return Ok(()),
-            Wait::ForRefresh => {
-                slot.release();
-                if let Some(moment) = known.refresh_after.take() {
-                    timed(&scheduler.clock, &mut self.timings.refresh, scheduler.refresh_after(moment)).await?;
-                }
-            }
-            Wait::BackOff => {
-                slot.release();
-                let longest = FIRST_BACK_OFF.saturating_mul(1 << self.retries.back_offs.min(16)).min(LONGEST_BACK_OFF);
-                self.retries.back_offs += 1;
-                tokio::time::sleep(longest.mul_f64(self.rng.f64())).await;
-                // The others in the race may have undone their claims, which frees room.
-                known.refresh_after = Some(scheduler.clock.now());
-            }
+        if wait == Wait::No {
+            return Ok(());
+        }
+        // Asking Placement again later is better than holding up other calls now.
+        let bytes = known.answer.as_ref().map_or(0, |answer| answer.candidates.count() * BYTES_A_CANDIDATE);
+        if !slot.release(bytes) && known.answer.take().is_some() {
+            slot.release(0);
+        }
+        if wait == Wait::BackOff {
+            let longest = FIRST_BACK_OFF.saturating_mul(1 << self.retries.back_offs.min(16)).min(LONGEST_BACK_OFF);
+            self.retries.back_offs += 1;
+            tokio::time::sleep(longest.mul_f64(self.rng.f64())).await;
+            // The others in the race may have undone their claims, which frees room.
+            known.refresh_after = Some(scheduler.clock.now());
+        } else if let Some(moment) = known.refresh_after.take() {
+            timed(&scheduler.clock, &mut self.timings.refresh, scheduler.refresh_after(moment)).await?;
         }
         known.members = None;
         slot.acquire().await;

@@ -41,6 +41,7 @@ impl Cycle<'_> {
                 silent_cells.insert(node.cell);
             }
         }
+        self.known.verified_providers.extend(&query.also_providers);
         let queries = self.queries.clone();
         let job = move |fleet: &mut Fleet, known: &Knowledge, request: &Request| {
             scheduler.apply(fleet, update, began);
@@ -71,11 +72,13 @@ impl Cycle<'_> {
         let alternates = selections.iter().flat_map(|list| list.iter().skip(1)).map(|host| (host, false));
 
         let mut query = NodeQuery { insist: self.request.destination.only_cell().is_some(), ..NodeQuery::default() };
+        // A node that was verified with one sharing provider has to be verified again with another.
+        let same_providers = shared_providers.is_subset(&self.known.verified_providers);
         let mut listed = HashSet::default();
         for (selection, with_claims) in chosen.chain(alternates) {
             let uuid = selection.node_uuid;
             let is_verified = self.known.verified.get(&uuid).is_some_and(|&had_claims| had_claims || !with_claims);
-            if !is_verified && listed.insert(uuid) {
+            if !(is_verified && same_providers) && listed.insert(uuid) {
                 query.nodes.push(NodeRef { uuid, host: selection.host.clone(), cell: selection.cell });
                 query.with_claims += usize::from(with_claims);
             }

@@ -14,8 +14,10 @@ struct Watched(Mutex<Vec<(&'static str, Instant)>>);
 
 #[async_trait::async_trait]
 impl Slot for Watched {
-    fn release(&self) {
-        self.0.lock().push(("release", Instant::now()));
+    /// It has no room for an answer from Placement.
+    fn release(&self, bytes: usize) -> bool {
+        self.0.lock().extend((bytes == 0).then(|| ("release", Instant::now())));
+        bytes == 0
     }
 
     async fn acquire(&self) {
@@ -31,7 +33,9 @@ async fn a_refusal_holds_no_slot_while_it_waits_for_a_refresh_and_a_boot_keeps_i
         world.state().delay = Duration::from_secs(1);
         assert!(worker.select(Arc::new(boot(1, 1)), Arc::default(), &slot).await.result.is_ok());
         assert_eq!(slot.0.lock().len(), 0);
-        assert!(worker.select(Arc::new(boot(1, 9)), Arc::default(), &slot).await.result.is_err());
+        // A filter refuses, so in ask mode the request has candidates in hand.
+        world.state().disabled.insert("h0".into());
+        assert!(worker.select(Arc::new(boot(1, 1)), Arc::default(), &slot).await.result.is_err());
         let [("release", released), ("acquire", acquired)] = slot.0.lock()[..] else { panic!("{:?}", slot.0) };
         assert!(acquired - released >= Duration::from_secs(1), "{mode:?}");
     }

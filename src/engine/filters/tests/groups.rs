@@ -13,9 +13,8 @@ fn claim(instance: &str, host: &str) -> Claim {
 fn anti_affinity_counts_by_host_and_lets_an_instance_stay() {
     let cloud = Cloud::of([node("a"), Node { host: "a".into(), ..node("a2") }, node("b"), node("own"), node("c")]);
     let mut trial = Trial::new("ServerGroupAntiAffinityFilter", cloud.instances("own", &["new"]));
-    for (host, members) in [("a", 1), ("b", 2), ("own", 2)] {
-        trial.group.count(&trial.fleet, &host.into(), members);
-    }
+    trial.group.members_on = [("a".into(), 1), ("b".into(), 2), ("own".into(), 2)].into();
+    trial.group.index_by_node(&trial.fleet);
     for (policy, passing) in [
         (GroupRule::AntiAffinity { max_per_host: 0 }, "own"),
         (APART, "own c"),
