@@ -1,29 +1,17 @@
 //! Faults as exceptions that Nova's RPC client can rebuild.
 
-use serde::Serialize;
-use serde_json::{Map, Value};
-
 use crate::model::Fault;
+use crate::rpc::Failure;
 
-/// The client imports `module` and calls `class(*args, **kwargs)`. Every class that we name takes its finished message
-/// as the first argument, and fills in its own HTTP code.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Failure {
-    pub class: &'static str,
-    pub module: &'static str,
-    pub message: String,
-    pub args: Vec<Value>,
-    pub kwargs: Map<String, Value>,
-}
-
+/// Every class that is named here takes its finished message as the first argument, and fills in its own HTTP code.
 pub fn from_fault(fault: &Fault, request_id: &str) -> Failure {
-    let mut kwargs = Map::new();
+    let mut kwargs = Vec::new();
     let (class, message) = match fault {
         // Nova's scheduler answers so when Placement fails, and when it has lost every race for a claim.
         Fault::Unavailable(_) => return from_fault(&Fault::no_candidates(), request_id),
         Fault::GaveUp(_) => return from_fault(&Fault::not_enough_hosts(), request_id),
         Fault::NoValidHost(reason) => {
-            kwargs.insert("reason".into(), reason.as_str().into());
+            kwargs.push(("reason".into(), reason.as_str().into()));
             ("NoValidHost", fault.to_string())
         }
         Fault::Nova { class, message } => (*class, message.clone()),
@@ -31,12 +19,12 @@ pub fn from_fault(fault: &Fault, request_id: &str) -> Failure {
             ("NovaException", format!("The scheduler failed unexpectedly. Its log has the cause under {request_id}."))
         }
     };
-    Failure { class, module: "nova.exception", args: vec![message.as_str().into()], message, kwargs }
+    Failure::new("nova.exception", class, message).with(kwargs)
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -44,8 +32,8 @@ mod tests {
     fn no_valid_host_has_novas_wording_and_reason() {
         let message = "No valid host was found. There are not enough hosts available.";
         assert_eq!(
-            json!(from_fault(&Fault::not_enough_hosts(), "req-1")),
-            json!({"class": "NoValidHost", "module": "nova.exception", "message": message, "args": [message],
+            serde_json::from_str::<Value>(&from_fault(&Fault::not_enough_hosts(), "req-1").to_oslo()).unwrap(),
+            json!({"class": "NoValidHost", "module": "nova.exception", "message": message, "tb": [], "args": [message],
                    "kwargs": {"reason": "There are not enough hosts available."}})
         );
     }
@@ -59,7 +47,7 @@ mod tests {
 
     #[test]
     fn an_internal_fault_shows_only_the_request_id() {
-        let failure = json!(from_fault(&Fault::Internal("SELECT on db7 failed".into()), "req-1")).to_string();
+        let failure = from_fault(&Fault::Internal("SELECT on db7 failed".into()), "req-1").to_oslo();
         assert!(failure.contains("req-1") && !failure.contains("db7"), "{failure}");
     }
 }

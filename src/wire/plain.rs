@@ -216,7 +216,7 @@ impl Error {
         let failure = super::failure::from_fault(fault, request_id);
         let why = report.filter(|_| matches!(fault, Fault::NoValidHost(_) | Fault::GaveUp(_))).map(Why::from);
         Self {
-            class: failure.class.into(),
+            class: failure.class,
             message: failure.message.trim_end().into(),
             request_id: Some(request_id.into()),
             why,

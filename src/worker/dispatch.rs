@@ -18,7 +18,7 @@ use crate::model::{Caller, Cast, Fault, Request, Selection};
 use crate::observe::Observer;
 use crate::rpc::{Api, Context, Delivery, Failure, Handler, Incoming, Rejection, Responder, Slot, Version};
 use crate::scheduler::{self, Outcome, Placed, Scheduler};
-use crate::wire;
+use crate::wire::failure::from_fault;
 use crate::wire::select::Call;
 
 const VERSION: Version = Version::new(4, 5);
@@ -135,7 +135,7 @@ impl Dispatch {
                 fault
             }
         };
-        responder.fail(failure(&fault, &caller.request_id)).await;
+        responder.fail(from_fault(&fault, &caller.request_id)).await;
     }
 
     async fn take_cast(&self, method: &str, args: &RawValue, context: &Context) -> Result<Value, Failure> {
@@ -149,7 +149,7 @@ impl Dispatch {
         };
         applied.map(|()| Value::Null).map_err(|fault| {
             self.observer.rejected(&caller(context), &fault.to_string());
-            failure(&fault, &context.request_id)
+            from_fault(&fault, &context.request_id)
         })
     }
 
@@ -196,9 +196,4 @@ pub fn caller(context: &Context) -> Caller {
         is_admin: context.is_admin,
         token: context.auth_token.clone(),
     }
-}
-
-fn failure(fault: &Fault, request_id: &str) -> Failure {
-    let wire::failure::Failure { class, module, message, kwargs, .. } = wire::failure::from_fault(fault, request_id);
-    Failure::new(module, class, message).with(kwargs)
 }

@@ -60,9 +60,17 @@ struct Choice {
 pub fn answer(case: &str) -> serde_json::Result<Value> {
     let case: Case = serde_json::from_str(case)?;
     let (host, uuid, version) = &case.service;
-    let mut answer = case.run().unwrap_or_else(|fault| json!({"failure": failure::from_fault(&fault, "req-oracle")}));
+    let mut answer = case.run().unwrap_or_else(|fault| json!({"failure": exception(&fault)}));
     answer["service_created"] = json!(notification::service_created(host, *uuid, *version));
     Ok(answer)
+}
+
+/// The exception as a reply carries it, less its empty traceback.
+fn exception(fault: &Fault) -> Value {
+    let sent = failure::from_fault(fault, "req-oracle").to_oslo();
+    let mut fields: serde_json::Map<String, Value> = serde_json::from_str(&sent).expect("a failure is a JSON object");
+    fields.shift_remove("tb");
+    fields.into()
 }
 
 impl Case {

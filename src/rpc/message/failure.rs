@@ -46,7 +46,7 @@ impl Failure {
     }
 
     /// The reply holds this JSON as a string.
-    pub(super) fn to_oslo(&self) -> String {
+    pub fn to_oslo(&self) -> String {
         let Self { class, module, message, kwargs } = self;
         json!({"class": class, "module": module, "message": message, "tb": [], "args": [message], "kwargs": kwargs})
             .to_string()

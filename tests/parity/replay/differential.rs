@@ -234,8 +234,7 @@ impl Choice {
 
 impl Answer {
     fn failure(&self) -> Option<String> {
-        let failure = json!(failure::from_fault(self.result.as_ref().err()?, "req-replay"));
-        Some(format!("{}: {}", failure["class"].as_str()?, failure["message"].as_str()?))
+        Some(failure::from_fault(self.result.as_ref().err()?, "req-replay").to_string())
     }
 }
 
