@@ -60,3 +60,39 @@ impl Link {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Workers of commit 0d53505 send this form and need every key of it, so a rolling upgrade depends on it.
+    #[test]
+    fn the_released_message_is_read_and_written_unchanged() {
+        let node = "00000000-0000-0000-0000-000000000001";
+        let cell = json!({
+            "id": 1, "shared_cpus": [0], "dedicated_cpus": [1, 2], "memory_mb": 2048, "page_size": {"kb": 2048},
+            "cpu_policy": "mixed", "thread_policy": "require", "pinning": {"1": 6, "2": 7}, "reserved_cpus": [8],
+        });
+        let device = json!({
+            "count": 2, "specs": [{"vendor_id": "10de", "physical_network": null}], "alias_name": "a100",
+            "request_id": "request", "requester_id": "port", "numa_policy": "socket",
+        });
+        let released = json!({"claims": [{
+            "instance": "00000000-0000-0000-0000-0000000000e1",
+            "node": node,
+            "allocation": {"allocations": {node: {"resources": {"VCPU": 1, "PCPU": 3}}}, "mappings": {"": [node]}},
+            "footprint": {
+                "vcpus": 3, "memory_mb": 2048, "disk_gb": 10,
+                "numa": {"cells": [cell], "emulator_policy": "isolate"},
+                "network_metadata": {"physnets": ["public"], "tunneled": true},
+                "pci_requests": [device],
+                "server_group": "00000000-0000-0000-0000-0000000000b1",
+            },
+        }]});
+        let read: PeerClaims<Vec<Claim>> = serde_json::from_str(&released.to_string()).unwrap();
+        let written = serde_json::to_vec(&PeerClaims { claims: &read.claims[..] }).unwrap();
+        assert_eq!(serde_json::from_slice::<Value>(&written).unwrap(), released);
+    }
+}
