@@ -36,6 +36,9 @@ pub struct Catalog {
     /// Not sent, because the worker checks a request's zone itself.
     #[serde(skip)]
     pub zones: BTreeSet<String>,
+    /// Whether a cloud file gives hosts `devices`. Those have no providers, so `pci_in_placement` would rule them out.
+    #[serde(skip)]
+    pub has_devices_without_providers: bool,
 }
 
 impl Catalog {

@@ -36,7 +36,7 @@ impl Catalog {
             wants_alternates: true,
             ..self.flavor_request(self.flavor(order).map_err(Fault::invalid)?)?
         };
-        if pci_in_placement {
+        if pci_in_placement && !self.has_devices_without_providers {
             add_device_groups(&mut request)?;
         }
         request.within_limits()

@@ -9,7 +9,8 @@ pub fn catalog_of(file: &CloudFile, aggregates: &[Aggregate]) -> Result<Catalog,
     check_names("PCI alias", file.pci_aliases.iter().map(|alias| &alias.name))?;
     check_names("server group", file.server_groups.iter().map(|group| &group.name))?;
     check_names("flavor", file.flavors.iter().map(|flavor| &flavor.name))?;
-    let mut catalog = Catalog { zones: zones_of(aggregates), ..Catalog::default() };
+    let has_devices_without_providers = file.hosts.iter().any(|host| !host.devices.is_empty());
+    let mut catalog = Catalog { zones: zones_of(aggregates), has_devices_without_providers, ..Catalog::default() };
     for entry in &file.pci_aliases {
         let id = |written: &At<String>| match written.is_empty() {
             true if entry.specs.is_empty() => Err(entry.name.problem("a PCI alias needs `vendor_id` and `product_id`")),

@@ -83,8 +83,10 @@ impl Dispatch {
 
     fn catalog_reply(&self) -> CatalogReply {
         let is_standalone = matches!(self.backend, Backend::Standalone(_));
-        let pci_in_placement = is_standalone && self.scheduler.policy().pci_in_placement;
-        CatalogReply { catalog: Catalog::clone(&self.backend.catalog()), pci_in_placement }
+        let catalog = Catalog::clone(&self.backend.catalog());
+        let pci_in_placement =
+            is_standalone && self.scheduler.policy().pci_in_placement && !catalog.has_devices_without_providers;
+        CatalogReply { catalog, pci_in_placement }
     }
 
     fn reject(&self, caller: &Caller, fault: &Fault) -> Value {

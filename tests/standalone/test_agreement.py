@@ -16,11 +16,10 @@ server_groups: [{{name: web, policy: anti-affinity}}]
 """
 ROOT, DEVICE = (f"00000000-0000-0000-0000-00000000000{number}" for number in (1, 2))
 UNITS = "reserved: 0, min_unit: 1, step_size: 1, allocation_ratio: 1, used: 0"
-# Both hosts have a device. Only the smaller has it in Placement too.
+# The device is in Placement too, as in a snapshot.
 DEVICES = f"""
 pci_aliases: [{{name: t4, vendor_id: 10de, product_id: "1eb8"}}]
 hosts:
-- {{name: unlisted, {SIZES}, devices: [{{alias: t4, count: 4}}]}}
 - name: listed
   nodes:
   - {{uuid: {ROOT}, name: listed, vcpus: 4, vcpus_used: 0, memory_mb: 4096, free_ram_mb: 4096,
@@ -81,6 +80,19 @@ def test_pci_in_placement_is_honoured_everywhere(site, plain):
     assert site.command("explain", *CLOUD, *flags).returncode == REFUSED
     assert site.command("request", *flags).returncode == REFUSED
     assert plain.call(message)["error"]["type"] == "NoValidHost"
+
+
+def test_pci_in_placement_does_not_rule_out_devices_that_have_no_providers(site, plain):
+    site.env["OS_FILTER_SCHEDULER__PCI_IN_PLACEMENT"] = "true"
+    site.serve(f"""
+pci_aliases: [{{name: t4, vendor_id: 10de, product_id: "1eb8"}}]
+hosts: [{{name: h, {SIZES}, devices: [{{alias: t4, count: 4}}]}}]
+""")
+    flags = [*TINY, "--extra-spec", "pci_passthrough:alias=t4:1"]
+    message = {"vcpus": 1, "memory": "1GiB", "extra_specs": {"pci_passthrough:alias": "t4:1"}}
+    assert site.command("explain", *CLOUD, *flags).returncode == PLACED
+    assert site.command("request", *flags).returncode == PLACED
+    assert "placements" in plain.call(message)
 
 
 def test_request_names_its_project_to_a_worker_that_restricts_callers(site, plain):

@@ -136,8 +136,8 @@ impl Index {
                 column.rooms.resize(column.rooms.len().max(bit + 1), TreeHeadroom::default());
                 column.count += 1;
             }
-            mark(&mut self.traits, &provider.traits, bit, position == 0);
-            mark(&mut self.aggregates, &provider.aggregates, bit, position == 0);
+            add_to_sets(&mut self.traits, &provider.traits, bit, position == 0);
+            add_to_sets(&mut self.aggregates, &provider.aggregates, bit, position == 0);
             for aggregate in shared_through(provider) {
                 let sharers = Arc::make_mut(self.sharers.entry(*aggregate).or_default());
                 sharers.insert(sharers.partition_point(|sharer| *sharer < (id, position)), (id, position));
@@ -157,8 +157,8 @@ impl Index {
                     column.count
                 });
             }
-            unmark(&mut self.traits, &provider.traits, bit);
-            unmark(&mut self.aggregates, &provider.aggregates, bit);
+            remove_from_sets(&mut self.traits, &provider.traits, bit);
+            remove_from_sets(&mut self.aggregates, &provider.aggregates, bit);
             for aggregate in shared_through(provider) {
                 shrink(&mut self.sharers, aggregate, |sharers| {
                     sharers.retain(|sharer| sharer.0 != id);
@@ -181,7 +181,7 @@ fn differ_only_in_amounts(one: &Tree, other: &Tree) -> bool {
     one.providers.len() == other.providers.len() && one.providers.iter().zip(&other.providers).all(alike)
 }
 
-fn mark<K: Clone + Eq + Hash>(sets: &mut HashMap<K, Arc<TreeSet>>, keys: &[K], bit: usize, is_root: bool) {
+fn add_to_sets<K: Clone + Eq + Hash>(sets: &mut HashMap<K, Arc<TreeSet>>, keys: &[K], bit: usize, is_root: bool) {
     for key in keys {
         let trees = Arc::make_mut(sets.entry(key.clone()).or_default());
         trees.anywhere.grow_and_insert(bit);
@@ -192,7 +192,7 @@ fn mark<K: Clone + Eq + Hash>(sets: &mut HashMap<K, Arc<TreeSet>>, keys: &[K], b
     }
 }
 
-fn unmark<K: Eq + Hash>(sets: &mut HashMap<K, Arc<TreeSet>>, keys: &[K], bit: usize) {
+fn remove_from_sets<K: Eq + Hash>(sets: &mut HashMap<K, Arc<TreeSet>>, keys: &[K], bit: usize) {
     for key in keys {
         shrink(sets, key, |trees| {
             unset(&mut trees.at_root, bit);

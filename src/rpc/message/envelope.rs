@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::Failure;
 use crate::rpc::unique_id;
 
-/// After decompression. A cast from a host with 2,000 guests takes 10 to 30 MiB.
+/// After decompression. A cast from a host with 2,000 instances takes 10 to 30 MiB.
 pub const LARGEST_MESSAGE: usize = 64 << 20;
 
 const COMPRESSION_HEADER: &str = "compression";

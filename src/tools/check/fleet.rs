@@ -13,12 +13,11 @@ pub fn examine(fleet: &Fleet, policy: &Policy, mirrored: bool, now: Timestamp) -
     let (hosts, release) = (fleet.hosts(), fleet.versions().release);
     let is_usable = |host: &&HostState| host.service.as_ref().is_some_and(|it| !it.disabled && is_up(it, policy, now));
     let usable = hosts.iter().filter(is_usable).count();
-    let census = format!("{usable} of {} compute nodes are enabled and up; Nova {release}", hosts.len());
+    let summary = format!("{usable} of {} compute nodes are enabled and up; Nova {release}", hosts.len());
     let mut findings = vec![match usable {
-        0 => {
-            Finding::warning(SUBJECT, census).fixed_by("check the computes, this machine's clock and service_down_time")
-        }
-        _ => Finding::ok(SUBJECT, census),
+        0 => Finding::warning(SUBJECT, summary)
+            .fixed_by("check the computes, this machine's clock and service_down_time"),
+        _ => Finding::ok(SUBJECT, summary),
     }];
     let mut warn = |what: &str, fix: &str, is_affected: &dyn Fn(&HostState) -> bool| {
         let names: Vec<&str> = hosts.iter().filter(|host| is_affected(host)).map(|host| &*host.node.name).collect();

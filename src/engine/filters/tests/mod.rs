@@ -31,7 +31,7 @@ impl Trial {
             RuleContext { shared: self.policy.shared_options(), ..context(&self.fleet, request, &self.group) };
         // The prepared filter borrows from its rule, which must therefore outlive this call.
         let rules = vec![self.class.build(self.options.clone().into())].leak();
-        Ok(prepare(context, rules)?.pop().map(|prepared| prepared.filter))
+        Ok(prepare(context, &*rules)?.pop().map(|prepared| prepared.filter))
     }
 
     /// The names of the nodes that pass, or the fault's message. Also checks that `retain` agrees with `passes`.
