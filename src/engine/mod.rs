@@ -16,9 +16,7 @@ pub mod query;
 mod rule_context;
 pub mod weighers;
 
-pub use self::decide::{
-    CandidateIndex, Candidates, Decision, DecisionInput, Detail, Inspection, decide, inspect, skips_filters,
-};
+pub use self::decide::{CandidateIndex, Decision, DecisionInput, Detail, Inspection, decide, inspect, skips_filters};
 pub use self::group::GroupView;
 pub use self::occupy::{add_instance, occupy, take_hardware};
 pub use self::policy::Policy;

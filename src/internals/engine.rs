@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::catalog::Catalog;
-use crate::engine::{self, Candidates, DecisionInput, Detail, Policy, filters, query};
+use crate::engine::{self, DecisionInput, Policy, filters, query};
 use crate::fleet::Fleet;
 use crate::model::{NetworkNeeds, Request};
 use crate::scheduler::{Refresh, Source};
@@ -55,21 +55,9 @@ impl Engine {
     /// If the request is refused.
     pub fn decide(&mut self, Prepared(request): &Prepared) -> usize {
         let queries = query::translate(request, &self.fleet, &self.policy, &NetworkNeeds::default()).unwrap();
-        let input = DecisionInput {
-            request,
-            policy: &self.policy,
-            candidates: Candidates::Mirror(&queries),
-            named_node: None,
-            members: &[],
-            avoid: &Default::default(),
-            prefer: None,
-            shuffle_ties: false,
-            detail: Detail::Counts,
-            now: chrono::Utc::now(),
-            seed: 0,
-        };
-        let plan = engine::decide(&mut self.fleet, &input).0.unwrap();
-        self.fleet.withdraw(&plan.tickets);
-        plan.selections.iter().map(Vec::len).sum()
+        let input = DecisionInput::new(request, &self.policy, Some(&queries), None, chrono::Utc::now());
+        let decision = engine::decide(&mut self.fleet, &input).0.unwrap();
+        self.fleet.withdraw(&decision.tickets);
+        decision.selections.iter().map(Vec::len).sum()
     }
 }
