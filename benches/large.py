@@ -2,6 +2,7 @@
 
 import statistics
 from contextlib import closing
+from dataclasses import dataclass, field
 
 from benches.measure import Verdict, cpu_seconds
 from lab.plain import PlainClient
@@ -12,26 +13,45 @@ from standalone import large_call
 
 FEW, MANY = 2_500, 10_000
 RUNS = 3
-#: Room for all of the instances on one host.
-SIZE = "vcpus: 16384, memory: 16TiB, disk: 64TiB"
-#: The server group's policy and the number of hosts.
-CASES = [("anti-affinity", MANY), ("soft-anti-affinity", 4), ("affinity", 4), (None, 4)]
+#: Weights under which the hosts that the request has filled rank first.
+PACKING = {
+    "OS_FILTER_SCHEDULER__RAM_WEIGHT_MULTIPLIER": "-10",
+    "OS_FILTER_SCHEDULER__IO_OPS_WEIGHT_MULTIPLIER": "0",
+}
+
+
+@dataclass
+class Case:
+    name: str
+    hosts: int
+    policy: str | None = None
+    #: By default, one host has room for all of the instances.
+    size: str = "vcpus: 16384, memory: 16TiB, disk: 64TiB"
+    options: dict[str, str] = field(default_factory=dict)
+
+
+APART = Case("anti-affinity", MANY, "anti-affinity")
+CASES = [
+    APART,
+    Case("soft anti-affinity", 4, "soft-anti-affinity"),
+    Case("affinity", 4, "affinity"),
+    Case("no group", 4),
+    Case("packing small hosts", MANY, None, "vcpus: 4, memory: 4GiB, disk: 1TiB", PACKING),
+]
 
 
 def measure(broker: RabbitMQ) -> list[Verdict]:
     found = []
-    for policy, hosts in CASES:
-        runs = [
-            [_run(broker, hosts, count, policy)[0] for count in (FEW, MANY)] for _ in range(RUNS)
-        ]
+    for case in CASES:
+        runs = [[_run(broker, case, count)[0] for count in (FEW, MANY)] for _ in range(RUNS)]
         few, many = map(statistics.median, zip(*runs, strict=True))
-        case = f"{policy or 'no group'}, {hosts:,} hosts"
+        name = f"{case.name}, {case.hosts:,} hosts"
         found += [
-            Verdict(f"{case}: CPU for {FEW:,}", few, "s"),
-            Verdict(f"{case}: CPU for {MANY:,}", many, "s"),
-            Verdict(f"{case}: four times the count", many / few, "x the CPU", at_most=5),
+            Verdict(f"{name}: CPU for {FEW:,}", few, "s"),
+            Verdict(f"{name}: CPU for {MANY:,}", many, "s"),
+            Verdict(f"{name}: four times the count", many / few, "x the CPU", at_most=5),
         ]
-    _, watched = _run(broker, MANY, MANY, "anti-affinity", large_call.OTHER_CALLERS)
+    _, watched = _run(broker, APART, MANY, large_call.OTHER_CALLERS)
     beats, checks = map(watched.longest_silence, (watched.heartbeats, watched.health_checks))
     return [
         *found,
@@ -42,14 +62,15 @@ def measure(broker: RabbitMQ) -> list[Verdict]:
 
 
 def _run(
-    broker: RabbitMQ, hosts: int, count: int, policy: str | None, others: int = 0
+    broker: RabbitMQ, case: Case, count: int, others: int = 0
 ) -> tuple[float, large_call.Watched]:
     """On a new worker and an empty ledger. Also gives the worker's CPU seconds."""
     with (
         Site(run_folder("bench-large"), broker.url()) as site,
         closing(PlainClient(broker.amqp_url())) as plain,
     ):
-        worker = large_call.serve(site, hosts, SIZE)
+        site.env |= case.options
+        worker = large_call.serve(site, case.hosts, case.size)
         before = cpu_seconds(worker)
-        watched = large_call.watch(worker, plain, count, policy, others)
+        watched = large_call.watch(worker, plain, count, case.policy, others)
         return cpu_seconds(worker) - before, watched

@@ -130,7 +130,7 @@ impl<'a> InstanceCycle<'a> {
         survivors: &[NodeIndex],
         ranking: &mut Ranking,
         count: usize,
-        admits: impl Fn(NodeIndex) -> bool,
+        mut admits: impl FnMut(NodeIndex) -> bool,
     ) -> Result<Vec<(NodeIndex, Selection)>, Fault> {
         let is_preferred =
             |id| self.input.prefer.is_none_or(|nodes| nodes.contains(&self.context.fleet.host(id).node.uuid));

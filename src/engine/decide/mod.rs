@@ -13,6 +13,7 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, LazyLock};
 
 use fastrand::Rng;
+use fixedbitset::FixedBitSet;
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
@@ -111,6 +112,7 @@ pub fn decide(fleet: &mut Fleet, input: &DecisionInput) -> (Result<Decision, Fau
         rng: Rng::with_seed(input.seed),
         decision: Decision { members, ..Decision::default() },
         taken: Taken::default(),
+        full: FixedBitSet::new(),
         chosen: Vec::new(),
     };
     let result = partial.run();
@@ -132,6 +134,8 @@ struct PartialDecision<'a> {
     /// Grows by each instance that is placed.
     group: GroupCounter,
     taken: Taken,
+    /// Hosts that had no candidate for an earlier instance. As in Nova they are still weighed, but they are tried last.
+    full: FixedBitSet,
     chosen: Vec<NodeIndex>,
 }
 
@@ -182,10 +186,19 @@ impl PartialDecision<'_> {
             self.report.steps = self.funnel.steps.clone();
             self.report.leaders = cycle.leaders(survivors, &mut ranking, &scales)?;
         }
-        let Some((id, selection)) = cycle.best(survivors, &mut ranking, 1, |_| true)?.pop() else {
+        if !self.full.is_clear() {
+            ranking.demote(|position| self.full.contains(survivors[position] as usize));
+        }
+        // Every host that is tried is full, except the one that is chosen.
+        let note = |id| {
+            self.full.grow_and_insert(id as usize);
+            true
+        };
+        let Some((id, selection)) = cycle.best(survivors, &mut ranking, 1, note)?.pop() else {
             cycle.discard_unusable(&mut self.funnel)?;
             return Err(Fault::not_enough_hosts());
         };
+        self.full.remove(id as usize);
         let mut selections = vec![selection];
         if self.input.request.count() == 1 {
             selections.extend(self.alternates(&cycle, &mut ranking, id, |other| other == id)?);

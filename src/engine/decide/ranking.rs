@@ -35,6 +35,17 @@ impl Ranking {
         ranking
     }
 
+    /// Moves some survivors to the end, and leaves the order of the others as it was. Looking past them would
+    /// otherwise mean sorting all.
+    pub fn demote(&mut self, is_demoted: impl Fn(usize) -> bool) {
+        self.order.retain(|&position| !is_demoted(position));
+        for (_, weight) in self.weights.iter_mut().enumerate().filter(|(position, _)| is_demoted(*position)) {
+            *weight = f64::NEG_INFINITY;
+        }
+        let known = self.order.len();
+        self.order.extend(best(&self.weights, HEAD).into_iter().skip(known));
+    }
+
     /// The position of the survivor that has this rank.
     pub fn get(&mut self, rank: usize) -> Option<usize> {
         if rank >= self.order.len() {
@@ -89,6 +100,23 @@ mod tests {
             let mut sorted: Vec<usize> = (0..weights.len()).collect();
             sorted.sort_by(|&a, &b| weights[b].total_cmp(&weights[a]));
             assert_eq!(whole(&weights, &Policy::default(), seed), sorted, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn demoting_keeps_the_order_of_the_others_whatever_was_drawn() {
+        for seed in 0..400 {
+            let mut rng = Rng::with_seed(seed);
+            let weights: Vec<f64> = (0..rng.usize(..60)).map(|_| f64::from(rng.i8(-3..3))).collect();
+            let demoted: Vec<bool> = weights.iter().map(|_| rng.bool()).collect();
+            let (host_subset_size, shuffle_best_same_weighed_hosts) = (rng.usize(1..20), rng.bool());
+            let policy = Policy { host_subset_size, shuffle_best_same_weighed_hosts, ..Policy::default() };
+            let mut expected = whole(&weights, &policy, seed);
+            expected.sort_by_key(|&position| demoted[position].then_some(position));
+
+            let mut ranking = Ranking::new(weights, &policy, false, &mut Rng::with_seed(seed));
+            ranking.demote(|position| demoted[position]);
+            assert_eq!((0..).map_while(|rank| ranking.get(rank)).collect::<Vec<_>>(), expected, "seed {seed}");
         }
     }
 
