@@ -14,10 +14,6 @@ const DEFAULT_PERIOD: u64 = 60;
 
 pub fn read(conf: &Conf) -> Result<CloudOptions, ConfError> {
     let general = conf.section("DEFAULT");
-    if general.string_or("servicegroup_driver", "db")? != "db" {
-        let why = "only `db` is supported; set it on every Nova service, or keep Python nova-scheduler";
-        return Err(general.invalid("servicegroup_driver", why));
-    }
     let report_interval = general.integer_in("report_interval", 0..=u32::MAX, 10)?;
     let report_interval = u64::from(report_interval);
     let service_down_time = match u64::from(general.integer_in("service_down_time", 0..=u32::MAX, 60)?) {
@@ -102,7 +98,6 @@ mod tests {
     #[test]
     fn what_is_not_supported_is_refused_by_its_options_name() {
         for (more, named) in [
-            ("[DEFAULT]\nservicegroup_driver=mc", "servicegroup_driver"),
             ("[database]\nconnection=postgresql://nova:hush@db/nova", "[database] connection: PostgreSQL"),
             ("[api_database]\nconnection=", "[api_database] connection"),
             ("[novasched]\nnova_release=25", "nova_release"),
