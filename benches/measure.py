@@ -26,7 +26,7 @@ class Verdict:
         return too_low or (self.at_most is not None and self.measured > self.at_most)
 
     def __str__(self) -> str:
-        line = f"{self.what:<60}{number(self.measured):>10} {self.unit:<10}"
+        line = f"{self.what:<60}{number(self.measured):>10} {self.unit:<12}"
         for word, bound in (("least", self.at_least), ("most", self.at_most)):
             if bound is not None:
                 line += f"at {word} {bound:g}: {'MISSED' if self.missed else 'met'}"
