@@ -81,7 +81,7 @@ pub struct Service {
 pub struct HostInstances {
     /// Live instances whose host this is, sorted.
     pub uuids: Vec<Uuid>,
-    /// Instances that an unfinished migration is bringing here.
+    /// Instances that a migration under way is bringing here.
     pub arriving: Vec<Uuid>,
     /// How many instances have each image property and value. Read only when a weigher needs it.
     pub image_properties: BTreeMap<(Name, Name), u32>,

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pymysql
@@ -110,6 +110,14 @@ class Records:
                 [instances],
             )
 
+    def soft_delete(self, instance: str) -> None:
+        """Delete a server as the API does when `reclaim_instance_interval` is set."""
+        self.change(instance, vm_state="soft-delete", deleted_at=_now())
+        self._database.query(
+            "UPDATE nova_api.instance_mappings SET queued_for_delete = 1 WHERE instance_uuid = %s",
+            instance,
+        )
+
     def change(self, instance: str, **columns: object) -> None:
         changes = ", ".join(f"{column} = %s" for column in columns)
         for cell in CELLS:
@@ -117,10 +125,17 @@ class Records:
             self._database.query(statement, _now(), *columns.values(), instance)
 
     def migration(
-        self, instance: str, kind: str, status: str, source: Host, destination: Host | None = None
+        self,
+        instance: str,
+        kind: str,
+        status: str,
+        source: Host,
+        destination: Host | None = None,
+        days_ago: int = 0,
     ) -> None:
         to = destination.name if destination else None
-        row: dict[str, object] = {"created_at": _now(), "uuid": caller.new_uuid(), "deleted": 0}
+        began = _now() - timedelta(days_ago)
+        row: dict[str, object] = {"created_at": began, "uuid": caller.new_uuid(), "deleted": 0}
         row |= {"instance_uuid": instance, "migration_type": kind, "status": status}
         row |= {"source_compute": source.name, "source_node": source.name}
         row |= {"dest_compute": to, "dest_node": to}
@@ -133,6 +148,7 @@ class Records:
             sent = caller.server_group(group, Cloud())
             hosts = " UNION ".join(
                 f"SELECT host FROM {cell}.instances WHERE uuid IN %s AND deleted = 0"
+                " AND vm_state <> 'soft-delete'"
                 for cell in CELLS
             )
             rows = self._database.query(hosts, *[group.members] * len(CELLS))

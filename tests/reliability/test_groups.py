@@ -1,6 +1,7 @@
 """Server-group policies hold across three workers, wherever the members are in their lives."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -109,6 +110,89 @@ def test_a_member_counts_where_its_state_says(rig):
     calls = rig.race([rig.records.boot(SMALL, group) for _ in range(5)])
 
     assert hosts_of(calls) == ["h1", "h3", "h4", "h5"]
+
+
+def free_hosts(rig, group):
+    """Where further members of an anti-affinity group go, until one is refused."""
+    calls = []
+    while not calls or calls[-1].answer.hosts:
+        calls += rig.in_turn([rig.records.boot(SMALL, group)])
+    return hosts_of(calls)
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "days_ago", "state", "counts"),
+    [
+        ("resize", "migrating", 0, {"task_state": "resize_migrating"}, True),
+        ("migration", "finished", 200, {"vm_state": "resized"}, True),
+        ("live-migration", "queued", 0, {"task_state": "migrating"}, True),
+        ("evacuation", "pre-migrating", 1, {"task_state": "rebuild_spawning"}, True),
+        # The last step of an evacuation, between clearing the task and setting the host.
+        ("evacuation", "pre-migrating", 0, {}, True),
+        ("evacuation", "pre-migrating", 200, {}, False),
+        ("resize", "confirming", 200, {}, False),
+        ("resize", "confirming", 200, {"task_state": "rebuilding"}, False),
+        ("resize", "post-migrating", 0, {"vm_state": "error"}, False),
+        ("live-migration", "running", 200, {}, False),
+    ],
+)
+def test_a_migration_counts_only_while_its_instance_bears_it_out(
+    rig, kind, status, days_ago, state, counts
+):
+    hosts = alike(3)
+    hosts[0].guests.append(Guest(member := uuid_of("member")))
+    group = Group("group", "anti-affinity", [member])
+    rig.seed(Cloud(hosts, groups=[group]))
+    rig.records.change(member, **{"vm_state": "active"} | state)
+    rig.records.migration(member, kind, status, hosts[0], hosts[2], days_ago)
+
+    assert free_hosts(rig, group) == (["h1"] if counts else ["h1", "h2"])
+
+
+def test_a_stuck_migration_does_not_come_back_with_the_next_move(rig):
+    hosts, group = seed_members(rig, "anti-affinity", 1)
+    (member,) = group.members
+    rig.records.migration(member, "resize", "confirming", hosts[2], hosts[0], days_ago=200)
+    rig.records.migration(member, "resize", "migrating", hosts[0], hosts[4])
+    rig.records.change(member, task_state="resize_migrating")
+
+    assert free_hosts(rig, group) == ["h1", "h2", "h3", "h5", "h6", "h7"]
+
+
+def test_affinity_does_not_follow_a_stuck_migration_to_the_host_that_the_group_left(rig):
+    hosts, group = seed_members(rig, "affinity", 1)
+    rig.records.migration(*group.members, "resize", "confirming", hosts[2], hosts[0], days_ago=200)
+
+    assert hosts_of(rig.in_turn([rig.records.boot(SMALL, group)])) == ["h0"]
+
+
+def test_a_soft_deleted_member_keeps_others_off_its_host(rig):
+    _, group = seed_members(rig, "anti-affinity", HOSTS - 1)
+    rig.records.soft_delete(group.members[0])
+
+    assert free_hosts(rig, group) == ["h7"]
+
+
+def test_a_soft_deleted_member_does_not_bind_an_affinity_group(rig):
+    hosts = alike(2, memory_mb=512)
+    hosts[0].guests.append(Guest(member := uuid_of("member")))
+    group = Group("group", "affinity", [member])
+    rig.seed(Cloud(hosts, groups=[group]))
+    rig.records.soft_delete(member)
+
+    assert hosts_of(rig.in_turn([rig.records.boot(SMALL, group)])) == ["h1"]
+
+
+def test_members_are_found_when_the_tables_have_different_collations(rig):
+    _, group = seed_members(rig, "anti-affinity", HOSTS - 1)
+    # This call lists no other member, so the worker has to find them in the tables.
+    call = rig.records.boot(SMALL, replace(group, members=[]))
+    convert = "ALTER TABLE nova_api.instance_group_member CONVERT TO CHARACTER SET utf8mb3 COLLATE"
+    rig.stack.database.query(f"{convert} utf8mb3_unicode_ci")
+    try:
+        assert hosts_of(rig.in_turn([call])) == ["h7"]
+    finally:
+        rig.stack.database.query(f"{convert} utf8mb3_general_ci")
 
 
 def test_a_deleted_member_leaves_an_affinity_group_free_to_go_elsewhere(rig):

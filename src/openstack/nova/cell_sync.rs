@@ -11,10 +11,10 @@ use foldhash::{HashMap, HashSet};
 use mysql_async::Value;
 use uuid::Uuid;
 
-use super::UNFINISHED_MIGRATION;
 use super::hosts::{
     ARRIVAL_CHECKSUM, HostReader, HostRows, INSTANCE_CHECKSUM, NODE_CHECKSUMS, NodeRow, PROPERTIES, PROPERTY_CHECKSUM,
 };
+use super::migrations::UNDER_WAY;
 use super::services::{self, ServiceList};
 use super::versions::ServiceVersions;
 use crate::model::{FleetUpdate, Name, NodeRef, Timestamp};
@@ -280,7 +280,7 @@ fn uuid_range(turn: usize, turns: usize) -> [Value; 2] {
 }
 
 fn full_query(image_properties: bool) -> Query<Kind> {
-    let arrivals = format!("migrations m WHERE {UNFINISHED_MIGRATION} GROUP BY m.dest_compute");
+    let arrivals = format!("migrations m WHERE {} GROUP BY m.dest_compute", *UNDER_WAY);
     // Grouping by a number takes half the time. Two hosts whose names have the same CRC are merely read again.
     let instances = "instances i WHERE i.deleted = 0 GROUP BY CRC32(i.host)";
     let mut union = Union::default();

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 use uuid::Uuid;
 
-use super::UNFINISHED_MIGRATION;
 use super::cells::CellMapping;
+use super::migrations::{UNDER_WAY, UNFINISHED};
 use super::nodes::{LARGE_COLUMNS, NodeParser, SMALL_COLUMNS};
 use crate::model::{HostInstances, Name, Node, Service};
 use crate::openstack::database::{CHUNK, DbError, List, Row, RowError, Union, checksum_of, row_checksum, seconds};
@@ -114,14 +114,16 @@ impl HostReader<'_> {
         let services = "services WHERE host IN (?) AND `binary` = 'nova-compute' AND deleted = 0";
         // Left to itself, the optimiser may prefer the index that begins with `deleted`, and scan every instance.
         let instances = "instances i WHERE i.host IN (?) AND i.deleted + 0 = 0";
-        let moves = |end: &str| format!("migrations m WHERE m.{end}_compute IN (?) AND {UNFINISHED_MIGRATION}");
+        let arrivals = format!("migrations m WHERE m.dest_compute IN (?) AND {}", *UNDER_WAY);
+        // A stuck migration can still hold an allocation, which must not pass for a claim in flight.
+        let departures = format!("migrations m WHERE m.source_compute IN (?) AND {UNFINISHED}");
         let instance = ["i.host", &row_checksum(INSTANCE_CHECKSUM), "i.uuid"];
         let arrival = ["m.dest_compute AS host", &row_checksum(ARRIVAL_CHECKSUM), "m.instance_uuid"];
         union
             .select_in(Kind::Service, &service_columns(), services, hosts)
             .select_in(Kind::Instance, &instance, instances, hosts)
-            .select_in(Kind::Arrival, &arrival, &moves("dest"), hosts)
-            .select_in(Kind::Departure, &["m.source_compute AS host", "m.uuid"], &moves("source"), hosts);
+            .select_in(Kind::Arrival, &arrival, &arrivals, hosts)
+            .select_in(Kind::Departure, &["m.source_compute AS host", "m.uuid"], &departures, hosts);
         if self.image_properties {
             let columns = ["i.host", &row_checksum(PROPERTY_CHECKSUM), "s.`key`", "s.value"];
             union.select_in(Kind::ImageProperty, &columns, &format!("{PROPERTIES} AND i.host IN (?)"), hosts);

@@ -12,9 +12,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::UNFINISHED_MIGRATION;
 use super::cells::CellMapping;
-use crate::model::{Fault, Member, Name, ServerGroup};
+use super::migrations::UNDER_WAY;
+use crate::model::{Fault, GroupRule, Member, Name, ServerGroup};
 use crate::openstack::Cloud;
 use crate::openstack::cache::TtlCache;
 use crate::openstack::database::{CHUNK, DbError, List, Query, Row, RowError, Union};
@@ -22,7 +22,13 @@ use crate::openstack::placement::PARALLEL_READS;
 use crate::single_flight::SingleFlight;
 
 #[derive(Clone, Copy)]
-enum Table {
+enum ApiTable {
+    Members,
+    Mappings,
+}
+
+#[derive(Clone, Copy)]
+enum CellTable {
     Instances,
     Migrations,
 }
@@ -69,6 +75,8 @@ struct Mapping {
 struct MemberState {
     live: bool,
     moving: bool,
+    /// Its owner may still restore it, on the same host.
+    soft_deleted: bool,
     hosts: BTreeSet<String>,
 }
 
@@ -77,11 +85,13 @@ impl MemberState {
         let (host, vm_state) = (row.nullable_text("host")?, row.text_or_empty("vm_state")?);
         let task_state = row.text_or_empty("task_state")?;
         let moving = MOVING.iter().any(|prefix| task_state.starts_with(prefix));
-        let absent = vm_state == "shelved_offloaded" || (host.is_none() && vm_state == "error");
-        if row.flag("deleted")? || matches!(&*vm_state, "deleted" | "soft-delete") || (absent && !moving) {
+        let needs_no_host = matches!(&*vm_state, "shelved_offloaded" | "error" | "deleted" | "soft-delete");
+        // As in Nova, a member counts on the host that its row names, whatever its state.
+        if row.flag("deleted")? || (host.is_none() && needs_no_host && !moving) {
             return Ok(());
         }
         self.live = true;
+        self.soft_deleted = vm_state == "soft-delete";
         self.moving |= moving || host.is_none();
         self.hosts.extend(host.map(String::from));
         Ok(())
@@ -98,6 +108,7 @@ impl MemberState {
     fn merge(&mut self, other: Self) {
         self.live |= other.live;
         self.moving |= other.moving;
+        self.soft_deleted |= other.soft_deleted;
         self.hosts.extend(other.hosts);
     }
 }
@@ -109,6 +120,8 @@ pub async fn locate_members(cloud: &Cloud, group: &ServerGroup) -> Result<Vec<Me
     let mut in_motion = Vec::new();
     for (&instance, mapping) in &mappings {
         match states.get(&instance) {
+            // Nova leaves these out of the hosts that affinity allows, and counts them for every other policy.
+            Some(state) if state.soft_deleted && group.policy == GroupRule::Affinity => {}
             Some(state) if state.live => {
                 let hosts = state.hosts.iter().map(|host| cloud.parser.names.get(host));
                 members.extend(hosts.map(|host| Member { instance, host, settled: true }));
@@ -135,28 +148,44 @@ pub async fn locate_members(cloud: &Cloud, group: &ServerGroup) -> Result<Vec<Me
 }
 
 impl Cloud {
+    /// The members that the request lists, and those that have joined since.
+    ///
+    /// The two tables are not joined, since in an upgraded cloud their collations can differ. The second round trip
+    /// is needed only if a member has joined.
     async fn mappings(&self, group: &ServerGroup) -> Result<BTreeMap<Uuid, Mapping>, DbError> {
         let mut mappings: BTreeMap<_, _> = group.members.iter().map(|uuid| (*uuid, Mapping::default())).collect();
-        let mut add = |(), row: &Row| {
-            let mapping = Mapping { cell: row.uuid("cell")?, being_deleted: row.flag("queued_for_delete")? };
-            mappings.extend(row.uuid("instance_uuid")?.map(|instance| (instance, mapping)));
-            Ok(())
-        };
-        let cell = "LEFT JOIN cell_mappings c ON c.id = m.cell_id";
-        let recorded = format!(
-            "instance_groups g JOIN instance_group_member x ON x.group_id = g.id \
-             LEFT JOIN instance_mappings m ON m.instance_uuid = x.instance_uuid {cell} WHERE g.uuid IN (?)"
-        );
-        let listed = format!("instance_mappings m {cell} WHERE m.instance_uuid IN (?)");
+        let recorded = "instance_groups g JOIN instance_group_member x ON x.group_id = g.id WHERE g.uuid IN (?)";
+        let mapped = "instance_mappings m LEFT JOIN cell_mappings c ON c.id = m.cell_id WHERE m.instance_uuid IN (?)";
+        let columns = ["m.instance_uuid", "c.uuid AS cell", "m.queued_for_delete"];
         let mut union = Union::default();
-        let columns = |instance| [instance, "c.uuid AS cell", "m.queued_for_delete"];
-        union.select_in((), &columns("x.instance_uuid"), &recorded, &List::of(group.uuid.as_slice()));
-        for chunk in group.members.chunks(CHUNK) {
-            union.select_in((), &columns("m.instance_uuid"), &listed, &List::of(chunk));
+        union.select_in(ApiTable::Members, &["x.instance_uuid"], recorded, &List::of(group.uuid.as_slice()));
+        let mut unread = group.members.clone();
+        loop {
+            let mut joined = Vec::new();
+            let mut add = |table, row: &Row| {
+                match (table, row.uuid("instance_uuid")?) {
+                    (ApiTable::Members, Some(instance)) if !mappings.contains_key(&instance) => {
+                        mappings.insert(instance, Mapping::default());
+                        joined.push(instance);
+                    }
+                    (ApiTable::Mappings, Some(instance)) => {
+                        let being_deleted = row.flag("queued_for_delete")?;
+                        mappings.insert(instance, Mapping { cell: row.uuid("cell")?, being_deleted });
+                    }
+                    _ => {}
+                }
+                Ok(())
+            };
+            for chunk in unread.chunks(CHUNK) {
+                union.select_in(ApiTable::Mappings, &columns, mapped, &List::of(chunk));
+                self.api.each(union.finish(), &mut add).await?;
+            }
             self.api.each(union.finish(), &mut add).await?;
+            if joined.is_empty() {
+                return Ok(mappings);
+            }
+            unread = joined;
         }
-        self.api.each(union.finish(), &mut add).await?;
-        Ok(mappings)
     }
 
     async fn states(&self, mappings: &BTreeMap<Uuid, Mapping>) -> Result<BTreeMap<Uuid, MemberState>, Fault> {
@@ -225,17 +254,17 @@ impl Cloud {
 async fn states_in(cell: &CellMapping, instances: Vec<Uuid>) -> Result<BTreeMap<Uuid, MemberState>, DbError> {
     let instance = ["uuid AS instance_uuid", "host", "deleted", "vm_state", "task_state"];
     let migration = ["m.instance_uuid", "m.source_compute", "m.dest_compute"];
-    let migrations = format!("migrations m WHERE m.instance_uuid IN (?) AND {UNFINISHED_MIGRATION}");
+    let migrations = format!("migrations m WHERE m.instance_uuid IN (?) AND {}", *UNDER_WAY);
     let mut states: BTreeMap<_, MemberState> = BTreeMap::new();
     for chunk in instances.chunks(CHUNK) {
         let list = List::of(chunk);
         let query = Union::default()
-            .select_in(Table::Instances, &instance, "instances WHERE uuid IN (?)", &list)
-            .select_in(Table::Migrations, &migration, &migrations, &list)
+            .select_in(CellTable::Instances, &instance, "instances WHERE uuid IN (?)", &list)
+            .select_in(CellTable::Migrations, &migration, &migrations, &list)
             .finish();
         let add = |table, row: &Row| match (table, row.uuid("instance_uuid")?) {
-            (Table::Instances, Some(instance)) => states.entry(instance).or_default().add_instance(row),
-            (Table::Migrations, Some(instance)) => states.entry(instance).or_default().add_migration(row),
+            (CellTable::Instances, Some(instance)) => states.entry(instance).or_default().add_instance(row),
+            (CellTable::Migrations, Some(instance)) => states.entry(instance).or_default().add_migration(row),
             (_, None) => Ok(()),
         };
         cell.link.database.each(query, add).await?;
@@ -276,6 +305,9 @@ mod tests {
             (None, 0, "shelved_offloaded", Some("unshelving"), true, true),
             (None, 0, "shelved_offloaded", None, false, false),
             (None, 0, "error", None, false, false),
+            (Some("a"), 0, "soft-delete", None, true, false),
+            (Some("a"), 0, "deleted", None, true, false),
+            (None, 0, "deleted", None, false, false),
             (Some("a"), 7, "active", None, false, false),
         ] {
             let mut state = MemberState::default();
