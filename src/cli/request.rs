@@ -16,6 +16,7 @@ use super::text::table;
 use super::{Ending, REFUSED};
 use crate::catalog::Order;
 use crate::rpc::{self, Client, ClientError, Context};
+use crate::wire::failure::as_it_happened;
 use crate::wire::plain::{CatalogReply, Error, Placements, Reason, Why};
 use crate::wire::select;
 
@@ -56,7 +57,7 @@ async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Ending {
             print(if flags.json { serde_json::to_string_pretty(&placements)? } else { placements_table(&placements) })?;
             return Ok(ExitCode::SUCCESS);
         }
-        Err(ClientError::Failed(failure)) => failure,
+        Err(ClientError::Failed(failure)) => as_it_happened(failure, &context.request_id),
         Err(error @ (ClientError::Timeout(_) | ClientError::Interrupted(_))) => {
             let instances: Vec<_> = instances.iter().map(ToString::to_string).collect();
             return Err(format!("{error}. These may have been placed all the same: {}", instances.join(" ")).into());

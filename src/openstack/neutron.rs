@@ -15,6 +15,8 @@ use crate::model::{Caller, Fault, NetworkNeeds, Request};
 const NEUTRON: &str = "Neutron";
 const LOOKUP_TIME: Duration = Duration::from_secs(30);
 const ATTEMPTS: u32 = 3;
+/// Ends a list whose pages link to each other in a ring.
+const MOST_PAGES: usize = 1000;
 
 pub struct Neutron {
     pub session: Session,
@@ -47,6 +49,14 @@ struct Answer {
     port: Option<Port>,
     subnet: Option<Subnet>,
     subnets: Option<Vec<Subnet>>,
+    #[serde(default)]
+    subnets_links: Vec<Link>,
+}
+
+#[derive(Deserialize)]
+struct Link {
+    rel: String,
+    href: String,
 }
 
 /// One request's look-ups.
@@ -107,6 +117,7 @@ impl Lookup<'_> {
             StatusCode::UNAUTHORIZED if self.caller.is_admin => Err(credentials_invalid()),
             StatusCode::UNAUTHORIZED => Err(Fault::nova("Unauthorized", "Not authorized.")),
             StatusCode::FORBIDDEN => Err(Fault::nova("Forbidden", "Forbidden")),
+            status if status.is_server_error() => Err(reply.unexpected().into()),
             status => Err(Fault::nova("NovaException", format!("Failed to access port {id}: {status}"))),
         }
     }
@@ -120,14 +131,7 @@ impl Lookup<'_> {
         query: &[(&str, &str)],
     ) -> Result<Vec<Uuid>, Fault> {
         let not_found = || Fault::NoValidHost(format!("Scheduling failed: Aggregates not found for the {kind} {id}"));
-        let reply = self.get(path, query, true).await?;
-        let answer: Answer = match reply.status {
-            StatusCode::OK => reply.json()?,
-            StatusCode::UNAUTHORIZED => return Err(credentials_invalid()),
-            StatusCode::FORBIDDEN => return Err(Fault::nova("Forbidden", "Forbidden")),
-            _ => return Err(not_found()),
-        };
-        let subnets = answer.subnets.or(answer.subnet.map(|subnet| vec![subnet])).ok_or_else(|| reply.unexpected())?;
+        let subnets = self.subnets(path, query).await?.ok_or_else(not_found)?;
         let mut aggregates = Vec::new();
         for segment in subnets.into_iter().filter_map(|subnet| subnet.segment_id) {
             let of_segment = self.placement.aggregates_of(segment, self.caller).await?;
@@ -139,6 +143,32 @@ impl Lookup<'_> {
         aggregates.sort_unstable();
         aggregates.dedup();
         Ok(aggregates)
+    }
+
+    /// Reads every page. `None` if Neutron has no such subnet or network.
+    async fn subnets(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Option<Vec<Subnet>>, Fault> {
+        let mut subnets = Vec::new();
+        let mut reply = self.get(path, query, true).await?;
+        for _ in 0..MOST_PAGES {
+            let answer: Answer = match reply.status {
+                StatusCode::OK => reply.json()?,
+                StatusCode::UNAUTHORIZED => return Err(credentials_invalid()),
+                StatusCode::FORBIDDEN => return Err(Fault::nova("Forbidden", "Forbidden")),
+                status if status.is_server_error() => return Err(reply.unexpected().into()),
+                _ => return Ok(None),
+            };
+            let page = answer.subnets.or(answer.subnet.map(|subnet| vec![subnet]));
+            subnets.extend(page.ok_or_else(|| reply.unexpected())?);
+            let Some(next) = answer.subnets_links.iter().find(|link| link.rel == "next") else {
+                return Ok(Some(subnets));
+            };
+            // Only the link's query is used. Behind a proxy its address is often wrong, and it would get our token.
+            let (_, query) = next.href.split_once('?').ok_or_else(|| reply.unexpected())?;
+            let pairs: Vec<_> = url::form_urlencoded::parse(query.as_bytes()).collect();
+            let query: Vec<_> = pairs.iter().map(|(key, value)| (&**key, &**value)).collect();
+            reply = self.get(path, &query, true).await?;
+        }
+        Err(Fault::Internal(format!("Neutron lists a network's subnets on over {MOST_PAGES} pages")))
     }
 
     async fn get(&self, path: &[&str], query: &[(&str, &str)], as_service: bool) -> Result<Reply, HttpError> {

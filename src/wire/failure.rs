@@ -3,6 +3,9 @@
 use crate::model::Fault;
 use crate::rpc::Failure;
 
+/// The keyword argument that marks a `NoValidHost` as a failure. Nova keeps it and pays it no heed.
+const FAILED: &str = "scheduler_failed";
+
 /// Every class that is named here takes its finished message as the first argument, and fills in its own HTTP code.
 pub fn from_fault(fault: &Fault, request_id: &str) -> Failure {
     let mut kwargs = Vec::new();
@@ -20,6 +23,27 @@ pub fn from_fault(fault: &Fault, request_id: &str) -> Failure {
         }
     };
     Failure::new("nova.exception", class, message).with(kwargs)
+}
+
+/// The same for a caller that may be Nova's conductor, which cleans up after every kind of move only on `NoValidHost`.
+/// On a `NovaException` it puts a running instance into ERROR in a live migration, and on any other error it leaves
+/// an evacuation's task set for ever. So a failure travels as a `NoValidHost` whose reason tells the truth.
+pub fn for_conductor(fault: &Fault, request_id: &str) -> Failure {
+    let failure = from_fault(fault, request_id);
+    match fault {
+        Fault::Internal(_) => {
+            from_fault(&Fault::NoValidHost(failure.message), request_id).with([(FAILED.into(), true.into())])
+        }
+        _ => failure,
+    }
+}
+
+/// Takes [`for_conductor`] back, for a caller that has to tell a failure from a refusal.
+pub fn as_it_happened(failure: Failure, request_id: &str) -> Failure {
+    match failure.kwargs.contains_key(FAILED) {
+        true => from_fault(&Fault::Internal(String::new()), request_id),
+        false => failure,
+    }
 }
 
 #[cfg(test)]
@@ -43,6 +67,20 @@ mod tests {
         let told = |fault| from_fault(&fault, "req-1");
         assert_eq!(told(Fault::Unavailable("placement-3 is down".into())), told(Fault::no_candidates()));
         assert_eq!(told(Fault::GaveUp("200 rounds".into())), told(Fault::not_enough_hosts()));
+    }
+
+    #[test]
+    fn only_an_internal_fault_is_told_to_the_conductor_differently_and_that_can_be_taken_back() {
+        let internal = Fault::Internal("SELECT on db7 failed".into());
+        let told = for_conductor(&internal, "req-1");
+        assert_eq!(told.class, "NoValidHost");
+        assert!(told.message.contains("req-1") && !told.to_oslo().contains("db7"), "{told:?}");
+        assert_eq!(as_it_happened(told, "req-1"), from_fault(&internal, "req-1"));
+
+        for fault in [Fault::not_enough_hosts(), Fault::invalid("no instances")] {
+            assert_eq!(for_conductor(&fault, "req-1"), from_fault(&fault, "req-1"));
+            assert_eq!(as_it_happened(from_fault(&fault, "req-1"), "req-1"), from_fault(&fault, "req-1"));
+        }
     }
 
     #[test]

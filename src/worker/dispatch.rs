@@ -18,7 +18,7 @@ use crate::model::{Caller, Cast, Fault, Request, Selection};
 use crate::observe::Observer;
 use crate::rpc::{Api, Context, Delivery, Failure, Handler, Incoming, Rejection, Responder, Slot, Version};
 use crate::scheduler::{self, Outcome, Placed, Scheduler};
-use crate::wire::failure::from_fault;
+use crate::wire::failure::{for_conductor, from_fault};
 use crate::wire::select::Call;
 
 const VERSION: Version = Version::new(4, 5);
@@ -135,7 +135,11 @@ impl Dispatch {
                 fault
             }
         };
-        responder.fail(from_fault(&fault, &caller.request_id)).await;
+        let failure = match self.backend {
+            Backend::Standalone(_) => from_fault(&fault, &caller.request_id),
+            Backend::OpenStack(_) => for_conductor(&fault, &caller.request_id),
+        };
+        responder.fail(failure).await;
     }
 
     async fn take_cast(&self, method: &str, args: &RawValue, context: &Context) -> Result<Value, Failure> {

@@ -4,8 +4,9 @@ import os
 
 import pytest
 
+from lab import schemas
 from lab.nova import Nova
-from lab.process import wait_until
+from lab.process import LOOPBACK, wait_until
 from lab.stack import MODES
 
 HOSTS = ["compute1", "compute2", "compute3"]
@@ -176,6 +177,48 @@ def test_live_migration(nova, flavors):
     assert_holds(nova, after, SMALL)
 
 
+@pytest.mark.parametrize("policy", ["anti-affinity", "soft-anti-affinity", "soft-affinity"])
+def test_live_migration_of_a_member_to_a_named_host(nova, flavors, policy):
+    (before,) = nova.boot(flavors["small"], 1, group_hint(nova, policy))
+    named = next(host for host in HOSTS if host != before["host"])
+
+    nova.act(before, "os-migrateLive", {"host": named, "block_migration": "auto"})
+
+    assert migration_status(nova, before) == "completed"
+    assert nova.wait(before["id"], "ACTIVE")["host"] == named
+
+
+def migration_status(nova, server):
+    """How the server's only migration ends."""
+
+    def ended():
+        rows = nova.call("GET", f"/os-migrations?instance_uuid={server['id']}")["migrations"]
+        return next(
+            (row["status"] for row in rows if row["status"] in ("completed", "error")), None
+        )
+
+    return wait_until(ended, "the migration to end")
+
+
+def test_a_running_server_is_unharmed_if_the_scheduler_cannot_read_its_cell(
+    nova, flavors, scheduler
+):
+    (before,) = nova.boot(flavors["small"], 1, group_hint(nova, "anti-affinity"))
+    database, right = nova.stack.database, "SELECT ON nova_cell1.*"
+    database.query(f"REVOKE {right} FROM %s@%s", schemas.WORKER.name, LOOPBACK)
+    try:
+        # A connection keeps the rights that it began with.
+        database.query(f"KILL USER {schemas.WORKER.name}")
+        nova.act(before, "os-migrateLive", {"host": None, "block_migration": "auto"})
+
+        assert migration_status(nova, before) == "error"
+        assert nova.wait(before["id"], "ACTIVE")["host"] == before["host"]
+        assert_holds(nova, before, SMALL)
+    finally:
+        database.query(f"GRANT {right} TO %s@%s", schemas.WORKER.name, LOOPBACK)
+        scheduler.wait_for_log("a cell's database answers again")
+
+
 def test_rebuild_asks_the_scheduler_and_stays_put(nova, flavors):
     (before,) = nova.boot(flavors["small"])
     image = nova.glance.add_image()
@@ -202,11 +245,13 @@ def test_shelve_and_unshelve(nova, flavors):
     assert_holds(nova, after, SMALL)
 
 
-def test_evacuate(nova, flavors):
-    (before,) = nova.boot(flavors["small"])
+@pytest.mark.parametrize("named", [False, True], ids=["anywhere", "a member to a named host"])
+def test_evacuate(nova, flavors, named):
+    (before,) = nova.boot(flavors["small"], 1, group_hint(nova, "anti-affinity") if named else None)
     nova.update_service(before["host"], forced_down=True)
+    other = next(host for host in HOSTS if host != before["host"])
 
-    nova.act(before, "evacuate", {})
+    nova.act(before, "evacuate", {"host": other} if named else {})
     after = nova.wait(before["id"], "ACTIVE", lambda server: server["host"] != before["host"])
 
     # The source keeps its share until that compute comes back and clears up.

@@ -4,7 +4,7 @@ import json
 import uuid
 from http.server import BaseHTTPRequestHandler
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from lab.webserver import Page, WebServer
 
@@ -80,15 +80,15 @@ class Neutron(_StandIn):
         self.records: dict[str, list[Record]] = {
             "extensions": [{"id": "segment", "alias": "segment", "name": "Segment"}]
         }
+        #: Neutron's `pagination_max_limit`.
+        self.page_size: int | None = None
 
     def answer(self, method: str, path: list[str], query: dict[str, str], body: Any) -> Answer:
         match method, path:
             case "GET", []:
                 return self._versions("v2.0", "v2.0")
             case "GET", ["v2.0", kind]:
-                wanted = {key: value for key, value in query.items() if key != "fields"}
-                found = [r for r in self.records.get(kind, []) if wanted.items() <= r.items()]
-                return 200, {kind.replace("-", "_"): found}
+                return 200, self._list(kind, query)
             case "GET", ["v2.0", kind, record_id]:
                 singular = kind.removesuffix("s")
                 for record in self.records.get(kind, []):
@@ -98,3 +98,16 @@ class Neutron(_StandIn):
                 error = {"type": f"{singular.title()}NotFound", "message": message, "detail": ""}
                 return 404, {"NeutronError": error}
         return 405, {"NeutronError": {"type": "NotAllowed", "message": "read-only", "detail": ""}}
+
+    def _list(self, kind: str, query: dict[str, str]) -> Record:
+        wanted = {key: it for key, it in query.items() if key not in ("fields", "limit", "marker")}
+        found = [r for r in self.records.get(kind, []) if wanted.items() <= r.items()]
+        if "marker" in query:
+            del found[: [record["id"] for record in found].index(query["marker"]) + 1]
+        name, page = kind.replace("-", "_"), found[: self.page_size]
+        if len(page) != self.page_size:
+            return {name: page}
+        # Behind a proxy, Neutron's links name an address that its clients cannot use.
+        following = urlencode(query | {"limit": len(page), "marker": page[-1]["id"]})
+        link = {"rel": "next", "href": f"http://neutron.invalid/v2.0/{kind}?{following}"}
+        return {name: page, f"{name}_links": [link]}

@@ -60,8 +60,8 @@ def test_a_call_during_an_outage_fails_and_leaves_nothing(rig, cloud, outage):
     rig.seed(cloud)
     OUTAGES[outage](rig)
 
-    # As in Nova, a Placement that fails looks to the caller like one with no candidates.
-    assert rig.boot().answer.error == ("NoValidHost" if "Placement" in outage else "NovaException")
+    # It is the only error after which a conductor tidies up every kind of move.
+    assert rig.boot().answer.error == "NoValidHost"
 
     assert rig.stack.allocations() == {}
     assert_recovers(rig)

@@ -22,12 +22,13 @@ def test_an_unexpected_failure_tells_the_caller_only_where_to_look(seeded):
     with seeded.novasched("ask", JSON_LOG) as worker:
         seeded.database.query("RENAME TABLE nova_api.instance_group_member TO nova_api.mislaid")
         try:
-            with pytest.raises(exception.NovaException) as raised:
+            with pytest.raises(exception.NoValidHost) as raised:
                 seeded.caller().api().select_destinations(context, spec, [spec.instance_uuid], True)
         finally:
             seeded.database.query("RENAME TABLE nova_api.mislaid TO nova_api.instance_group_member")
 
     assert raised.value.format_message() == (
+        "No valid host was found. "
         f"The scheduler failed unexpectedly. Its log has the cause under {context.request_id}."
     )
     assert "instance_group_member" not in str(raised.value)

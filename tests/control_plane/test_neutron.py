@@ -1,0 +1,55 @@
+"""Requests on routed networks, when Neutron pages its answers or fails."""
+
+import pytest
+from nova import exception, objects
+
+from lab import caller, identity
+from lab.cloud import Cloud, Host, Provider, uuid_of
+from lab.standins import Neutron
+from security.tools import JSON_LOG, Recorder, records
+
+NETWORK = uuid_of("network")
+
+
+def worker_on(stack, neutron):
+    login = stack.keystone.auth_options(identity.WORKER)
+    config = {
+        "neutron": login | {"endpoint_override": neutron.url},
+        "scheduler": {"query_placement_for_routed_network_aggregates": True},
+    }
+    return stack.novasched("mirror", JSON_LOG | config)
+
+
+def on_network(**fields):
+    networks = objects.NetworkRequestList(objects=[objects.NetworkRequest(**fields)])
+    return caller.request_spec(requested_networks=networks)
+
+
+@pytest.mark.parametrize("page_size", [1, 2])
+def test_the_segments_on_every_page_count(stack, page_size):
+    hosts = [Host(name) for name in ("a", "b", "c", "on no segment")]
+    segments = [Provider(f"segment {host.name}") for host in hosts[:3]]
+    for host, segment in zip(hosts, segments, strict=False):
+        segment.aggregates = host.provider.aggregates = {uuid_of(f"hosts of {segment.name}")}
+    stack.seed(Cloud(hosts, providers=segments))
+
+    with Neutron() as neutron, worker_on(stack, neutron):
+        neutron.page_size = page_size
+        neutron.records["subnets"] = [
+            {"id": caller.new_uuid(), "network_id": NETWORK, "segment_id": segment.uuid}
+            for segment in segments
+        ]
+
+        assert sorted(stack.caller().ranking(on_network(network_id=NETWORK))) == ["a", "b", "c"]
+
+
+def test_neutrons_failure_is_neither_a_refusal_nor_a_bad_request(stack):
+    stack.seed(Cloud([Host("a")]))
+
+    with Recorder(503) as neutron, worker_on(stack, neutron) as worker:
+        for field in ("port_id", "network_id"):
+            with pytest.raises(exception.NoValidHost, match="The scheduler failed"):
+                stack.caller().select(on_network(**{field: caller.new_uuid()}))
+
+    decisions = [(it["outcome"], it["why"]) for it in records(worker, event="decision")]
+    assert decisions == [("failed", "Neutron answered 503 Service Unavailable")] * 2
