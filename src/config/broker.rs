@@ -62,7 +62,13 @@ impl NotifierOptions {
                 "messagingv2" => NotifierDriver::MessagingV2,
                 "log" => NotifierDriver::Log,
                 "" | "noop" | "test" => continue,
-                _ => return Err(section.invalid(driver, "must be messagingv2, messaging, log or noop")),
+                "routing" => return Err(section.invalid(driver, "must be messagingv2, messaging, log or noop")),
+                _ => {
+                    let why =
+                        format!("{name:?} is no driver, so as in Nova it is ignored. Give each on a line of its own");
+                    tracing::warn!("{}", section.invalid(driver.clone(), why));
+                    continue;
+                }
             };
             if !drivers.contains(&known) {
                 drivers.push(known);
@@ -181,7 +187,7 @@ fn queues(rabbit: &Section<'_>) -> Result<QueueOptions, ConfError> {
         quorum: flag("rabbit_quorum_queue")?,
         transient_quorum: flag("rabbit_transient_quorum_queue")?,
         stream_fanout: flag("rabbit_stream_fanout")?,
-        quorum_delivery_limit: rabbit.integer_in("rabbit_quorum_delivery_limit", 0..=u32::MAX, 0)?,
+        quorum_delivery_limit: rabbit.integer_in("rabbit_quorum_delivery_limit", -1..=i64::MAX, 0)?,
         quorum_max_memory_length: rabbit.integer_in(memory_length, 0..=u32::MAX, 0)?,
         quorum_max_memory_bytes: rabbit.integer_in(memory_bytes, 0..=i64::MAX, 0)?,
         transient_ttl_seconds: rabbit.integer_in("rabbit_transient_queues_ttl", 0..=u32::MAX, 1800)?,
@@ -257,6 +263,13 @@ mod tests {
         assert_eq!(broker("driver=noop\ndriver=log\ntransport_url=kafka://other"), Ok(None));
         assert_eq!(broker("driver=messagingv2"), Ok(Some("main:5672".to_owned())));
         assert_eq!(broker("driver=messaging\ntransport_url=rabbit://other"), Ok(Some("other:5672".to_owned())));
+        assert_eq!(broker("driver=messagingv2,log"), Ok(None));
         assert!(broker("driver=routing").is_err());
+    }
+
+    #[test]
+    fn quorum_queues_may_be_given_no_delivery_limit() {
+        let options = options("[oslo_messaging_rabbit]\nrabbit_quorum_delivery_limit = -1").unwrap();
+        assert_eq!(options.queues.quorum_delivery_limit, -1);
     }
 }

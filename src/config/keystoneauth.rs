@@ -10,6 +10,25 @@ use crate::openstack::{Auth, ServiceOptions};
 use crate::tls::TlsOptions;
 
 pub fn read(conf: &Conf, name: &'static str, service_type: &str) -> Result<ServiceOptions, ConfError> {
+    read_with(conf, name, service_type, auth)
+}
+
+/// For a service that only some requests need. As in Nova, bad credentials fail those requests and not the start.
+pub fn read_optional(conf: &Conf, name: &'static str, service_type: &str) -> Result<ServiceOptions, ConfError> {
+    read_with(conf, name, service_type, |credentials| {
+        auth(credentials).or_else(|error| {
+            tracing::warn!("{error}; requests that need these credentials will fail");
+            Ok(Some(Auth::Unusable { why: error.to_string() }))
+        })
+    })
+}
+
+fn read_with(
+    conf: &Conf,
+    name: &'static str,
+    service_type: &str,
+    auth: fn(&Section<'_>) -> Result<Option<Auth>, ConfError>,
+) -> Result<ServiceOptions, ConfError> {
     let section = conf.section(name);
     let credentials = section.non_empty("auth_section")?.map_or_else(|| section.clone(), |name| conf.section(&name));
     let auth = auth(&credentials)?;
@@ -19,7 +38,8 @@ pub fn read(conf: &Conf, name: &'static str, service_type: &str) -> Result<Servi
     }
     let verifies = !section.boolean_or("insecure", false)?;
     let timeout = section.float("timeout")?.filter(|&seconds| seconds != 0.0).map(Duration::try_from_secs_f64);
-    let interfaces = section.list_or(Name::new("valid_interfaces").formerly("interface"), &["internal", "public"])?;
+    // Nova does not register keystoneauth's older option, `interface`.
+    let interfaces = section.list_or("valid_interfaces", &["internal", "public"])?;
     Ok(ServiceOptions {
         section: name,
         auth,

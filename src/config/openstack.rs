@@ -47,8 +47,8 @@ pub fn read(conf: &Conf) -> Result<CloudOptions, ConfError> {
         main_database: nova_database(&conf.section("database"), former_connection)?,
         placement_database: database(&ours, "placement_database".into(), "".into(), 0)?,
         placement,
-        neutron: keystoneauth::read(conf, "neutron", "network")?,
-        service_user: vouches.then(|| keystoneauth::read(conf, "service_user", "identity")).transpose()?,
+        neutron: keystoneauth::read_optional(conf, "neutron", "network")?,
+        service_user: vouches.then(|| keystoneauth::read_optional(conf, "service_user", "identity")).transpose()?,
         pci_aliases: conf
             .section("pci")
             .multi(Name::new("alias").formerly_in("DEFAULT", "pci_alias"))?
@@ -123,6 +123,22 @@ mod tests {
         let identity =
             json!({"methods": ["application_credential"], "application_credential": {"id": "a", "secret": "b"}});
         assert_eq!(login(elsewhere), json!({ "identity": identity }));
+    }
+
+    #[test]
+    fn the_option_that_nova_ignores_does_not_choose_the_endpoint() {
+        assert_eq!(options("interface=admin").unwrap().placement.interfaces, ["internal", "public"]);
+        assert_eq!(options("valid_interfaces=admin").unwrap().placement.interfaces, ["admin"]);
+    }
+
+    #[test]
+    fn only_placements_credentials_must_be_whole_at_the_start() {
+        let half = "auth_type=password\nauth_url=http://keystone\nuser_id=nova\n";
+        let options = options(&format!("[neutron]\n{half}[service_user]\nsend_service_user_token=1\n{half}")).unwrap();
+        for service in [options.neutron, options.service_user.unwrap()] {
+            let named = format!("[{}] password", service.section);
+            assert!(matches!(&service.auth, Some(Auth::Unusable { why }) if why.contains(&named)), "{service:?}");
+        }
     }
 
     #[test]

@@ -10,6 +10,9 @@ use crate::engine::filters::{self, Blazar, FilterClass, FilterOptions, FilterRul
 use crate::engine::weighers::{self, LARGEST_FACTOR, MetricsOptions, Weigher, WeigherClass, WeigherOptions};
 use crate::model::python;
 
+/// Filters of releases before the oldest that we support, which old configuration files still name.
+const REMOVED_FILTERS: &str = "AggregateCoreFilter AggregateDiskFilter AggregateRamFilter CoreFilter DiskFilter \
+    ExactCoreFilter ExactDiskFilter ExactRamFilter RamFilter RetryFilter TrustedFilter TypeAffinityFilter";
 const ALL_FILTERS: &str = "nova.scheduler.filters.all_filters";
 const ALL_WEIGHERS: &str = "nova.scheduler.weights.all_weighers";
 
@@ -104,6 +107,9 @@ fn enabled_filters(rules: &Section<'_>) -> Result<Vec<&'static FilterClass>, Con
             Ok(class)
         }
         Some(class) => Err(format!("{name} is not available. Add the line: available_filters = {}", class.path())),
+        None if REMOVED_FILTERS.split(' ').any(|removed| removed == name) => {
+            Err(format!("{name} was removed from Nova, which cannot schedule with it either. Remove it from the list"))
+        }
         None => {
             let names: Vec<_> = filters::ALL.iter().map(|class| class.name.to_owned()).collect();
             Err(format!("{}. {}", not_built_in(name), advice(name, &names, "Remove it from the list")))

@@ -22,7 +22,7 @@ const MISTAKES: [(&str, &str, &str); 9] = [
     ("DEFAULT", "use_json", "perhaps"),
     ("novasched", "http_token", "short"),
     ("novasched", "strict_file_permissions", "perhaps"),
-    ("oslo_messaging_notifications", "driver", "kafka"),
+    ("oslo_messaging_notifications", "driver", "routing"),
     ("oslo_messaging_rabbit", "rabbit_login_method", "GSSAPI"),
 ];
 

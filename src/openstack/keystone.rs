@@ -153,6 +153,7 @@ impl Session {
             Some(Auth::Fixed { token }) => http::secret_header(token)
                 .map(|header| Token { header, catalog: Vec::new(), life: None })
                 .ok_or_else(|| self.misconfigured("token holds characters that no token has")),
+            Some(Auth::Unusable { why }) => Err(HttpErrorKind::Misconfigured.because(why)),
             None => Err(self.misconfigured("auth_type is not set")),
         };
         let outcome = outcome.map(Arc::new).map_err(|error| match error.kind {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use url::Url;
 use uuid::Uuid;
 
+use super::Auth;
 use super::http::{self, HttpError, HttpErrorKind, Reply};
 use super::keystone::{Session, with_request_id};
 use super::placement::Placement;
@@ -214,7 +215,10 @@ impl Lookup<'_> {
         if let Some(url) = &own.options.endpoint_override {
             return Ok(url.clone());
         }
-        let session = if own.options.auth.is_some() { own } else { self.placement.session() };
+        let session = match own.options.auth {
+            None | Some(Auth::Unusable { .. }) => self.placement.session(),
+            Some(_) => own,
+        };
         session.token().await?.endpoint(&own.options)
     }
 }

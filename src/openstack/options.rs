@@ -67,6 +67,10 @@ pub enum Auth {
     Fixed {
         token: SecretString,
     },
+    /// What is wrong with the credentials of a service that most requests do not need.
+    Unusable {
+        why: String,
+    },
 }
 
 /// What the scheduling policy needs to have read.

@@ -60,7 +60,8 @@ pub struct QueueOptions {
     pub transient_quorum: bool,
     pub stream_fanout: bool,
     /// Zero means none, here and in the next four.
-    pub quorum_delivery_limit: u32,
+    /// -1 turns off the limit that RabbitMQ 4 has by default.
+    pub quorum_delivery_limit: i64,
     pub quorum_max_memory_length: u32,
     pub quorum_max_memory_bytes: i64,
     pub transient_ttl_seconds: u32,

@@ -1,4 +1,4 @@
-"""Requests on routed networks, when Neutron pages its answers or fails."""
+"""Requests on routed networks, when Neutron pages its answers, fails, or cannot be logged in to."""
 
 import pytest
 from nova import exception, objects
@@ -11,8 +11,8 @@ from security.tools import JSON_LOG, Recorder, records
 NETWORK = uuid_of("network")
 
 
-def worker_on(stack, neutron):
-    login = stack.keystone.auth_options(identity.WORKER)
+def worker_on(stack, neutron, **options):
+    login = stack.keystone.auth_options(identity.WORKER) | options
     config = {
         "neutron": login | {"endpoint_override": neutron.url},
         "scheduler": {"query_placement_for_routed_network_aggregates": True},
@@ -53,3 +53,16 @@ def test_neutrons_failure_is_neither_a_refusal_nor_a_bad_request(stack):
 
     decisions = [(it["outcome"], it["why"]) for it in records(worker, event="decision")]
     assert decisions == [("failed", "Neutron answered 503 Service Unavailable")] * 2
+
+
+def test_a_missing_password_fails_only_the_requests_that_need_neutron(stack):
+    stack.seed(Cloud([Host("a")]))
+
+    with Neutron() as neutron, worker_on(stack, neutron, password=None) as worker:
+        assert stack.caller().ranking() == ["a"]
+        with pytest.raises(exception.NoValidHost, match="The scheduler failed"):
+            stack.caller().select(on_network(network_id=NETWORK))
+
+    (failed,) = records(worker, event="decision", outcome="failed")
+    assert "[neutron] password" in failed["why"]
+    assert "requests that need these credentials will fail" in worker.log()

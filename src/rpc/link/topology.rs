@@ -223,7 +223,7 @@ fn replication(queues: &QueueOptions, quorum: bool) -> FieldTable {
     if quorum {
         arguments.insert("x-queue-type".into(), text("quorum"));
         let limits = [
-            ("x-delivery-limit", queues.quorum_delivery_limit.into()),
+            ("x-delivery-limit", queues.quorum_delivery_limit),
             ("x-max-in-memory-length", queues.quorum_max_memory_length.into()),
             ("x-max-in-memory-bytes", queues.quorum_max_memory_bytes),
         ];
