@@ -9,7 +9,8 @@ use tracing::Level;
 use super::Ending;
 use super::setup_flags::{BrokerFlags, CloudFlags};
 use super::text::clean;
-use crate::config::{Config, Overrides};
+use crate::config::Config;
+use crate::config::logging::LogOptions;
 use crate::observe::logging;
 use crate::worker;
 
@@ -34,17 +35,18 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    let overrides =
-        Overrides { log_dir: flags.log_dir, log_file: flags.log_file, ..flags.cloud.overrides(flags.broker) };
-    let mut reading = Config::read(&flags.cloud.conf()?, overrides);
+    let conf = flags.cloud.conf()?;
     let mut logs_to_file = false;
-    if let Some(log) = &mut reading.log {
+    // A mistake in the log's own options is reported below, with all the others.
+    if let Ok(mut log) = LogOptions::from_conf(&conf, flags.log_dir, flags.log_file) {
         if flags.debug || flags.nodebug {
             log.level = if flags.debug { Level::DEBUG } else { Level::INFO };
         }
-        logging::init(log)?;
+        logging::init(&log)?;
         logs_to_file = log.file.is_some();
     }
+    let reading = Config::read(&conf, flags.cloud.overrides(flags.broker));
+    drop(conf);
     if !reading.is_strict {
         reading.exposures.iter().for_each(|exposure| tracing::warn!("{exposure}"));
     }

@@ -81,7 +81,7 @@ impl CloudFlags {
     }
 
     pub fn overrides(&self, broker: BrokerFlags) -> Overrides {
-        Overrides { standalone: self.standalone(), transport_url: broker.transport_url, ..Overrides::default() }
+        Overrides { standalone: self.standalone(), transport_url: broker.transport_url }
     }
 }
 

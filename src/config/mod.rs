@@ -11,8 +11,6 @@ mod setup;
 mod tests;
 pub mod worker;
 
-use std::path::PathBuf;
-
 use secrecy::SecretString;
 
 use self::logging::LogOptions;
@@ -38,8 +36,6 @@ pub struct Config {
 pub struct Overrides {
     pub standalone: Option<StandaloneFiles>,
     pub transport_url: Option<SecretString>,
-    pub log_dir: Option<PathBuf>,
-    pub log_file: Option<PathBuf>,
 }
 
 /// The result of [`Config::read`]. A part is `None` if an error keeps it from being read. The others are there all
@@ -50,7 +46,6 @@ pub struct Reading {
     pub exposures: Vec<String>,
     /// `[novasched] strict_file_permissions`, which makes every exposure an error.
     pub is_strict: bool,
-    pub log: Option<LogOptions>,
     pub setup: Option<Setup>,
     pub broker: Option<BrokerOptions>,
     server: Option<ServerOptions>,
@@ -61,14 +56,16 @@ pub struct Reading {
 
 impl Config {
     /// The one reading of the configuration, for `serve` and `check` alike. Gives the first error of every part.
+    /// It logs warnings, so start the log first.
     pub fn read(conf: &Conf, overrides: Overrides) -> Reading {
         let mut errors = Errors::default();
         let setup = Setup::read_noting(conf, overrides.standalone, &mut errors);
         let broker = errors.note(BrokerOptions::read(conf, overrides.transport_url.as_ref()));
+        let worker = errors.note(WorkerOptions::from_conf(conf));
+        let server = errors.note(ServerOptions::from_conf(conf, TOPIC));
+        // The log has been started by now, so only a mistake in its options is of interest.
+        errors.note(LogOptions::from_conf(conf, None, None));
         Reading {
-            worker: errors.note(WorkerOptions::from_conf(conf)),
-            server: errors.note(ServerOptions::from_conf(conf, TOPIC)),
-            log: errors.note(LogOptions::from_conf(conf, overrides.log_dir, overrides.log_file)),
             http: errors.note(HttpOptions::from_conf(conf)).flatten(),
             is_strict: errors.note(conf.section("novasched").boolean("strict_file_permissions")) == Some(Some(true)),
             notifier: broker.as_ref().and_then(|broker| errors.note(NotifierOptions::from_conf(conf, broker))),
@@ -76,6 +73,8 @@ impl Config {
             errors: errors.0,
             setup,
             broker,
+            server,
+            worker,
         }
     }
 }

@@ -34,6 +34,14 @@ def requested(site, flags):
     return answer
 
 
+def test_warnings_about_the_configuration_reach_the_log(site):
+    site.env["OS_METRICS__WEIGHT_SETTING"] = "cpu.percent"
+
+    (worker,) = site.serve(alike(1))
+
+    assert 'ignoring "cpu.percent"' in worker.log()
+
+
 def test_request_places_what_the_sample_names_without_a_copy_of_it(site):
     site.serve(SAMPLE.read_text(), 2)
     site.cloud_file.unlink()
