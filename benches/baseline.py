@@ -20,8 +20,7 @@ from lab.stack import MODES, Stack
 #: How much slower counts as no slower, since two runs of one binary differ by about as much.
 NOISE = 1.05
 #: The ratio within one turn strays by about a fifth, so it takes many turns to see a twentieth.
-#: Ask mode's turns are long, which evens them out.
-TURNS = {"mirror": 40, "ask": 10}
+TURNS = 40
 
 
 def measure(stack: Stack, cloud: Cloud, baseline: Path) -> list[Verdict]:
@@ -43,18 +42,16 @@ def measure(stack: Stack, cloud: Cloud, baseline: Path) -> list[Verdict]:
                 f"a call among {CALLERS} callers": partial(Bench.ms_among_callers, calls=2 * calls),
             }
             for name, figure in figures.items():
-                old, new, ratio = _in_turns(benches, figure, TURNS[mode])
+                old, new, ratio = _in_turns(benches, figure)
                 what = f"{mode}: {name}, {old:,.0f} ms and now {new:,.0f}"
                 found.append(Verdict(what, ratio, "x the time", at_most=NOISE))
     return found
 
 
-def _in_turns(
-    benches: list[Bench], figure: Callable[[Bench], float], turns: int
-) -> tuple[float, float, float]:
+def _in_turns(benches: list[Bench], figure: Callable[[Bench], float]) -> tuple[float, float, float]:
     """The medians of each one's figure, and of the ratio within a turn."""
     pairs = []
-    for turn in range(1 + turns):
+    for turn in range(1 + TURNS):
         order = 1 if turn % 2 else -1
         old, new = [figure(bench) for bench in benches[::order]][::order]
         pairs.append((old, new, new / old))
