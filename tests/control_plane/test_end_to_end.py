@@ -254,6 +254,8 @@ def test_evacuate(nova, flavors, named):
     nova.act(before, "evacuate", {"host": other} if named else {})
     after = nova.wait(before["id"], "ACTIVE", lambda server: server["host"] != before["host"])
 
+    if named:
+        assert after["host"] == other
     # The source keeps its share until that compute comes back and clears up.
     both = {nova.provider(server["host"]): SMALL for server in (before, after)}
     assert nova.stack.allocations() == {before["id"]: both}

@@ -1,12 +1,12 @@
 """Requests on routed networks, when Neutron pages its answers, fails, or cannot be logged in to."""
 
 import pytest
-from nova import exception, objects
+from nova import exception
 
 from lab import caller, identity
 from lab.cloud import Cloud, Host, Provider, uuid_of
 from lab.standins import Neutron
-from security.tools import JSON_LOG, Recorder, records
+from security.tools import JSON_LOG, Recorder, on_network, records
 
 NETWORK = uuid_of("network")
 
@@ -18,11 +18,6 @@ def worker_on(stack, neutron, **options):
         "scheduler": {"query_placement_for_routed_network_aggregates": True},
     }
     return stack.novasched("mirror", JSON_LOG | config)
-
-
-def on_network(**fields):
-    networks = objects.NetworkRequestList(objects=[objects.NetworkRequest(**fields)])
-    return caller.request_spec(requested_networks=networks)
 
 
 @pytest.mark.parametrize("page_size", [1, 2])

@@ -25,9 +25,13 @@ def two_hosts() -> Cloud:
     return Cloud([Host("big", memory_mb=65536), Host("small", memory_mb=16384)], cells=[1])
 
 
-def with_port(port: str) -> Any:
-    networks = objects.NetworkRequestList(objects=[objects.NetworkRequest(port_id=port)])
+def on_network(**fields: str) -> Any:
+    networks = objects.NetworkRequestList(objects=[objects.NetworkRequest(**fields)])
     return caller.request_spec(requested_networks=networks)
+
+
+def with_port(port: str) -> Any:
+    return on_network(port_id=port)
 
 
 def arguments(spec: Any = None, **fields: object) -> Json:

@@ -136,6 +136,7 @@ fn classes_are_chosen_by_their_python_paths() {
 fn what_cannot_be_honoured_stops_start_up_and_says_what_to_do() {
     for (section, line, advice) in [
         ("filter_scheduler", "enabled_filters = ShardFilter", "\"ShardFilter\" is not built into novasched"),
+        ("filter_scheduler", "enabled_filters = RetryFilter", "Remove it from the list"),
         ("filter_scheduler", "enabled_filters = RetryFilter", "RetryFilter was removed from Nova"),
         ("filter_scheduler", "enabled_filters = CoreFilter", "CoreFilter was removed from Nova"),
         ("filter_scheduler", "enabled_filters = NumaTopologyFilter", "Did you mean NUMATopologyFilter?"),
