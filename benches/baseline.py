@@ -9,12 +9,15 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
+from benches import standalone
 from benches.cloud import CONFIG
 from benches.compare import BATCH, CALLERS, PINNED, Bench
 from benches.measure import Verdict
 from lab.cloud import Cloud
 from lab.process import novasched_binary
+from lab.rabbit import RabbitMQ
 from lab.stack import MODES, Stack
 
 #: How much slower counts as no slower, since two runs of one binary differ by about as much.
@@ -22,10 +25,12 @@ NOISE = 1.05
 #: The ratio within one turn strays by about a fifth, so it takes many turns to see a twentieth.
 TURNS = 40
 
+T = TypeVar("T")
+
 
 def measure(stack: Stack, cloud: Cloud, baseline: Path) -> list[Verdict]:
     stack.rabbit.add_vhosts("baseline", "new")
-    found = []
+    found = measure_standalone(stack.rabbit, baseline)
     for mode in MODES:
         with ExitStack() as running:
             benches = []
@@ -48,7 +53,28 @@ def measure(stack: Stack, cloud: Cloud, baseline: Path) -> list[Verdict]:
     return found
 
 
-def _in_turns(benches: list[Bench], figure: Callable[[Bench], float]) -> tuple[float, float, float]:
+def measure_standalone(broker: RabbitMQ, baseline: Path) -> list[Verdict]:
+    def milliseconds_a_call(calls: int, window: int, vhost: str) -> float:
+        times = standalone.answer_times(broker, calls, window, vhost)
+        return 1000 * (times[-1] - times[0]) / (calls - 1)
+
+    figures = {
+        "plain request": partial(milliseconds_a_call, 50, 1),
+        f"a call among {standalone.WINDOW}": partial(milliseconds_a_call, 300, standalone.WINDOW),
+    }
+    found = []
+    with (
+        standalone.serving(broker, standalone.USUAL, 1, "baseline", baseline),
+        standalone.serving(broker, standalone.USUAL, 1, "new"),
+    ):
+        for name, figure in figures.items():
+            old, new, ratio = _in_turns(["baseline", "new"], figure)
+            what = f"standalone: {name}, {old:.2f} ms and now {new:.2f}"
+            found.append(Verdict(what, ratio, "x the time", at_most=NOISE))
+    return found
+
+
+def _in_turns(benches: list[T], figure: Callable[[T], float]) -> tuple[float, float, float]:
     """The medians of each one's figure, and of the ratio within a turn."""
     pairs = []
     for turn in range(1 + TURNS):

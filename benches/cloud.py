@@ -3,7 +3,7 @@
 import os
 from random import Random
 
-from lab import conf, hardware
+from lab import conf, hardware, past
 from lab.cloud import Aggregate, Cloud, Guest, Host, Inventory, uuid_of
 
 CORES = len(os.sched_getaffinity(0))
@@ -23,7 +23,7 @@ CONFIG: conf.Config = {
 
 
 def mixed_cloud(size: int) -> Cloud:
-    """Hosts of four kinds with about ten guests each, in two cells and three zones."""
+    """Hosts of four kinds with about ten guests each, in two cells and three zones, and a past."""
     rng = Random(size)
     hosts = []
     for number in range(size):
@@ -51,4 +51,4 @@ def mixed_cloud(size: int) -> Cloud:
     zones = [
         Aggregate(f"zone{n}", names[n::3], {"availability_zone": f"zone{n}"}) for n in range(3)
     ]
-    return Cloud(hosts, zones)
+    return past.age(Cloud(hosts, zones), rng, deleted_per_host=30, moves_per_guest=1)

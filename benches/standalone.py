@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import pika
 
@@ -23,9 +24,9 @@ WINDOW = 64
 
 def measure(broker: RabbitMQ) -> list[Verdict]:
     began = time.monotonic()
-    with _serving(broker, LARGE, 1) as site:
+    with serving(broker, LARGE, 1) as site:
         start_up = time.monotonic() - began
-        times = _answer_times(broker, TIMED_CALLS, 1)
+        times = answer_times(broker, TIMED_CALLS, 1)
         gaps = [1000 * (end - start) for start, end in itertools.pairwise(times)]
         found = [
             Verdict(f"{LARGE:,} hosts: start-up", start_up, "s"),
@@ -34,29 +35,31 @@ def measure(broker: RabbitMQ) -> list[Verdict]:
             Verdict(f"{LARGE:,} hosts: p99 latency", p99(gaps), "ms"),
         ]
     for workers in (1, 2, 4):
-        with _serving(broker, USUAL, workers):
-            times = _answer_times(broker, LOAD_CALLS, WINDOW)
+        with serving(broker, USUAL, workers):
+            times = answer_times(broker, LOAD_CALLS, WINDOW)
         rate = (len(times) - 1) / (times[-1] - times[0])
         found.append(Verdict(f"{USUAL:,} hosts, workers: {workers}", rate, "calls/s"))
     return found
 
 
 @contextmanager
-def _serving(broker: RabbitMQ, hosts: int, workers: int) -> Iterator[Site]:
+def serving(
+    broker: RabbitMQ, hosts: int, workers: int, vhost: str = "/", binary: Path | None = None
+) -> Iterator[Site]:
     sizes = {"a": "vcpus: 64, memory: 256GiB", "b": "vcpus: 96, memory: 384GiB"}
     entries = [
         f"  - {{name: {zone}, zone: {zone}, count: {hosts // len(sizes)}, {size}, disk: 4TiB,"
         " numa: {nodes: 2}}"
         for zone, size in sizes.items()
     ]
-    with Site(run_folder("bench-site"), broker.url()) as site:
+    with Site(run_folder("bench-site"), broker.url(vhost), binary) as site:
         site.serve("\n".join(["hosts:", *entries]), workers)
         yield site
 
 
-def _answer_times(broker: RabbitMQ, calls: int, window: int) -> list[float]:
+def answer_times(broker: RabbitMQ, calls: int, window: int, vhost: str = "/") -> list[float]:
     """Keep `window` orders under way, and note when each is answered."""
-    with pika.BlockingConnection(pika.URLParameters(broker.amqp_url())) as connection:
+    with pika.BlockingConnection(pika.URLParameters(broker.amqp_url(vhost))) as connection:
         channel = connection.channel()
         queue = channel.queue_declare("", exclusive=True).method.queue
         answers = channel.consume(queue, auto_ack=True, inactivity_timeout=PATIENCE)
@@ -64,7 +67,7 @@ def _answer_times(broker: RabbitMQ, calls: int, window: int) -> list[float]:
         sent = 0
         while len(times) < calls:
             while sent < min(calls, len(times) + window):
-                properties = pika.BasicProperties(reply_to=queue)
+                properties = pika.BasicProperties(reply_to=queue, correlation_id=str(sent))
                 channel.basic_publish("nova", "scheduler", ORDER, properties)
                 sent += 1
             answer = next(answers)[2]

@@ -8,6 +8,7 @@ Usage: pika_client.py [amqp://guest:guest@127.0.0.1:5672/%2F]
 
 import json
 import sys
+import time
 import uuid
 from typing import Any
 
@@ -24,6 +25,7 @@ def call(connection: Any, message: dict[str, Any]) -> Any:
             reply_to=answers,
             correlation_id=str(uuid.uuid4()),
             expiration=str(TIMEOUT_SECONDS * 1000),
+            timestamp=int(time.time()),
         )
         channel.basic_publish("nova", "scheduler", json.dumps(message), properties)
         arrivals = channel.consume(answers, auto_ack=True, inactivity_timeout=TIMEOUT_SECONDS)

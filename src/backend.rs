@@ -61,6 +61,13 @@ impl Backend {
         Ok((backend, scheduler))
     }
 
+    pub fn cloud(&self) -> Option<&Cloud> {
+        match self {
+            Self::OpenStack(cloud) => Some(cloud),
+            Self::Standalone(_) => None,
+        }
+    }
+
     /// Where candidates come from, as the manual names it.
     pub fn mode(&self) -> &'static str {
         match self {

@@ -9,7 +9,7 @@ from xdist.scheduler import LoadScopeScheduling
 
 from lab.plain import PlainClient
 from lab.process import run_folder
-from lab.rabbit import RabbitMQ
+from lab.rabbit import RabbitMQ, RabbitMQ4
 from lab.site import Site
 
 if TYPE_CHECKING:
@@ -17,10 +17,26 @@ if TYPE_CHECKING:
 
 
 #: Tests are dealt out to parallel runners in order, so the long ones must not come last.
-LONGEST_FIRST = ("test_chaos", "reliability", "parity", "test_end_to_end", "test_compose")
+LONGEST_FIRST = (
+    "operations/",
+    "test_chaos",
+    "reliability",
+    "parity",
+    "test_end_to_end",
+    "test_compose",
+)
 
 
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+def pytest_addoption(parser: pytest.Parser) -> None:
+    text = "put conda-forge's MySQL and RabbitMQ in the `stack` fixture"
+    parser.addoption("--conda", action="store_true", help=text)
+    parser.addoption("--long", action="store_true", help="also run the tests marked `long`")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if not config.getoption("--long"):
+        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
     items.sort(key=lambda item: [name not in item.nodeid for name in LONGEST_FIRST])
 
 
@@ -32,7 +48,7 @@ class _BySharedServices(LoadScopeScheduling):
         folder = file.split("/")[1]
         if folder == "reliability" and (mode := re.search(r"[\[-](mirror|ask)[\]-]", test)):
             return mode[1]
-        return folder if folder in ("messaging", "standalone") else file
+        return folder if folder in ("messaging", "operations", "standalone") else file
 
 
 def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> LoadScopeScheduling:
@@ -59,12 +75,17 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture(scope="session")
-def stack() -> Iterator["Stack"]:
+def stack(request: pytest.FixtureRequest) -> Iterator["Stack"]:
     """RabbitMQ, MariaDB, Keystone and Placement. Seed it first, and leave all four running."""
     # Imported here, so that tests that need only RabbitMQ do not wait for Nova to load.
+    from lab.mysql import MySQL
     from lab.stack import Stack
 
-    with Stack(run_folder("stack")) as running:
+    if request.config.getoption("--conda"):
+        chosen = Stack(run_folder("conda-stack"), database=MySQL, broker=RabbitMQ4)
+    else:
+        chosen = Stack(run_folder("stack"))
+    with chosen as running:
         yield running
 
 

@@ -52,7 +52,7 @@ const LAYERS: &[(&str, &str)] = &[
 /// Every submodule of these needs a row, and may use only the siblings that its row names.
 const SUBDIVIDED: [&str; 1] = ["engine"];
 
-const IO: &str = "tokio lapin reqwest mysql_async rusqlite std::fs std::io std::env std::process std::thread \
+const IO: &str = "tokio lapin reqwest mysql_common rusqlite std::fs std::io std::env std::process std::thread \
                   TcpStream TcpListener UdpSocket ToSocketAddrs println eprintln";
 const ANY_CLOCK: &str = "Instant::now .elapsed";
 const REAL_CLOCK: &str = "std::time::Instant::now SystemTime Utc::now Local::now";

@@ -3,6 +3,7 @@
 #
 #   NOVASCHED_VENV          where the Python packages go (default .venv)
 #   NOVASCHED_REQUIREMENTS  which ones (default tests/requirements.txt)
+#   NOVASCHED_CONDA         where the servers from conda-forge go (default .run/conda)
 # shellcheck shell=bash
 
 cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit
@@ -23,6 +24,26 @@ install_services() {
     install_system_packages build-essential pkg-config python3 python3-dev python3-venv \
         rabbitmq-server mariadb-server
     install_python_packages "$NOVASCHED_VENV" "${NOVASCHED_REQUIREMENTS:-tests/requirements.txt}"
+}
+
+# MySQL and RabbitMQ in the versions that tests/lab/conda.py names.
+install_conda_servers() {
+    install_conda_server mysql 8.4
+    install_conda_server rabbitmq 4.2
+}
+
+install_conda_server() {
+    local name=$1 version=$2 prefix
+    prefix=$(realpath -m "${NOVASCHED_CONDA:-.run/conda}/$name-$version")
+    if [ -e "$prefix/installed" ]; then return 0; fi
+    if ! command -v micromamba >/dev/null; then
+        echo "micromamba is not on the PATH. It is needed to install $name $version from conda-forge." >&2
+        return 1
+    fi
+    echo "Installing $name $version into $prefix" >&2
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+        "$name-server=$version"
+    touch "$prefix/installed"
 }
 
 # The binary and the tests' driver. With --examples, cargo builds the libraries with the features that

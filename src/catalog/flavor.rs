@@ -53,16 +53,18 @@ impl From<&Flavor> for Sizes {
 }
 
 impl Catalog {
-    pub(super) fn flavor(&self, order: &Order) -> Result<Flavor, String> {
-        let mut sizes = match &order.flavor {
-            Some(name) => lookup("flavor", name, &self.flavors)?.clone(),
-            None if order.vcpus.is_some() && order.memory.is_some() => Sizes::default(),
-            None => return Err("name a `flavor`, or give `vcpus` and `memory`".into()),
+    /// An order that names no flavor starts from `stored`.
+    pub(super) fn flavor(&self, order: &Order, stored: Option<&Flavor>) -> Result<Flavor, String> {
+        let (name, mut sizes) = match (&order.flavor, stored) {
+            (Some(name), _) => (name.as_str(), lookup("flavor", name, &self.flavors)?.clone()),
+            (None, Some(stored)) => (stored.name.as_str(), stored.into()),
+            (None, None) if order.vcpus.is_some() && order.memory.is_some() => ("custom", Sizes::default()),
+            (None, None) => return Err("name a `flavor`, or give `vcpus` and `memory`".into()),
         };
         sizes.vcpus = order.vcpus.unwrap_or(sizes.vcpus);
         sizes.memory = order.memory.unwrap_or(sizes.memory);
         sizes.disk = order.disk.unwrap_or(sizes.disk);
         sizes.extra_specs.extend(order.extra_specs.clone());
-        sizes.flavor(order.flavor.as_deref().unwrap_or("custom"))
+        sizes.flavor(name)
     }
 }

@@ -42,6 +42,11 @@ impl Order {
         self.group.as_ref().or(self.hints.get("group").and_then(|groups| groups.first())).map(String::as_str)
     }
 
+    pub fn says_anything_of_the_flavor(&self) -> bool {
+        let has_size = self.vcpus.is_some() || self.memory.is_some() || self.disk.is_some();
+        self.flavor.is_some() || has_size || !self.extra_specs.is_empty()
+    }
+
     /// Whether it names anything that must be looked up in a catalog.
     pub fn needs_catalog(&self) -> bool {
         self.flavor.is_some()

@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use super::{Catalog, Order, add_device_groups};
+use super::{ALIAS_SPEC, Catalog, Order, add_device_groups};
 use crate::engine::numa::constraints;
 use crate::model::{Fault, Flavor, Image, MAX_INSTANCES, Request};
 
@@ -12,31 +12,56 @@ const ANONYMOUS: &str = "novasched";
 impl Catalog {
     /// `pci_in_placement` is the option of `[filter_scheduler]`, which in Nova changes what the API asks for.
     pub fn build_request(&self, order: &Order, pci_in_placement: bool) -> Result<Request, Fault> {
-        let count = order.count.unwrap_or(order.instances.len().max(1));
-        if !(1..=MAX_INSTANCES).contains(&count) {
-            return Err(Fault::invalid(format!("`count` must be from 1 to {MAX_INSTANCES}, not {count}")));
-        }
-        let mut instances = order.instances.clone();
-        if instances.is_empty() {
-            instances.resize_with(count, Uuid::new_v4);
-        }
-        if instances.len() != count || instances.iter().collect::<foldhash::HashSet<_>>().len() != count {
-            return Err(Fault::invalid(format!("`instances` must list {count} different UUIDs")));
-        }
+        let instances = instances(order)?;
         let named = |id: &Option<String>| id.clone().filter(|id| !id.is_empty()).unwrap_or_else(|| ANONYMOUS.into());
         let mut request = Request {
             instance_uuid: instances.first().copied(),
+            num_instances: instances.len(),
             instance_uuids: Some(instances),
-            num_instances: count,
             project_id: named(&order.project),
             user_id: named(&order.user),
             availability_zone: order.zone.clone(),
             group: self.group(order).map_err(Fault::invalid)?,
             hints: order.hints.clone(),
             wants_alternates: true,
-            ..self.flavor_request(self.flavor(order).map_err(Fault::invalid)?)?
+            ..self.flavor_request(self.flavor(order, None).map_err(Fault::invalid)?)?
         };
         if pci_in_placement && !self.has_devices_without_providers {
+            add_device_groups(&mut request)?;
+        }
+        request.within_limits()
+    }
+
+    /// The request that Nova has stored for `instance`, with all that the order says in place of what it says itself.
+    pub fn revise_request(
+        &self,
+        instance: Uuid,
+        mut request: Request,
+        order: &Order,
+        pci_in_placement: bool,
+    ) -> Result<Request, Fault> {
+        let mut instances =
+            instances(&Order { count: order.count.or(Some(request.num_instances)), ..Order::default() })?;
+        instances[0] = instance;
+        (request.num_instances, request.instance_uuids) = (instances.len(), Some(instances));
+        if order.says_anything_of_the_flavor() {
+            let flavor = self.flavor(order, Some(&request.flavor)).map_err(Fault::invalid)?;
+            request.numa = constraints::guest_numa(&flavor, &request.image)?;
+            // The stored requests have what their aliases meant to nova-api, whose configuration we may lack.
+            if flavor.extra_specs.get(ALIAS_SPEC) != request.flavor.extra_specs.get(ALIAS_SPEC) {
+                let policy = constraints::pci_numa_policy(&flavor, &request.image)?;
+                request.pci_requests.retain(|of_port| of_port.alias_name.is_none());
+                request.pci_requests.splice(..0, self.pci_requests(&flavor, policy).map_err(Fault::invalid)?);
+            }
+            request.flavor = flavor;
+        }
+        request.group = self.group(order).map_err(Fault::invalid)?.or(request.group);
+        request.availability_zone = order.zone.clone().or(request.availability_zone).filter(|zone| !zone.is_empty());
+        request.project_id = order.project.clone().unwrap_or(request.project_id);
+        request.user_id = order.user.clone().unwrap_or(request.user_id);
+        request.hints.extend(order.hints.clone());
+        request.wants_alternates = true;
+        if pci_in_placement {
             add_device_groups(&mut request)?;
         }
         request.within_limits()
@@ -49,4 +74,19 @@ impl Catalog {
         let pci_requests = self.pci_requests(&flavor, numa_policy).map_err(Fault::invalid)?;
         Ok(Request { flavor, numa, pci_requests, ..Request::default() })
     }
+}
+
+fn instances(order: &Order) -> Result<Vec<Uuid>, Fault> {
+    let count = order.count.unwrap_or(order.instances.len().max(1));
+    if !(1..=MAX_INSTANCES).contains(&count) {
+        return Err(Fault::invalid(format!("`count` must be from 1 to {MAX_INSTANCES}, not {count}")));
+    }
+    let mut instances = order.instances.clone();
+    if instances.is_empty() {
+        instances.resize_with(count, Uuid::new_v4);
+    }
+    if instances.len() != count || instances.iter().collect::<foldhash::HashSet<_>>().len() != count {
+        return Err(Fault::invalid(format!("`instances` must list {count} different UUIDs")));
+    }
+    Ok(instances)
 }

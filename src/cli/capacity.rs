@@ -9,7 +9,8 @@ use super::client::print;
 use super::offline::{self, InquiryFlags};
 use super::setup_flags::CloudFlags;
 use super::text::{self, clean, paragraphs, section, table};
-use crate::tools::{self, Capacity, Inquiry, Limit, Portion};
+use crate::model::counted;
+use crate::tools::{self, Capacity, Limit, Portion, Question};
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 at least --count fit, 3 fewer do, 2 wrong usage, 1 any other error.")]
@@ -24,11 +25,11 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    let (backend, scheduler) = offline::open(&offline::setup(&flags.cloud)?).await?;
-    let request = Inquiry::from(flags.inquiry).request(&backend, &scheduler).await?;
+    let (backend, scheduler, Question { request, notes, .. }) = flags.inquiry.open(&flags.cloud).await?;
     let (wanted, progress) = (request.count() as u64, offline::progress("counting"));
     let report = move |count| progress.set_message(format!("counting: {count} so far"));
-    let capacity = tools::capacity(&scheduler, request, report).await?;
+    let mut capacity = tools::capacity(&backend, &scheduler, request, report).await?;
+    capacity.notes.splice(..0, notes);
     print(if flags.json { text::json(&capacity)? } else { render(&capacity) })?;
     Ok(offline::exit_code(capacity.whole.instances >= wanted))
 }
@@ -36,7 +37,7 @@ pub async fn run(flags: Flags) -> Ending {
 fn render(capacity: &Capacity) -> String {
     let Portion { instances, hosts, hosts_with_room, runs_out, excluded } = &capacity.whole;
     let at_least = if capacity.is_lower_bound { "at least " } else { "" };
-    let answer = format!("Room for {at_least}{instances} more, on {hosts_with_room} of {hosts} hosts.");
+    let answer = format!("Room for {at_least}{instances} more, on {hosts_with_room} of {}.", counted(hosts, "host"));
     let line = |limit: &Limit| format!("{} of {hosts}: {} ({})", limit.hosts, limit.cause, limit.step);
     paragraphs([
         Some(format!("{}\n{answer}", clean(&capacity.request))),
@@ -45,6 +46,7 @@ fn render(capacity: &Capacity) -> String {
         section("Hosts that take none:", excluded.iter().map(line)),
         portions("ZONE", &capacity.zones),
         portions("AGGREGATE", &capacity.aggregates),
+        section("Notes:", capacity.notes.iter().map(clean)),
     ])
 }
 

@@ -3,11 +3,15 @@
 use clap::Args;
 
 use super::client::print;
-use super::setup_flags::{BrokerFlags, CloudFlags};
+use super::setup_flags::WorkerFlags;
 use super::text::{self, clean};
 use super::{Ending, offline};
-use crate::config::Config;
+use crate::config::oslo::Conf;
+use crate::config::unknown::Unknown;
+use crate::config::{Config, Overrides};
 use crate::model::{Finding, Severity};
+use crate::observe::http::Site;
+use crate::observe::logging;
 use crate::tools::check::{Checkup, check};
 
 #[derive(Args)]
@@ -17,21 +21,32 @@ pub struct Flags {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    cloud: CloudFlags,
-    #[command(flatten)]
-    broker: BrokerFlags,
+    worker: WorkerFlags,
 }
 
 pub async fn run(flags: Flags) -> Ending {
     offline::log_warnings()?;
     let progress = offline::progress("checking");
-    let checkup = match flags.cloud.conf() {
-        Ok(conf) => check(Config::read(&conf, flags.cloud.overrides(flags.broker))).await,
+    let checkup = match flags.worker.load() {
+        Ok((conf, overrides)) => check_all(&conf, overrides).await,
         Err(error) => error.into(),
     };
     drop(progress);
     print(if flags.json { text::json(&checkup)? } else { render(&checkup) })?;
     Ok(offline::exit_code(!checkup.findings.iter().any(Finding::is_problem)))
+}
+
+async fn check_all(conf: &Conf, overrides: Overrides) -> Checkup {
+    let reading = Config::read(conf, overrides);
+    let mut checkup = check(&reading, &Unknown::find(conf)).await;
+    let unreachable = reading.log.iter().flat_map(logging::unreachable);
+    checkup.findings.extend(unreachable.map(|why| Finding::warning("log", why)));
+    if let Some(http) = reading.http
+        && let Err(error) = Site::bind(http).await
+    {
+        checkup.findings.push(Finding::problem("listener", error));
+    }
+    checkup
 }
 
 fn render(checkup: &Checkup) -> String {

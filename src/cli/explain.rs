@@ -10,7 +10,7 @@ use super::offline::{self, InquiryFlags};
 use super::setup_flags::CloudFlags;
 use super::text::{self, clean, paragraphs, section, table};
 use crate::model::{Leader, Name, Reason, Score, Step};
-use crate::tools::{self, Explanation, HostAccount, Inquiry, Outlook};
+use crate::tools::{self, Explanation, HostAccount, Outlook};
 
 /// The most causes that are shown for one step, and the most hosts of a batch. JSON has them all.
 const MOST_SHOWN: usize = 8;
@@ -31,10 +31,9 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    let (backend, scheduler) = offline::open(&offline::setup(&flags.cloud)?).await?;
+    let (backend, scheduler, question) = flags.inquiry.open(&flags.cloud).await?;
     let progress = offline::progress("trying the request");
-    let request = Inquiry::from(flags.inquiry).request(&backend, &scheduler).await?;
-    let explanation = tools::explain(&scheduler, request, flags.host.as_deref()).await?;
+    let explanation = tools::explain(&backend, &scheduler, question, flags.host.as_deref()).await?;
     drop(progress);
     print(if flags.json { text::json(&explanation)? } else { render(&explanation) })?;
     Ok(offline::exit_code(explanation.outlook == Outlook::Fits))

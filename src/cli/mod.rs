@@ -7,6 +7,7 @@ mod completions;
 mod explain;
 mod health;
 mod init;
+mod log_flags;
 mod offline;
 mod order_flags;
 mod release;
@@ -69,16 +70,28 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
-    let mut arguments: Vec<OsString> = std::env::args_os().collect();
-    if arguments.first().is_some_and(|program| Path::new(program).file_name() == Some(NOVAS_NAME.as_ref())) {
-        arguments.insert(1, "serve".into());
-    }
-    let command = Cli::parse_from(arguments).command;
+    let command = parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
     crate::tls::install_provider();
     execute(command).unwrap_or_else(|error| {
         eprintln!("novasched: {}", text::clean(error));
         ExitCode::FAILURE
     })
+}
+
+fn parse(mut arguments: Vec<OsString>) -> Result<Command, clap::Error> {
+    if arguments.first().is_some_and(|program| Path::new(program).file_name() == Some(NOVAS_NAME.as_ref())) {
+        arguments.insert(1, "serve".into());
+    }
+    Ok(Cli::try_parse_from(arguments)?.command)
+}
+
+/// The configuration that a command line gives a worker, or the exit status with which it ends before that.
+#[cfg(any(test, feature = "internals"))]
+pub fn workers_conf(arguments: Vec<OsString>) -> Result<crate::config::oslo::Conf, i32> {
+    match parse(arguments).map_err(|error| error.exit_code())? {
+        Command::Serve(flags) => flags.worker.load().map(|(conf, _)| conf).map_err(|_| 1),
+        _ => Err(2),
+    }
 }
 
 fn execute(command: Command) -> Ending {

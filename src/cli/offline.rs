@@ -18,27 +18,36 @@ use crate::config::Setup;
 use crate::config::logging::LogOptions;
 use crate::observe::logging;
 use crate::scheduler::Scheduler;
-use crate::tools::Inquiry;
+use crate::tools::{Inquiry, Question};
 
 /// The request to ask about: the flags of `novasched request`, or an instance whose request Nova has stored.
 #[derive(clap::Args)]
 pub struct InquiryFlags {
-    /// An instance whose request Nova has stored, in place of the request's flags
-    #[arg(value_name = "INSTANCE", conflicts_with = "OrderFlags")]
+    /// An instance whose request Nova has stored; the request's flags override it
+    #[arg(value_name = "INSTANCE", conflicts_with = "instances")]
     stored: Option<Uuid>,
     #[command(flatten)]
     order: OrderFlags,
 }
 
-impl From<InquiryFlags> for Inquiry {
-    fn from(flags: InquiryFlags) -> Self {
-        let order = Order::from(flags.order);
-        let is_bare = Order { instances: Vec::new(), ..order.clone() } == Order::default();
-        match (flags.stored, &order.instances[..]) {
-            (Some(instance), _) => Self::Instance(instance),
-            (None, &[instance]) if is_bare => Self::Instance(instance),
-            _ => Self::Order(Box::new(order)),
+impl InquiryFlags {
+    /// Opens the cloud, and makes the request that the flags describe.
+    pub async fn open(self, cloud: &CloudFlags) -> Result<(Backend, Arc<Scheduler>, Question), Box<dyn Error>> {
+        log_warnings()?;
+        let conf = cloud.conf()?;
+        let (backend, scheduler) = open(&Setup::read(&conf, cloud.standalone())?).await?;
+        let mut inquiry = Inquiry { stored: self.stored, order: self.order.into(), ..Inquiry::default() };
+        let order = &mut inquiry.order;
+        if order.instances.len() == 1 && (Order { instances: Vec::new(), ..order.clone() }) == Order::default() {
+            inquiry.stored = order.instances.pop();
         }
+        let api = conf.section("DEFAULT");
+        match inquiry.stored {
+            Some(_) => inquiry.allow_resize_to_same_host = api.boolean_or("allow_resize_to_same_host", false)?,
+            None => inquiry.default_schedule_zone = api.non_empty("default_schedule_zone")?,
+        }
+        let question = inquiry.question(&backend, &scheduler).await?;
+        Ok((backend, scheduler, question))
     }
 }
 

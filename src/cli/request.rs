@@ -1,7 +1,8 @@
 //! `novasched request`.
 //!
 //! It makes Nova's own call and sends no plain order. Python's scheduler answers only that call, and only that call
-//! names a project for `restrict_callers_to_own_project` and causes Nova's notifications.
+//! names a project for `restrict_callers_to_own_project` and causes Nova's notifications. The exception is an order with
+//! an idempotency key, for which Nova's call has no room.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -15,11 +16,13 @@ use super::order_flags::OrderFlags;
 use super::text::table;
 use super::{Ending, REFUSED};
 use crate::catalog::Order;
+use crate::model::why::{Reason, Why};
 use crate::rpc::{self, Client, ClientError, Context};
 use crate::wire::failure::as_it_happened;
-use crate::wire::plain::{CatalogReply, Error, Placements, Reason, Why};
+use crate::wire::plain::{CatalogReply, Error, KEY, Placements, checked_key};
 use crate::wire::select;
 
+const REFUSAL: &str = "NoValidHost";
 /// How long to wait for the dry run. Python's scheduler never answers a plain message.
 const TIME_FOR_REASONS: Duration = Duration::from_secs(10);
 
@@ -28,18 +31,39 @@ const TIME_FOR_REASONS: Duration = Duration::from_secs(10);
 pub struct Flags {
     #[command(flatten)]
     order: OrderFlags,
+    /// Makes the request safe to repeat: with the same key it gets the same answer, and places nothing more
+    #[arg(long, value_name = "KEY", value_parser = checked_key, help_heading = "Options")]
+    idempotency_key: Option<String>,
     #[command(flatten)]
     client: ClientFlags,
 }
 
 pub async fn run(flags: Flags) -> Ending {
     let client = flags.client.connect().await?;
-    let ending = request(&client, flags.order.into(), &flags.client).await;
+    let judge = if flags.idempotency_key.is_some() { "The worker" } else { "A dry run" };
+    let answer = match flags.idempotency_key {
+        Some(key) => request_once(&client, flags.order.into(), key, &flags.client).await,
+        None => request(&client, flags.order.into(), &flags.client).await,
+    };
     client.close().await;
-    ending
+    show(answer?, judge, &flags.client)
 }
 
-async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Ending {
+/// The inner error is the worker's own answer.
+type Answer = Result<Result<Placements, Error>, Box<dyn std::error::Error>>;
+
+async fn request_once(client: &Client, order: Order, key: String, flags: &ClientFlags) -> Answer {
+    let mut message = json!(order);
+    message[KEY] = key.into();
+    ask(client, &message, flags.timeout()).await.map_err(|error| match error.downcast_ref() {
+        Some(ClientError::Timeout(_) | ClientError::Interrupted(_)) => {
+            format!("{error}. It may have been placed all the same: ask again with the same key").into()
+        }
+        _ => error,
+    })
+}
+
+async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Answer {
     let CatalogReply { catalog, pci_in_placement } = match order.needs_catalog() {
         true => ask(client, &json!({"action": "catalog"}), flags.timeout()).await??,
         false => CatalogReply::default(),
@@ -52,11 +76,7 @@ async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Ending {
     let instances = request.claimants().unwrap_or_default();
 
     let failure = match client.call(WORKERS, call, flags.timeout()).await {
-        Ok(reply) => {
-            let placements = Placements::from_selections(instances, &reply)?;
-            print(if flags.json { serde_json::to_string_pretty(&placements)? } else { placements_table(&placements) })?;
-            return Ok(ExitCode::SUCCESS);
-        }
+        Ok(reply) => return Ok(Ok(Placements::from_selections(instances, &reply)?)),
         Err(ClientError::Failed(failure)) => as_it_happened(failure, &context.request_id),
         Err(error @ (ClientError::Timeout(_) | ClientError::Interrupted(_))) => {
             let instances: Vec<_> = instances.iter().map(ToString::to_string).collect();
@@ -65,18 +85,30 @@ async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Ending {
         Err(error) => return Err(error.into()),
     };
 
-    let is_refusal = failure.class == "NoValidHost";
-    let error = Error {
+    let is_refusal = failure.class == REFUSAL;
+    Ok(Err(Error {
         class: failure.class,
         message: failure.message.trim_end().to_owned(),
         request_id: Some(context.request_id),
         why: if is_refusal { reasons(client, order, flags.timeout()).await } else { None },
+    }))
+}
+
+/// `judge` is where the reasons for a refusal come from.
+fn show(answer: Result<Placements, Error>, judge: &str, flags: &ClientFlags) -> Ending {
+    let error = match answer {
+        Ok(placements) => {
+            print(if flags.json { serde_json::to_string_pretty(&placements)? } else { placements_table(&placements) })?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        Err(error) => error,
     };
+    let is_refusal = error.class == REFUSAL;
     if flags.json {
         print(serde_json::to_string_pretty(&error.reply())?)?;
     } else if is_refusal {
         print(&error)?;
-        error.why.as_ref().map(|why| print(reasons_table(why))).transpose()?;
+        error.why.as_ref().map(|why| print(reasons_table(why, judge))).transpose()?;
     } else {
         return Err(error.into());
     }
@@ -99,7 +131,7 @@ fn placements_table(placements: &Placements) -> String {
     table(["INSTANCE", "HOST", "ZONE", "ALTERNATES"], rows)
 }
 
-fn reasons_table(why: &Why) -> String {
+fn reasons_table(why: &Why, judge: &str) -> String {
     let row = |reason: &Reason| {
         let figures = reason.asked.zip(reason.available).map(|(asked, available)| format!(": {available} of {asked}"));
         let nearest = format!("{}{}", reason.nearest, figures.unwrap_or_default());
@@ -111,5 +143,5 @@ fn reasons_table(why: &Why) -> String {
         fitting => format!(" finds room for {fitting}, and for the next"),
     };
     let rows = table(["HOSTS", "STEP", "CAUSE", "WHEN", "NEAREST"], why.reasons.iter().map(row));
-    format!("A dry run{subject} rules out all {} hosts:\n{rows}", why.hosts)
+    format!("{judge}{subject} rules out all {} hosts:\n{rows}", why.hosts)
 }

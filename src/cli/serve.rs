@@ -1,52 +1,47 @@
 //! `novasched serve`.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use tracing::Level;
+use clap_complete::Shell;
 
-use super::Ending;
-use super::setup_flags::{BrokerFlags, CloudFlags};
+use super::client::print;
+use super::setup_flags::WorkerFlags;
 use super::text::clean;
+use super::{Ending, NOVAS_NAME};
 use crate::config::Config;
 use crate::config::logging::LogOptions;
 use crate::observe::logging;
 use crate::worker;
 
+/// As in nova-scheduler, a flag may be cut short.
 #[derive(Args)]
+#[command(infer_long_args = true)]
 pub struct Flags {
     #[command(flatten)]
-    cloud: CloudFlags,
-    #[command(flatten)]
-    broker: BrokerFlags,
-    /// Log in detail
-    #[arg(long, short, overrides_with = "nodebug")]
-    debug: bool,
-    /// Do not log in detail, whatever the configuration says
-    #[arg(long)]
-    nodebug: bool,
-    /// Log to this file, in place of log_file
-    #[arg(long, value_name = "FILE", alias = "logfile")]
-    log_file: Option<PathBuf>,
-    /// Log to a file in this directory, in place of log_dir
-    #[arg(long, value_name = "DIR", alias = "logdir")]
-    log_dir: Option<PathBuf>,
+    pub(super) worker: WorkerFlags,
+    /// Print a completion script for the name nova-scheduler
+    #[arg(long = "shell_completion", value_name = "SHELL", hide = true)]
+    shell_completion: Option<Shell>,
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    let conf = flags.cloud.conf()?;
-    let mut logs_to_file = false;
-    // A mistake in the log's own options is reported below, with all the others.
-    if let Ok(mut log) = LogOptions::from_conf(&conf, flags.log_dir, flags.log_file) {
-        if flags.debug || flags.nodebug {
-            log.level = if flags.debug { Level::DEBUG } else { Level::INFO };
-        }
-        logging::init(&log)?;
-        logs_to_file = log.file.is_some();
+    if let Some(shell) = flags.shell_completion {
+        let (mut command, mut script) = (Flags::augment_args(clap::Command::new(NOVAS_NAME)), Vec::new());
+        clap_complete::generate(shell, &mut command, NOVAS_NAME, &mut script);
+        print(String::from_utf8(script)?.trim_end())?;
+        return Ok(ExitCode::SUCCESS);
     }
-    let reading = Config::read(&conf, flags.cloud.overrides(flags.broker));
+    let (conf, overrides) = flags.worker.load()?;
+    let mut logs_elsewhere = false;
+    // A mistake in the log's own options is reported below, with all the others.
+    if let Ok(log) = LogOptions::from_conf(&conf) {
+        logging::init(&log)?;
+        logs_elsewhere = log.file.is_some() || log.syslog.or(log.journal).is_some();
+    }
+    let reading = Config::read(&conf, overrides);
     drop(conf);
+    reading.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if !reading.is_strict {
         reading.exposures.iter().for_each(|exposure| tracing::warn!("{exposure}"));
     }
@@ -58,8 +53,8 @@ pub async fn run(flags: Flags) -> Ending {
         Err(errors) => errors.into_iter().map(Into::into).collect(),
     };
     for error in errors {
-        // Whoever reads only the log file must find the error there too.
-        if logs_to_file {
+        // Whoever reads only the log must find the error there too.
+        if logs_elsewhere {
             tracing::error!("{error}");
         }
         eprintln!("novasched: {}", clean(error));

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
 use secrecy::SecretString;
 
+use super::log_flags::LogFlags;
 use crate::config::oslo::{Conf, ConfError, ConfSource};
 use crate::config::{Overrides, StandaloneFiles};
 use crate::rpc::BrokerOptions;
@@ -79,9 +80,23 @@ impl CloudFlags {
         let cloud = self.cloud.clone()?;
         Some(StandaloneFiles { ledger: self.ledger.clone().unwrap_or_else(|| cloud.with_extension("ledger")), cloud })
     }
+}
 
-    pub fn overrides(&self, broker: BrokerFlags) -> Overrides {
-        Overrides { standalone: self.standalone(), transport_url: broker.transport_url }
+/// All that a worker is started with, so that `check` can be given the same.
+#[derive(Args)]
+pub struct WorkerFlags {
+    #[command(flatten)]
+    cloud: CloudFlags,
+    #[command(flatten)]
+    broker: BrokerFlags,
+    #[command(flatten)]
+    log: LogFlags,
+}
+
+impl WorkerFlags {
+    pub fn load(self) -> Result<(Conf, Overrides), ConfError> {
+        let overrides = Overrides { standalone: self.cloud.standalone(), transport_url: self.broker.transport_url };
+        Ok((self.log.apply_to(self.cloud.conf()?), overrides))
     }
 }
 

@@ -24,6 +24,9 @@ const QUERY_KEYS: &str = "amqp_auto_delete amqp_durable_queues conn_pool_min_siz
     tls_maximum_version tls_minimum_version use_queue_manager";
 
 const DAY: u64 = 86_400;
+const MOST_SLOTS: usize = 65_536;
+/// The bound that oslo.messaging sets on `kombu_reconnect_delay`.
+const LONGEST_RECONNECT_DELAY: f64 = 4.5;
 
 impl BrokerOptions {
     pub fn from_conf(conf: &Conf) -> Result<Self, ConfError> {
@@ -46,7 +49,10 @@ impl ServerOptions {
             return Err(default.invalid("host", "is too long for the name of a queue"));
         }
         let pool_size = Name::new("executor_thread_pool_size").formerly("rpc_thread_pool_size");
-        Ok(Self { topic: topic.to_owned(), host, concurrency: default.integer_in(pool_size, 1..=65_536, 64)? })
+        if default.integer_or(pool_size.clone(), 1)? < 1 {
+            return Err(default.invalid(pool_size, format!("must be from 1 to {MOST_SLOTS}")));
+        }
+        Ok(Self { topic: topic.to_owned(), host, concurrency: default.integer_near(pool_size, 1..=MOST_SLOTS, 64)? })
     }
 }
 
@@ -54,7 +60,7 @@ impl NotifierOptions {
     /// `main` is the broker to use unless notifications have a `transport_url` of their own.
     pub fn from_conf(conf: &Conf, main: &BrokerOptions) -> Result<Self, ConfError> {
         let section = conf.section("oslo_messaging_notifications");
-        let driver = Name::new("driver").formerly_in("DEFAULT", "notification_driver");
+        let driver = Name::new("driver").retired_in("DEFAULT", "notification_driver");
         let mut drivers = Vec::new();
         for name in section.multi_or(driver.clone(), &[])? {
             let known = match name.as_str() {
@@ -66,7 +72,7 @@ impl NotifierOptions {
                 _ => {
                     let why =
                         format!("{name:?} is no driver, so as in Nova it is ignored. Give each on a line of its own");
-                    tracing::warn!("{}", section.invalid(driver.clone(), why));
+                    section.warn(driver.clone(), why);
                     continue;
                 }
             };
@@ -81,7 +87,7 @@ impl NotifierOptions {
         } else {
             Some(main.clone())
         };
-        let topics = Name::new("topics").formerly_in("DEFAULT", "notification_topics");
+        let topics = Name::new("topics").retired_in("DEFAULT", "notification_topics");
         Ok(Self {
             drivers,
             broker,
@@ -108,19 +114,22 @@ fn read(conf: &Conf, url: &str, invalid_url: impl Fn(&str) -> ConfError) -> Resu
     }
     let rabbit = conf.section("oslo_messaging_rabbit").overridden_by_query(query);
     let seconds =
-        |name: Name<'_>, least, default| rabbit.integer_in(name, least..=DAY, default).map(Duration::from_secs);
-    let reconnect_delay = rabbit.float_or("kombu_reconnect_delay", 1.0)?.clamp(0.0, DAY as f64);
+        |name: Name<'_>, least, default| rabbit.integer_near(name, least..=DAY, default).map(Duration::from_secs);
+    let reconnect_delay = conf.tolerate(rabbit.float_or("kombu_reconnect_delay", 1.0)).unwrap_or(1.0);
+    if !(0.0..=LONGEST_RECONNECT_DELAY).contains(&reconnect_delay) {
+        rabbit.warn("kombu_reconnect_delay", format!("is not from 0 to {LONGEST_RECONNECT_DELAY}, as Nova demands"));
+    }
     let resend_window = Name::new("kombu_missing_consumer_retry_timeout").formerly("kombu_reconnect_timeout");
     let control_exchange = conf.section("DEFAULT").non_empty("control_exchange")?.unwrap_or_else(|| "nova".to_owned());
-    let uses_tls = rabbit.boolean_or(Name::new("ssl").formerly("rabbit_use_ssl"), false)? || demands_tls;
+    let uses_tls = rabbit.boolean_or(Name::new("ssl").retired("rabbit_use_ssl"), false)? || demands_tls;
     Ok(BrokerOptions {
         nodes,
         vhost,
         tls: uses_tls.then(|| tls(conf, &rabbit)).transpose()?,
         login_method: login_method(&rabbit)?,
         heartbeat_timeout: seconds("heartbeat_timeout_threshold".into(), 0, 60)?,
-        reconnect_delay: Duration::from_secs_f64(reconnect_delay),
-        first_retry: seconds("rabbit_retry_interval".into(), 0, 1)?.max(Duration::from_millis(100)),
+        reconnect_delay: Duration::from_secs_f64(reconnect_delay.clamp(0.0, DAY as f64)),
+        first_retry: seconds("rabbit_retry_interval".into(), 1, 1)?,
         longest_retry: seconds("rabbit_interval_max".into(), 1, 30)?,
         resend_window: seconds(resend_window, 0, 60)?,
         compression: compression(&rabbit)?,
@@ -160,10 +169,10 @@ fn tls(conf: &Conf, rabbit: &Section<'_>) -> Result<BrokerTls, ConfError> {
         return Err(rabbit.invalid("tls_minimum_version", "is above tls_maximum_version"));
     }
     let trust = TlsOptions {
-        ca_file: rabbit.path(Name::new("ssl_ca_file").formerly("kombu_ssl_ca_certs"))?,
+        ca_file: rabbit.path(Name::new("ssl_ca_file").retired("kombu_ssl_ca_certs"))?,
         ca_dir: None,
-        cert_file: rabbit.path(Name::new("ssl_cert_file").formerly("kombu_ssl_certfile"))?,
-        key_file: rabbit.path(Name::new("ssl_key_file").formerly("kombu_ssl_keyfile"))?,
+        cert_file: rabbit.path(Name::new("ssl_cert_file").retired("kombu_ssl_certfile"))?,
+        key_file: rabbit.path(Name::new("ssl_key_file").retired("kombu_ssl_keyfile"))?,
         verify_chain: !conf.section("novasched").boolean_or("broker_tls_insecure", false)?,
         verify_name: rabbit.boolean_or("ssl_enforce_hostname_verification", true)?,
     };
@@ -173,7 +182,7 @@ fn tls(conf: &Conf, rabbit: &Section<'_>) -> Result<BrokerTls, ConfError> {
 fn queues(rabbit: &Section<'_>) -> Result<QueueOptions, ConfError> {
     let flag = |key| rabbit.boolean_or(key, false);
     // Older releases misspelt these two.
-    let limit = |key, misspelt| Name::new(key).formerly(misspelt);
+    let limit = |key, misspelt| Name::new(key).retired(misspelt);
     let memory_length = limit("rabbit_quorum_max_memory_length", "rabbit_quroum_max_memory_length");
     let memory_bytes = limit("rabbit_quorum_max_memory_bytes", "rabbit_quroum_max_memory_bytes");
     let manager = QueueManager {
@@ -182,16 +191,17 @@ fn queues(rabbit: &Section<'_>) -> Result<QueueOptions, ConfError> {
     };
     let queues = QueueOptions {
         durable: flag("amqp_durable_queues")?,
+        may_become_durable: false,
         auto_delete: flag("amqp_auto_delete")?,
         mirrored: flag("rabbit_ha_queues")?,
         quorum: flag("rabbit_quorum_queue")?,
         transient_quorum: flag("rabbit_transient_quorum_queue")?,
         stream_fanout: flag("rabbit_stream_fanout")?,
-        quorum_delivery_limit: rabbit.integer_in("rabbit_quorum_delivery_limit", -1..=i64::MAX, 0)?,
-        quorum_max_memory_length: rabbit.integer_in(memory_length, 0..=u32::MAX, 0)?,
-        quorum_max_memory_bytes: rabbit.integer_in(memory_bytes, 0..=i64::MAX, 0)?,
-        transient_ttl_seconds: rabbit.integer_in("rabbit_transient_queues_ttl", 0..=u32::MAX, 1800)?,
-        prefetch: rabbit.integer_in("rabbit_qos_prefetch_count", 0..=u16::MAX, 0)?,
+        quorum_delivery_limit: rabbit.integer_near("rabbit_quorum_delivery_limit", -1..=i64::MAX, 0)?,
+        quorum_max_memory_length: rabbit.integer_near(memory_length, 0..=u32::MAX, 0)?,
+        quorum_max_memory_bytes: rabbit.integer_near(memory_bytes, 0..=i64::MAX, 0)?,
+        transient_ttl_seconds: rabbit.integer_near("rabbit_transient_queues_ttl", 0..=u32::MAX, 1800)?,
+        prefetch: rabbit.integer_near("rabbit_qos_prefetch_count", 0..=u16::MAX, 0)?,
         cancel_on_failover: flag("enable_cancel_on_failover")?,
         manager: flag("use_queue_manager")?.then_some(manager),
     };

@@ -1,5 +1,6 @@
 //! keystoneauth's options: a service's endpoint, transport and credentials.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -40,6 +41,7 @@ fn read_with(
     let timeout = section.float("timeout")?.filter(|&seconds| seconds != 0.0).map(Duration::try_from_secs_f64);
     // Nova does not register keystoneauth's older option, `interface`.
     let interfaces = section.list_or("valid_interfaces", &["internal", "public"])?;
+    let trusted = section.path("cafile")?.or_else(bundle_of_requests);
     Ok(ServiceOptions {
         section: name,
         auth,
@@ -49,8 +51,8 @@ fn read_with(
         region: section.non_empty("region_name")?,
         interfaces: interfaces.iter().map(|interface| interface.trim_end_matches("URL").to_owned()).collect(),
         tls: TlsOptions {
-            ca_file: section.path("cafile")?,
-            ca_dir: None,
+            ca_file: trusted.clone().filter(|path| !path.is_dir()),
+            ca_dir: trusted.filter(|path| path.is_dir()),
             cert_file: section.path("certfile")?,
             key_file: section.path("keyfile")?,
             verify_chain: verifies,
@@ -58,6 +60,12 @@ fn read_with(
         },
         timeout: timeout.transpose().map_err(|_| section.invalid("timeout", "must be a positive number of seconds"))?,
     })
+}
+
+/// The CAs that Nova's HTTP library takes from the environment when `cafile` is not set.
+fn bundle_of_requests() -> Option<PathBuf> {
+    let mut paths = ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].into_iter().filter_map(std::env::var_os);
+    paths.find(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 fn auth(section: &Section<'_>) -> Result<Option<Auth>, ConfError> {

@@ -9,6 +9,7 @@ pub mod policy;
 mod setup;
 #[cfg(test)]
 mod tests;
+pub mod unknown;
 pub mod worker;
 
 use secrecy::SecretString;
@@ -42,39 +43,48 @@ pub struct Overrides {
 /// the same, so that `serve` can log the errors and `check` can still try the broker and the cloud.
 pub struct Reading {
     pub errors: Vec<ConfError>,
+    pub warnings: Vec<ConfError>,
     /// A sentence for each file that shows a secret to other users.
     pub exposures: Vec<String>,
     /// `[novasched] strict_file_permissions`, which makes every exposure an error.
     pub is_strict: bool,
     pub setup: Option<Setup>,
+    /// The setup's cloud, which can be tried even if the rest of the setup has a mistake.
+    pub target: Option<Target>,
     pub broker: Option<BrokerOptions>,
-    server: Option<ServerOptions>,
-    notifier: Option<NotifierOptions>,
-    worker: Option<WorkerOptions>,
-    http: Option<HttpOptions>,
+    pub server: Option<ServerOptions>,
+    pub notifier: Option<NotifierOptions>,
+    pub worker: Option<WorkerOptions>,
+    pub log: Option<LogOptions>,
+    pub http: Option<HttpOptions>,
 }
 
 impl Config {
-    /// The one reading of the configuration, for `serve` and `check` alike. Gives the first error of every part.
-    /// It logs warnings, so start the log first.
+    /// The one reading of the configuration, for `serve` and `check` alike. It logs warnings, so start the log first.
     pub fn read(conf: &Conf, overrides: Overrides) -> Reading {
-        let mut errors = Errors::default();
-        let setup = Setup::read_noting(conf, overrides.standalone, &mut errors);
-        let broker = errors.note(BrokerOptions::read(conf, overrides.transport_url.as_ref()));
-        let worker = errors.note(WorkerOptions::from_conf(conf));
-        let server = errors.note(ServerOptions::from_conf(conf, TOPIC));
-        // The log has been started by now, so only a mistake in its options is of interest.
-        errors.note(LogOptions::from_conf(conf, None, None));
+        let mut reader = Reader::new(conf);
+        let (setup, target) = Setup::read_with(&mut reader, overrides.standalone);
+        let mut broker = reader.part(|conf| BrokerOptions::read(conf, overrides.transport_url.as_ref()));
+        if let Some(broker) = &mut broker {
+            broker.queues.may_become_durable = matches!(target, Some(Target::Standalone(_)));
+        }
+        if conf.section("DEFAULT").keys().iter().any(|key| key == "config_source") {
+            conf.section("DEFAULT").warn("config_source", "has no effect; options come from files and the environment");
+        }
         Reading {
-            http: errors.note(HttpOptions::from_conf(conf)).flatten(),
-            is_strict: errors.note(conf.section("novasched").boolean("strict_file_permissions")) == Some(Some(true)),
-            notifier: broker.as_ref().and_then(|broker| errors.note(NotifierOptions::from_conf(conf, broker))),
+            worker: reader.part(WorkerOptions::from_conf),
+            server: reader.part(|conf| ServerOptions::from_conf(conf, TOPIC)),
+            log: reader.part(LogOptions::from_conf),
+            http: reader.part(HttpOptions::from_conf).flatten(),
+            is_strict: reader.part(|conf| conf.section("novasched").boolean_or("strict_file_permissions", false))
+                == Some(true),
+            notifier: broker.as_ref().and_then(|broker| reader.part(|conf| NotifierOptions::from_conf(conf, broker))),
             exposures: conf.files().iter().flat_map(ConfFile::exposures).collect(),
-            errors: errors.0,
+            errors: reader.errors,
+            warnings: conf.warnings(),
             setup,
+            target,
             broker,
-            server,
-            worker,
         }
     }
 }
@@ -96,17 +106,25 @@ impl Reading {
     }
 }
 
-#[derive(Default)]
-struct Errors(Vec<ConfError>);
+struct Reader<'c> {
+    conf: &'c Conf,
+    errors: Vec<ConfError>,
+}
 
-impl Errors {
-    /// Keeps an error once, since several parts may read the same option.
-    fn note<T>(&mut self, read: Result<T, ConfError>) -> Option<T> {
-        if let Err(error) = &read
-            && !self.0.contains(error)
-        {
-            self.0.push(error.clone());
+impl<'c> Reader<'c> {
+    fn new(conf: &'c Conf) -> Self {
+        Self { conf, errors: Vec::new() }
+    }
+
+    /// `None` if the part has a mistake. Keeps each error once, since several parts may read the same option.
+    fn part<T>(&mut self, read: impl Fn(&Conf) -> Result<T, ConfError>) -> Option<T> {
+        let (part, errors) = self.conf.read_thoroughly(read);
+        let part = part.filter(|_| errors.is_empty());
+        for error in errors {
+            if !self.errors.contains(&error) {
+                self.errors.push(error);
+            }
         }
-        read.ok()
+        part
     }
 }

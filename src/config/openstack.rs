@@ -1,54 +1,58 @@
 //! The options that say how to reach a cloud.
 
+use std::fs::File;
 use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::keystoneauth;
 use super::oslo::{Conf, ConfError, Name, Section};
+use super::worker::heartbeats;
+use super::{Reader, keystoneauth};
 use crate::model::Versions;
-use crate::openstack::{Address, CloudOptions, DatabaseOptions, OLDEST_RELEASE};
+use crate::openstack::{Address, Auth, CloudOptions, DatabaseOptions, OLDEST_RELEASE, ServiceOptions};
 
 /// What oslo.service makes of a periodic task's interval of zero.
 const DEFAULT_PERIOD: u64 = 60;
 
+pub(super) fn read_with(reader: &mut Reader<'_>) -> Option<CloudOptions> {
+    let options = reader.part(read);
+    if options.is_none() {
+        // These have no defaults to go on with, so a mistake in one hides those in the others.
+        reader.part(placement);
+        reader.part(api_database);
+        reader.part(main_database);
+    }
+    options
+}
+
 pub fn read(conf: &Conf) -> Result<CloudOptions, ConfError> {
     let general = conf.section("DEFAULT");
-    let report_interval = general.integer_in("report_interval", 0..=u32::MAX, 10)?;
-    let report_interval = u64::from(report_interval);
-    let service_down_time = match u64::from(general.integer_in("service_down_time", 0..=u32::MAX, 60)?) {
-        seconds if seconds <= report_interval => report_interval * 5 / 2,
-        seconds => seconds,
-    };
-    let discovery = conf.section("scheduler").integer_or("discover_hosts_in_cells_interval", -1)?;
+    let (report_interval, service_down_time) = heartbeats(conf)?;
+    let discovery = conf.section("scheduler").integer_near("discover_hosts_in_cells_interval", -1..=i64::MAX, -1)?;
     let discovery = u64::try_from(discovery).ok().map(|seconds| if seconds == 0 { DEFAULT_PERIOD } else { seconds });
     let ours = conf.section("novasched");
     let release = ours.integer_in("nova_release", OLDEST_RELEASE..=Versions::NEWEST_RELEASE, 0)?;
-    let ratio = |kind: &str| match general.float(&format!("{kind}_allocation_ratio"))? {
-        Some(ratio) if ratio != 0.0 => Ok(Some(ratio)),
-        _ => general.float(&format!("initial_{kind}_allocation_ratio")),
+    let ratio = |kind: &str| {
+        let [set, initial] = ["", "initial_"].map(|prefix| ratio(conf, &format!("{prefix}{kind}_allocation_ratio")));
+        set.filter(|&ratio| ratio != 0.0).or(initial)
     };
-    let placement = keystoneauth::read(conf, "placement", "placement")?;
-    if placement.auth.is_none() {
-        return Err(conf.section("placement").invalid("auth_type", "must be set, as nova-scheduler needs it too"));
-    }
+    let is_periodic = general.boolean_or("periodic_enable", true)?;
     let vouches = conf.section("service_user").boolean_or("send_service_user_token", false)?;
-    let former_connection = Name::new("connection").formerly_in("DEFAULT", "sql_connection");
     Ok(CloudOptions {
         host: conf.host()?,
-        report_interval: Duration::from_secs(report_interval),
-        service_down_time: Duration::from_secs(service_down_time),
+        report_interval,
+        service_down_time,
         discovery_interval: discovery
-            .filter(|_| general.boolean("periodic_enable") != Ok(Some(false)))
+            .filter(|_| is_periodic)
             .map(|seconds| Duration::from_secs(seconds.min(u32::MAX.into()))),
         release: Some(release).filter(|&release| release != 0),
-        ratios: [ratio("cpu")?, ratio("ram")?, ratio("disk")?],
-        api_database: nova_database(&conf.section("api_database"), "connection".into())?,
-        main_database: nova_database(&conf.section("database"), former_connection)?,
+        ratios: ["cpu", "ram", "disk"].map(ratio),
         placement_database: database(&ours, "placement_database".into(), "".into(), 0)?,
-        placement,
-        neutron: keystoneauth::read_optional(conf, "neutron", "network")?,
-        service_user: vouches.then(|| keystoneauth::read_optional(conf, "service_user", "identity")).transpose()?,
+        placement: placement(conf)?,
+        api_database: api_database(conf)?,
+        main_database: main_database(conf)?,
+        neutron: neutron(conf)?,
+        service_user: vouches.then(|| optional_service(conf, "service_user", "identity")).transpose()?,
         pci_aliases: conf
             .section("pci")
             .multi(Name::new("alias").formerly_in("DEFAULT", "pci_alias"))?
@@ -56,9 +60,64 @@ pub fn read(conf: &Conf) -> Result<CloudOptions, ConfError> {
     })
 }
 
+/// Only a node that reports no ratio needs this one, so no value of it stops a worker.
+fn ratio(conf: &Conf, key: &str) -> Option<f64> {
+    let general = conf.section("DEFAULT");
+    let ratio = general.float(key).and_then(|ratio| match ratio {
+        Some(..0.0) => Err(general.invalid(key, "must not be negative")),
+        ratio => Ok(ratio),
+    });
+    conf.tolerate(ratio).flatten()
+}
+
+fn neutron(conf: &Conf) -> Result<ServiceOptions, ConfError> {
+    const ROUTED: &str = "query_placement_for_routed_network_aggregates";
+    let mut neutron = optional_service(conf, "neutron", "network")?;
+    if neutron.auth.is_none() && conf.section("scheduler").boolean_or(ROUTED, false)? {
+        neutron.auth = Some(unusable(format!("[neutron] auth_type must be set for [scheduler] {ROUTED}")));
+    }
+    Ok(neutron)
+}
+
+/// Nova looks at such a section only when a request needs it, so a mistake there fails those requests alone.
+fn optional_service(conf: &Conf, name: &'static str, service_type: &str) -> Result<ServiceOptions, ConfError> {
+    let options = keystoneauth::read_optional(conf, name, service_type).or_else(|error| {
+        let blank = keystoneauth::read(&Conf::default(), name, service_type);
+        blank.map(|blank| ServiceOptions { auth: Some(unusable(error.to_string())), ..blank })
+    })?;
+    for path in [&options.tls.ca_file, &options.tls.cert_file, &options.tls.key_file].into_iter().flatten() {
+        if let Err(error) = File::open(path) {
+            conf.warn(ConfError::new(format!(
+                "[{name}] cannot read {}: {error}; its requests over https will fail",
+                path.display()
+            )));
+        }
+    }
+    Ok(options)
+}
+
+fn unusable(why: String) -> Auth {
+    tracing::warn!("{why}; requests that need Neutron will fail");
+    Auth::Unusable { why }
+}
+
+fn placement(conf: &Conf) -> Result<ServiceOptions, ConfError> {
+    let placement = keystoneauth::read(conf, "placement", "placement")?;
+    let missing = || conf.section("placement").invalid("auth_type", "must be set, as nova-scheduler needs it too");
+    Some(placement).filter(|placement| placement.auth.is_some()).ok_or_else(missing)
+}
+
+fn api_database(conf: &Conf) -> Result<DatabaseOptions, ConfError> {
+    nova_database(&conf.section("api_database"), "connection".into())
+}
+
+fn main_database(conf: &Conf) -> Result<DatabaseOptions, ConfError> {
+    nova_database(&conf.section("database"), Name::new("connection").retired_in("DEFAULT", "sql_connection"))
+}
+
 fn nova_database(section: &Section<'_>, name: Name<'_>) -> Result<DatabaseOptions, ConfError> {
     let parameters = section.string_or("connection_parameters", "")?.into();
-    let sync_wait = section.integer_in("mysql_wsrep_sync_wait", 0..=15, 0)?;
+    let sync_wait = section.integer_near("mysql_wsrep_sync_wait", 0..=15, 0)?;
     database(section, name.clone(), parameters, sync_wait)?
         .ok_or_else(|| section.invalid(name, "must be set to the database's URL"))
 }
@@ -80,7 +139,6 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::openstack::Auth;
 
     const BASE: &str = "[api_database]\nconnection=mysql://db/api\n[database]\nconnection=mysql://db/cell0\n\
                         [placement]\nauth_type=password\nauth_url=http://keystone\nusername=nova\npassword=hush\n\

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::oslo::{Conf, ConfError, Section};
+use super::worker::heartbeats;
 use crate::engine::Policy;
 use crate::engine::filters::{self, Blazar, FilterClass, FilterOptions, FilterRule, Isolation};
 use crate::engine::weighers::{self, LARGEST_FACTOR, MetricsOptions, Weigher, WeigherClass, WeigherOptions};
@@ -39,7 +40,7 @@ pub fn read(conf: &Conf) -> Result<Policy, ConfError> {
         shuffle_best_same_weighed_hosts: rules.boolean_or("shuffle_best_same_weighed_hosts", false)?,
         default_availability_zone: general
             .string_or("default_availability_zone", &default.default_availability_zone)?,
-        service_down_time: service_down_time(&general, default.service_down_time)?,
+        service_down_time: service_down_time(conf)?,
         pack_numa_cells: conf.section("compute").boolean_or("packing_host_numa_cells_allocation_strategy", false)?,
         pci_in_placement: rules.boolean_or("pci_in_placement", false)?,
         disable_fallback_pcpu_query: conf.section("workarounds").boolean_or("disable_fallback_pcpu_query", false)?,
@@ -50,7 +51,10 @@ pub fn read(conf: &Conf) -> Result<Policy, ConfError> {
         query_placement_for_routed_network_aggregates: switch("query_placement_for_routed_network_aggregates")?,
         enable_isolated_aggregate_filtering: switch("enable_isolated_aggregate_filtering")?,
         image_metadata_prefilter: switch("image_metadata_prefilter")?,
-        query_placement_for_availability_zone: scheduler.boolean_or("query_placement_for_availability_zone", true)?,
+        // Nova 28 dropped this option.
+        query_placement_for_availability_zone: conf
+            .tolerate(scheduler.boolean_or("query_placement_for_availability_zone", true))
+            .unwrap_or(true),
 
         filters: filters(conf, &metrics)?,
         weighers: weighers(conf, metrics)?,
@@ -60,13 +64,20 @@ pub fn read(conf: &Conf) -> Result<Policy, ConfError> {
 fn filters(conf: &Conf, metrics: &MetricsOptions) -> Result<Vec<Arc<dyn FilterRule>>, ConfError> {
     let (rules, default) = (conf.section("filter_scheduler"), FilterOptions::default());
     let classes = enabled_filters(&rules)?;
+    let blazar = match blazar(&conf.section("blazar:physical:host"), &default.blazar) {
+        // Nova has these options only once it has loaded the filter.
+        read if classes.iter().all(|class| class.name != "BlazarFilter") => {
+            conf.tolerate(read).unwrap_or(default.blazar)
+        }
+        read => read?,
+    };
     let limit = |name: &str, least, default| rules.integer_in(name, least..=i64::MAX, default);
     let options = Arc::new(FilterOptions {
         max_io_ops_per_host: limit("max_io_ops_per_host", 0, default.max_io_ops_per_host)?,
         max_instances_per_host: limit("max_instances_per_host", 1, default.max_instances_per_host)?,
         default_architecture: default_architecture(&rules)?,
         isolation: isolation(&rules)?,
-        blazar: blazar(&conf.section("blazar:physical:host"), &default.blazar)?,
+        blazar,
         metrics: metrics.ratios.iter().map(|(name, _)| name.clone()).collect(),
     });
     Ok(classes.into_iter().map(|class| class.build(options.clone())).collect())
@@ -93,19 +104,20 @@ fn metrics(section: &Section<'_>) -> Result<MetricsOptions, ConfError> {
 fn enabled_filters(rules: &Section<'_>) -> Result<Vec<&'static FilterClass>, ConfError> {
     let available = rules.multi_or("available_filters", &[ALL_FILTERS])?;
     let paths: Vec<_> = filters::ALL.iter().map(FilterClass::path).chain([ALL_FILTERS.into()]).collect();
-    if let Some(path) = available.iter().find(|path| !paths.contains(path)) {
+    let is_built_in = |path: &String| {
         let advice = match path.contains(',') {
             true => "Repeat the option for each class".into(),
             false => advice(path, &paths, "Remove it here and from enabled_filters"),
         };
-        return Err(rules.invalid("available_filters", format!("{}. {advice}", not_built_in(path))));
-    }
+        paths.contains(path).then_some(()).ok_or_else(|| format!("{}. {advice}", not_built_in(path)))
+    };
+    all_of(rules, "available_filters", available.iter().map(is_built_in))?;
+    let is_available = |class: &FilterClass| {
+        let names = |path: &String| *path == class.path() || (path == ALL_FILTERS && class.is_in_nova());
+        available.iter().any(names) || rules.is_skipped("available_filters")
+    };
     let enable = |name: &String| match filters::class(name) {
-        Some(class)
-            if available.iter().any(|path| *path == class.path() || (path == ALL_FILTERS && class.is_in_nova())) =>
-        {
-            Ok(class)
-        }
+        Some(class) if is_available(class) => Ok(class),
         Some(class) => Err(format!("{name} is not available. Add the line: available_filters = {}", class.path())),
         None if REMOVED_FILTERS.split(' ').any(|removed| removed == name) => {
             Err(format!("{name} was removed from Nova, which cannot schedule with it either. Remove it from the list"))
@@ -115,23 +127,29 @@ fn enabled_filters(rules: &Section<'_>) -> Result<Vec<&'static FilterClass>, Con
             Err(format!("{}. {}", not_built_in(name), advice(name, &names, "Remove it from the list")))
         }
     };
-    let names = rules.list_or("enabled_filters", &filters::DEFAULTS)?;
-    names.iter().map(enable).collect::<Result<_, _>>().map_err(|why| rules.invalid("enabled_filters", why))
+    all_of(rules, "enabled_filters", rules.list_or("enabled_filters", &filters::DEFAULTS)?.iter().map(enable))
 }
 
 /// As in Nova, a weigher that is listed twice counts twice.
 fn weight_classes(rules: &Section<'_>) -> Result<Vec<&'static WeigherClass>, ConfError> {
-    let mut chosen = Vec::new();
-    for path in rules.list_or("weight_classes", &[ALL_WEIGHERS])? {
-        let before = chosen.len();
-        chosen.extend(weighers::ALL.iter().filter(|class| path == ALL_WEIGHERS || path == class.path()));
-        if chosen.len() == before {
-            let paths: Vec<_> = weighers::ALL.iter().map(WeigherClass::path).chain([ALL_WEIGHERS.into()]).collect();
-            let why = format!("{}. {}", not_built_in(&path), advice(&path, &paths, "Remove it from the list"));
-            return Err(rules.invalid("weight_classes", why));
-        }
-    }
-    Ok(chosen)
+    let paths: Vec<_> = weighers::ALL.iter().map(WeigherClass::path).chain([ALL_WEIGHERS.into()]).collect();
+    let choose = |path: &String| match paths.contains(path) {
+        true => Ok(weighers::ALL.iter().filter(|class| path == ALL_WEIGHERS || *path == class.path()).collect()),
+        false => Err(format!("{}. {}", not_built_in(path), advice(path, &paths, "Remove it from the list"))),
+    };
+    let given = rules.list_or("weight_classes", &[ALL_WEIGHERS])?;
+    Ok(all_of::<Vec<_>>(rules, "weight_classes", given.iter().map(choose))?.concat())
+}
+
+/// An option's items, or one error that tells of every wrong one.
+fn all_of<T>(
+    section: &Section<'_>,
+    name: &str,
+    items: impl Iterator<Item = Result<T, String>>,
+) -> Result<Vec<T>, ConfError> {
+    let mut wrong = Vec::new();
+    let right = items.filter_map(|item| item.map_err(|why| wrong.push(why)).ok()).collect();
+    if wrong.is_empty() { Ok(right) } else { Err(section.invalid(name, wrong.join("; "))) }
 }
 
 fn not_built_in(name: &str) -> String {
@@ -147,19 +165,13 @@ fn advice(given: &str, known: &[String], removal: &str) -> String {
     }
 }
 
-fn service_down_time(general: &Section<'_>, default: Duration) -> Result<Duration, ConfError> {
+fn service_down_time(conf: &Conf) -> Result<Duration, ConfError> {
+    let general = conf.section("DEFAULT");
     if general.string_or("servicegroup_driver", "db")? != "db" {
         let why = "novasched reads heartbeats from the database only. Set this to db on every Nova service";
         return Err(general.invalid("servicegroup_driver", why));
     }
-    let interval = general.integer_or("report_interval", 10)?;
-    let mut seconds = general.integer_or("service_down_time", default.as_secs() as i64)?;
-    if seconds <= interval {
-        seconds = interval.saturating_mul(5) / 2;
-        tracing::warn!("service_down_time is not above report_interval, so as in Nova {seconds} s is used");
-    }
-    let seconds = u64::try_from(seconds).map_err(|_| general.invalid("service_down_time", "must not be negative"))?;
-    Ok(Duration::from_secs(seconds))
+    Ok(heartbeats(conf)?.1)
 }
 
 fn default_architecture(rules: &Section<'_>) -> Result<Option<String>, ConfError> {
@@ -224,7 +236,7 @@ fn ratios(section: &Section<'_>, name: &str) -> Result<Vec<(String, f64)>, ConfE
         let parts = item.split_once('=').filter(|(key, _)| !key.is_empty());
         match parts.and_then(|(key, number)| Some((key, python::float(number)?))) {
             Some((key, number)) => ratios.push((key.to_owned(), bounded(section, name, number)?)),
-            None => tracing::warn!("{}", section.invalid(name, format!("ignoring {item:?}, which is not name=number"))),
+            None => section.warn(name, format!("ignoring {item:?}, which is not name=number")),
         }
     }
     Ok(ratios)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::oslo::{Conf, ConfError};
 use super::worker::scheduler_settings;
-use super::{Errors, openstack, policy};
+use super::{Reader, openstack, policy};
 use crate::engine::Policy;
 use crate::openstack::CloudOptions;
 use crate::scheduler::Settings;
@@ -16,11 +16,13 @@ pub struct StandaloneFiles {
     pub ledger: PathBuf,
 }
 
+#[derive(Clone, Debug)]
 pub enum Target {
     OpenStack(Box<CloudOptions>),
     Standalone(StandaloneFiles),
 }
 
+#[derive(Debug)]
 pub struct Setup {
     pub policy: Policy,
     pub settings: Settings,
@@ -31,29 +33,45 @@ pub struct Setup {
     pub reads_image_properties: bool,
 }
 
+impl Target {
+    pub fn cloud_options(&self) -> Option<&CloudOptions> {
+        match self {
+            Self::OpenStack(options) => Some(options),
+            Self::Standalone(_) => None,
+        }
+    }
+}
+
 impl Setup {
-    /// Without `files`, the cloud is the OpenStack that `conf` describes. Gives only the first error.
+    /// Without `files`, the cloud is the OpenStack that `conf` describes. Logs warnings, and gives the first error.
     pub fn read(conf: &Conf, files: Option<StandaloneFiles>) -> Result<Self, ConfError> {
-        let mut errors = Errors::default();
-        Self::read_noting(conf, files, &mut errors).ok_or_else(|| errors.0.remove(0))
+        let mut reader = Reader::new(conf);
+        let (setup, _) = Self::read_with(&mut reader, files);
+        conf.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        setup.ok_or_else(|| reader.errors.remove(0))
     }
 
-    pub(super) fn read_noting(conf: &Conf, files: Option<StandaloneFiles>, errors: &mut Errors) -> Option<Self> {
-        let policy = errors.note(policy::read(conf));
-        let settings = errors.note(scheduler_settings(conf));
+    pub(super) fn read_with(reader: &mut Reader<'_>, files: Option<StandaloneFiles>) -> (Option<Self>, Option<Target>) {
+        let policy = reader.part(policy::read);
+        let settings = reader.part(scheduler_settings);
         let target = match files {
             Some(files) => Some(Target::Standalone(files)),
-            None => errors.note(openstack::read(conf)).map(|options| Target::OpenStack(Box::new(options))),
+            None => openstack::read_with(reader).map(|options| Target::OpenStack(Box::new(options))),
         };
-        let names_filters = errors.note(conf.section("filter_scheduler").list("enabled_filters"))?.is_some();
-        let reads_image_properties = policy.as_ref()?.needs_image_properties();
-        Some(Self { policy: policy?, settings: settings?, target: target?, names_filters, reads_image_properties })
+        let names_filters = reader.conf.section("filter_scheduler").keys().iter().any(|key| key == "enabled_filters");
+        let setup = policy.zip(settings).zip(target.clone()).map(|((policy, settings), target)| {
+            let reads_image_properties = policy.needs_image_properties();
+            Self { policy, settings, target, names_filters, reads_image_properties }
+        });
+        (setup, target)
     }
 
     pub fn cloud_options(&self) -> Option<&CloudOptions> {
-        match &self.target {
-            Target::OpenStack(options) => Some(options),
-            Target::Standalone(_) => None,
-        }
+        self.target.cloud_options()
+    }
+
+    /// Whether workers tell each other of their claims through the broker. Standalone, the ledger tells them.
+    pub fn wants_peers(&self) -> bool {
+        self.cloud_options().is_some() && self.settings.count_claims_in_flight
     }
 }

@@ -13,7 +13,7 @@ const DEFAULT_HTTP_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ip
 const A_DAY: u64 = 86_400;
 
 /// Every key of `[novasched]`. The section is ours alone, so any other is a mistake.
-const OWN_KEYS: &[&str] = &[
+pub(super) const OWN_KEYS: &[&str] = &[
     "broker_tls_insecure",
     "claim_timeout",
     "count_claims_in_flight",
@@ -49,7 +49,7 @@ impl WorkerOptions {
             _ => return Err(notifications.invalid(format, "must be unversioned, versioned or both")),
         };
         let topics = notifications.list_or("versioned_notifications_topics", &["versioned_notifications"])?;
-        let shutdown_timeout = match default.integer_in("graceful_shutdown_timeout", 0..=A_DAY, 180)? {
+        let shutdown_timeout = match default.integer_near("graceful_shutdown_timeout", 0..=A_DAY, 180)? {
             // In oslo.service zero means to wait for ever.
             0 => A_DAY,
             seconds => seconds,
@@ -87,7 +87,23 @@ pub fn scheduler_settings(conf: &Conf) -> Result<Settings, ConfError> {
     })
 }
 
+/// `report_interval` and `service_down_time`, for our own heartbeats and for judging the computes'.
+pub(super) fn heartbeats(conf: &Conf) -> Result<(Duration, Duration), ConfError> {
+    let general = conf.section("DEFAULT");
+    // Zero turns heartbeats off, and a negative number does not.
+    let least = u32::from(general.integer_or("report_interval", 0)? < 0);
+    let interval = u64::from(general.integer_near("report_interval", least..=u32::MAX, 10)?);
+    let mut down_time = u64::from(general.integer_near("service_down_time", 0..=u32::MAX, 60)?);
+    if down_time <= interval {
+        down_time = interval * 5 / 2;
+        let why = format!("service_down_time is not above report_interval, so as in Nova {down_time} s is used");
+        conf.warn(ConfError::new(why));
+    }
+    Ok((Duration::from_secs(interval), Duration::from_secs(down_time)))
+}
+
 /// The listener for health, metrics and the web page.
+#[derive(Clone, Debug)]
 pub struct HttpOptions {
     pub address: SocketAddr,
     /// The bearer token that the metrics and the page's data need, if any.

@@ -16,6 +16,8 @@ pub struct GroupView {
     pub members_on: BTreeMap<Name, u32>,
     /// The same counts by [`NodeIndex`], so that a rule's cost does not grow with the group.
     pub members_by_node: Vec<u32>,
+    /// By host, how many of those members are soft-deleted.
+    pub soft_deleted_on: BTreeMap<Name, u32>,
     /// The hosts that affinity allows; any host, if there are none.
     pub homes: BTreeSet<Name>,
     /// Whether `homes` rests on more than claims that may yet be undone.
@@ -37,6 +39,11 @@ impl GroupView {
 
     pub fn count_on(&self, host: &str) -> u32 {
         self.members_on.get(host).copied().unwrap_or(0)
+    }
+
+    /// Whether a member that is not soft-deleted counts on the host.
+    pub fn lives_on(&self, host: &str) -> bool {
+        self.count_on(host) > self.soft_deleted_on.get(host).copied().unwrap_or(0)
     }
 
     /// Whether the group's only members are claims on different hosts, which means that workers are racing.
@@ -63,9 +70,9 @@ impl GroupView {
             fleet.nodes_of(host).for_each(|id| self.members_by_node[id as usize] = count);
         }
         if !self.homes_are_settled {
-            match count {
-                0 => self.homes.remove(host),
-                _ => self.homes.insert(host.clone()),
+            match self.lives_on(host) {
+                true => self.homes.insert(host.clone()),
+                false => self.homes.remove(host),
             };
         }
     }
@@ -91,9 +98,9 @@ impl GroupCounter {
         counter
     }
 
-    pub fn add(&mut self, fleet: &Fleet, Member { instance, host, settled }: Member) {
+    pub fn add(&mut self, fleet: &Fleet, Member { instance, host, settled, soft_deleted }: Member) {
         self.set_placing(fleet, None);
-        if settled {
+        if settled && !soft_deleted {
             if !std::mem::replace(&mut self.view.homes_are_settled, true) {
                 self.view.homes.clear();
             }
@@ -103,6 +110,9 @@ impl GroupCounter {
         match hosts.iter_mut().find(|(known, _)| *known == host) {
             Some((_, is_settled)) => *is_settled |= settled,
             None => {
+                if soft_deleted {
+                    *self.view.soft_deleted_on.entry(host.clone()).or_default() += 1;
+                }
                 self.view.count(fleet, &host, 1);
                 hosts.push((host, settled));
             }
@@ -170,12 +180,13 @@ mod tests {
     use super::*;
     use crate::engine::fixtures::Cloud;
 
-    /// "1a" is member 1 settled on host a; "1a?" is its claim there.
+    /// "1a" is member 1 settled on host a; "1a?" is its claim there; "1a-" is soft-deleted.
     fn members(text: &str) -> Vec<Member> {
         let member = |word: &str| Member {
             instance: Uuid::from_u128(word[..1].parse().unwrap()),
             host: word[1..2].into(),
             settled: !word.ends_with('?'),
+            soft_deleted: word.ends_with('-'),
         };
         text.split_whitespace().map(member).collect()
     }
@@ -192,6 +203,21 @@ mod tests {
         assert_eq!(counter.view.members_on, BTreeMap::from([("a".into(), 1), ("b".into(), 1), ("c".into(), 1)]));
         assert_eq!(counter.view.members_by_node, [1, 1, 1, 0]);
         assert_eq!(counter.view.homes, BTreeSet::from(["a".into(), "b".into()]));
+    }
+
+    #[test]
+    fn a_soft_deleted_member_takes_room_and_gives_no_home() {
+        let fleet = Cloud::named(&["a", "b", "c"]).fleet();
+        for (text, counts, homes) in [
+            ("1a-", [1, 0, 0], ""),
+            ("1a- 2b?", [1, 1, 0], "b"),
+            ("2a? 1a-", [2, 0, 0], "a"),
+            ("1a- 2c", [1, 0, 1], "c"),
+        ] {
+            let view = GroupCounter::new(&fleet, Some(&group(GroupRule::Affinity)), members(text)).view;
+            assert_eq!(view.members_by_node, counts, "{text}");
+            assert_eq!(view.homes, homes.split_whitespace().map(Name::from).collect(), "{text}");
+        }
     }
 
     #[test]

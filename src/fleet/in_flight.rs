@@ -39,6 +39,8 @@ struct Entry {
     /// False for a claim that holds capacity but that filters and weighers are not to see.
     weighs: bool,
     origin: Origin,
+    /// Whether its worker is known to have answered with it. Until then it may be undone.
+    is_answered: bool,
     written_at: Option<Instant>,
     /// When an update begun after the write last showed the allocation.
     confirmed_at: Option<Instant>,
@@ -87,6 +89,10 @@ impl Fleet {
         self.edit_entries(tickets, |entry| entry.written_at = Some(now));
     }
 
+    pub fn mark_answered(&mut self, tickets: &[Ticket]) {
+        self.edit_entries(tickets, |entry| entry.is_answered = true);
+    }
+
     /// Hides claims from filters and weighers. They still hold capacity.
     pub fn stop_weighing(&mut self, tickets: &[Ticket]) {
         self.edit_entries(tickets, |entry| entry.weighs = false);
@@ -106,6 +112,9 @@ impl Fleet {
     pub fn adopt(&mut self, claim: Claim, now: Instant) {
         if self.begin_adopted(claim.clone(), now, Origin::Peer) {
             self.add_claim(&claim);
+        } else {
+            let entries = self.in_flight.by_node.get_mut(&claim.node).into_iter().flatten();
+            entries.filter(|entry| entry.claim.instance == claim.instance).for_each(|entry| entry.is_answered = true);
         }
     }
 
@@ -117,6 +126,12 @@ impl Fleet {
     pub fn own_claimants(&self) -> impl Iterator<Item = Uuid> {
         let own = self.in_flight.by_node.values().flatten().filter(|entry| entry.origin == Origin::Own);
         own.map(|entry| entry.claim.instance)
+    }
+
+    /// The instances whose claims in flight a worker has answered with.
+    pub fn answered_claimants(&self) -> impl Iterator<Item = Uuid> {
+        let answered = self.in_flight.by_node.values().flatten().filter(|entry| entry.is_answered);
+        answered.map(|entry| entry.claim.instance)
     }
 
     /// The claims in flight that `belongs` picks out, as members of a server group. Those found in the ledger
@@ -131,7 +146,7 @@ impl Fleet {
             .map(|entry| &entry.claim);
         claims.filter(move |claim| belongs(claim)).filter_map(|claim| {
             let host = self.host(self.id_of(claim.node)?).node.host.clone();
-            Some(Member { instance: claim.instance, host, settled: false })
+            Some(Member::claimed(claim.instance, host))
         })
     }
 
@@ -216,6 +231,7 @@ impl Fleet {
             serial: ticket.serial,
             weighs: true,
             origin,
+            is_answered: origin == Origin::Peer,
             written_at,
             confirmed_at: None,
             landed_at: None,

@@ -131,6 +131,12 @@ impl Fleet {
         ids.filter_map(|&id| self.aggregates.get(id))
     }
 
+    /// The hosts that are in an aggregate and have no node.
+    pub fn members_without_nodes(&self) -> impl Iterator<Item = &Name> {
+        let members = self.facts.iter().filter(|(_, facts)| !facts.aggregate_ids.is_empty()).map(|(host, _)| host);
+        members.filter(|host| self.nodes_of(host).next().is_none())
+    }
+
     /// Grows with every update.
     pub fn revision(&self) -> u64 {
         self.revision

@@ -26,7 +26,7 @@ const CASTS: [&str; 5] =
 pub fn envelope(input: &[u8]) -> bool {
     match rpc::decode(input, &BasicProperties::default(), LARGEST_INPUT).map(|message| message.body) {
         Ok(Body::Oslo { .. }) => true,
-        Ok(Body::Plain(body)) => wire::plain::Message::parse(body.get()).is_ok(),
+        Ok(Body::Plain(body)) => wire::plain::Parsed::parse(body.get()).is_ok(),
         Err(_) => false,
     }
 }

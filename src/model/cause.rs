@@ -43,6 +43,8 @@ pub enum Cause {
     NoInventory(Name),
     #[error("not enough {0}")]
     NotEnough(Name),
+    #[error("all of its {0} is reserved")]
+    AllReserved(Name),
     #[error("{0} is over max_unit")]
     OverMaxUnit(Name),
     #[error("{0} is under min_unit")]
@@ -87,6 +89,8 @@ pub enum Cause {
     CellDisabled,
     #[error("its cell's database does not answer")]
     CellDown,
+    #[error("is not mapped to its cell")]
+    NotMapped,
 
     // The hosts that a request names.
     #[error("not the requested host")]
@@ -184,6 +188,8 @@ pub enum Cause {
     TooFewDevicesForAlias { alias: Name },
     #[error("not enough free PCI devices for a port")]
     TooFewDevicesForPort,
+    #[error("its devices have {} {}, but alias {} asks for {}", .0.tag, .0.found, .0.alias, .0.wanted)]
+    OtherKindOfDevice(Box<DeviceMismatch>),
     #[error("two PCI pools belong to one resource provider")]
     SplitPciProvider,
     #[error("the PCI devices that Placement offers are not free in the host's pools")]
@@ -194,6 +200,15 @@ pub enum Cause {
     /// A rule's own text, for a rule that is not built in.
     #[error("{0}")]
     Custom(Name),
+}
+
+/// A tag in which a host's devices differ from an alias that has their vendor and product.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DeviceMismatch {
+    pub alias: Name,
+    pub tag: Name,
+    pub found: Name,
+    pub wanted: Name,
 }
 
 /// Why ComputeFilter takes a host to be out of service.
@@ -246,6 +261,11 @@ pub struct AggregateRef {
 }
 
 impl Cause {
+    /// Whether the host lies outside the part of the cloud that the request is for, and so was never in question.
+    pub fn is_out_of_scope(&self) -> bool {
+        matches!(self, Self::NotInTree | Self::NotMemberOf(_) | Self::ForbiddenAggregate(_) | Self::OtherCell)
+    }
+
     /// Makes the text show each aggregate's name and zone in place of its UUID, if it is among `known`.
     pub fn name_aggregates(&mut self, known: &[Aggregate]) {
         let mentioned = match self {

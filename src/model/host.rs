@@ -54,6 +54,26 @@ pub struct Node {
     pub pci_pools: Vec<PciPool>,
 }
 
+impl Node {
+    /// As it would report itself without instances, but for its PCI pools, which do not tell what is taken.
+    pub fn emptied(&self) -> Self {
+        let is_count = |key: &str| key.starts_with("num_") || ["io_workload", "failed_builds"].contains(&key);
+        let stat = |(key, value): &(Name, Name)| (key.clone(), if is_count(key) { "0".into() } else { value.clone() });
+        Self {
+            vcpus_used: 0,
+            free_ram_mb: self.memory_mb,
+            disk_used_mb: 0,
+            free_disk_mb: self.disk_gb.saturating_mul(1024),
+            num_instances: 0,
+            io_ops: 0,
+            failed_builds: 0,
+            stats: self.stats.iter().map(stat).collect(),
+            numa: self.numa.as_ref().map(|numa| Arc::new(numa.emptied())),
+            ..self.clone()
+        }
+    }
+}
+
 /// The hypervisor and processor of a node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -81,10 +101,14 @@ pub struct Service {
 pub struct HostInstances {
     /// Live instances whose host this is, sorted.
     pub uuids: Vec<Uuid>,
+    /// Those of them that are deleted and can still be restored, sorted.
+    pub soft_deleted: Vec<Uuid>,
     /// Instances that a migration under way is bringing here.
     pub arriving: Vec<Uuid>,
     /// How many instances have each image property and value. Read only when a weigher needs it.
     pub image_properties: BTreeMap<(Name, Name), u32>,
+    /// The host's PCI devices with those that its instances hold, if the source knows. A node reports only free ones.
+    pub all_devices: Option<Arc<Vec<PciPool>>>,
 }
 
 impl HostInstances {

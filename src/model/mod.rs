@@ -1,5 +1,6 @@
 //! Plain data.
 
+mod call;
 mod cast;
 mod cause;
 mod claim;
@@ -13,13 +14,16 @@ pub mod lenient;
 mod misfit;
 pub mod numa;
 pub mod pci;
+mod plural;
 mod provider;
 pub mod python;
 mod report;
 mod request;
 mod size;
 pub mod suggest;
+pub mod why;
 
+pub use self::call::*;
 pub use self::cast::*;
 pub use self::cause::*;
 pub use self::claim::*;
@@ -28,6 +32,7 @@ pub use self::finding::{Finding, Severity};
 pub use self::fleet_update::*;
 pub use self::host::*;
 pub use self::misfit::{Lack, Misfit};
+pub use self::plural::counted;
 pub use self::provider::*;
 pub use self::report::*;
 pub use self::request::*;

@@ -16,6 +16,16 @@ pub struct HostNuma {
 }
 
 impl HostNuma {
+    /// As it would be without guests.
+    pub fn emptied(&self) -> Self {
+        let mut host = self.clone();
+        for cell in &mut host.cells {
+            (cell.shared_cpus_used, cell.memory_used_mb, cell.pinned_cpus) = Default::default();
+            cell.pages.iter_mut().for_each(|pool| pool.used = 0);
+        }
+        host
+    }
+
     /// Whether any core has more than one hardware thread.
     pub fn has_threads(&self) -> bool {
         self.cells.iter().flat_map(|cell| &cell.cores).any(|core| core.len() > 1)

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Name;
+use super::{Name, Timestamp};
 
 /// The trait that nova-compute sets on its provider while its service is disabled.
 pub const COMPUTE_STATUS_DISABLED: &str = "COMPUTE_STATUS_DISABLED";
@@ -66,6 +66,17 @@ impl Inventory {
         self.capacity_at(self.allocation_ratio)
     }
 
+    /// Nova reserves all of a bare-metal node that is in use, being cleaned or in maintenance, and all of a
+    /// one-time-use device. Operators do so to drain a host. None of that says how large the provider is.
+    pub fn is_all_reserved(&self) -> bool {
+        self.total > 0 && self.reserved >= self.total
+    }
+
+    /// As it would be with nothing allocated, and back in service.
+    pub fn emptied(&self) -> Self {
+        Self { used: 0, reserved: if self.is_all_reserved() { 0 } else { self.reserved }, ..self.clone() }
+    }
+
     /// The capacity if the allocation ratio were this one.
     pub fn capacity_at(&self, ratio: f64) -> i64 {
         // The cast saturates, and makes 0 of NaN.
@@ -86,6 +97,18 @@ pub struct Allocation {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProviderAllocation {
     pub resources: Resources,
+}
+
+/// What one consumer holds, as `GET /allocations/{consumer}` gives it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct Holding {
+    #[serde(rename = "allocations")]
+    pub by_provider: BTreeMap<Uuid, ProviderAllocation>,
+    #[serde(rename = "consumer_generation")]
+    pub generation: Option<i64>,
+    pub project_id: Option<String>,
+    #[serde(skip)]
+    pub written: Option<Timestamp>,
 }
 
 /// A query for allocation candidates, as `GET /allocation_candidates` 1.36 takes it.

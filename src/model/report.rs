@@ -16,6 +16,24 @@ pub struct Report {
     pub steps: Vec<Step>,
     /// The best hosts, best first.
     pub leaders: Vec<Leader>,
+    /// For a refusal whose reasons were worked out.
+    pub main_cause: Option<MainCause>,
+}
+
+/// What stops a request on the hosts that it is meant for, however many others the steps remove.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct MainCause {
+    pub step: StepKind,
+    pub cause: Cause,
+    /// The requested zone, if the cause is one of the hosts in it.
+    pub zone: Option<String>,
+}
+
+impl fmt::Display for MainCause {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}", self.cause)?;
+        self.zone.iter().try_for_each(|zone| write!(formatter, " in zone {zone}"))
+    }
 }
 
 /// One of the steps that narrow the hosts. It is shown and serialised as its name.
@@ -58,7 +76,7 @@ pub struct Step {
     pub kind: StepKind,
     pub before: usize,
     pub after: usize,
-    /// Commonest first. Worked out only for refusals and explanations.
+    /// Commonest first, but hosts that are out of scope last. Worked out only for refusals and explanations.
     pub reasons: Vec<Tally>,
 }
 

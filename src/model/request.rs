@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::numa::{GuestNuma, NetworkMetadata, NumaLimits};
 use super::pci::PciRequest;
-use super::{Allocation, Fault, Name, RequestGroup};
+use super::{Allocation, CallId, Fault, Name, RequestGroup};
 
 /// The most instances that one call may ask for.
 pub const MAX_INSTANCES: usize = 10_000;
@@ -70,6 +71,11 @@ impl Request {
             }
             None => Ok(self),
         }
+    }
+
+    /// The same request, for other instances.
+    pub fn for_instances(self, instances: Vec<Uuid>) -> Self {
+        Self { instance_uuid: instances.first().copied(), instance_uuids: Some(instances), ..self }
     }
 
     /// How many hosts are wanted.
@@ -156,6 +162,19 @@ pub struct Member {
     pub host: Name,
     /// False while only a claim puts it there, which may yet be undone.
     pub settled: bool,
+    /// It keeps its room on the host, since it may be restored, but does not hold the group to that host or its
+    /// failure domain.
+    pub soft_deleted: bool,
+}
+
+impl Member {
+    pub fn settled(instance: Uuid, host: Name) -> Self {
+        Self { instance, host, settled: true, soft_deleted: false }
+    }
+
+    pub fn claimed(instance: Uuid, host: Name) -> Self {
+        Self { settled: false, ..Self::settled(instance, host) }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -190,10 +209,12 @@ pub struct Caller {
     pub project_id: Option<String>,
     pub is_admin: bool,
     pub token: Option<SecretString>,
+    /// `None` if a repeat of the call could not be recognised.
+    pub call: Option<CallId>,
 }
 
-/// A host for one instance.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// A host for one instance. The standalone ledger stores these, so the field names are a format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Selection {
     pub node_uuid: Uuid,
     pub host: Name,

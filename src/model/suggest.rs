@@ -11,6 +11,15 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     scored.filter(|(score, _)| *score > LEAST_SIMILARITY).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, other)| other)
 }
 
+/// The known name that is a slip of the keyboard away from `name`. Unlike [`nearest`], it is for names that may well
+/// be meant as they are, and that share long prefixes.
+pub fn misspelt<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let (name, most) = (name.to_lowercase(), if name.len() < 8 { 1 } else { 2 });
+    let alike = known.into_iter().filter(|other| other.len().abs_diff(name.len()) <= most);
+    let scored = alike.map(|other| (strsim::osa_distance(&name, &other.to_lowercase()), other));
+    scored.filter(|(slips, _)| *slips <= most).min().map(|(_, other)| other)
+}
+
 /// Says that a name is unknown, and what may have been meant.
 pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     // The name may come from a caller, and be of any length.

@@ -72,6 +72,7 @@ pub fn decision(request: &Request, caller: &Caller, outcome: &Outcome, took: Dur
                 ?instances,
                 ?hosts,
                 why = why(outcome),
+                inherited = outcome.is_inherited.then_some(true),
                 ms = took.as_micros() as f64 / 1000.0,
             )
         };
@@ -91,10 +92,10 @@ pub fn answer_in_doubt(claims: &[Claim]) {
     }
 }
 
-/// Such as "Placement removed 7 of 8 hosts (7: not enough MEMORY_MB); ComputeFilter removed 1 of 1 (1: is down)".
+/// Such as "not enough MEMORY_MB in zone east; Placement removed 8 of 8 hosts (2: not enough MEMORY_MB, 6: …)".
 fn reasons(report: &Report) -> String {
     const MOST_CAUSES: usize = 3;
-    let mut text = String::new();
+    let mut text = report.main_cause.as_ref().map(ToString::to_string).unwrap_or_default();
     for step in report.steps.iter().filter(|step| step.after < step.before) {
         let causes: Vec<String> = step
             .reasons

@@ -10,9 +10,10 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use super::Running;
 use super::audit::OutcomeKind;
 use crate::model::Report;
-use crate::scheduler::{FleetCounts, Outcome, Scheduler, Timings};
+use crate::scheduler::{FleetCounts, Outcome, Timings};
 
 /// A cause can quote a flavor's text, so only this many different ones get a series.
 const MOST_CAUSES: usize = 200;
@@ -26,6 +27,7 @@ pub struct Metrics {
     causes: Mutex<HashSet<String>>,
     seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
     conflicts: Counter,
+    inherited: Counter,
     pub rejected_messages: Counter,
     pub answers_in_doubt: Counter,
 }
@@ -38,6 +40,7 @@ impl Metrics {
             causes: Mutex::default(),
             seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 2.0, 18))),
             conflicts: Counter::default(),
+            inherited: Counter::default(),
             rejected_messages: Counter::default(),
             answers_in_doubt: Counter::default(),
         };
@@ -51,7 +54,8 @@ impl Metrics {
     pub fn record(&self, outcome: &Outcome, took: Duration) {
         let kind = OutcomeKind::of(outcome);
         self.decisions.get_or_create(&[("outcome", kind.name().into())]).inc();
-        if kind == OutcomeKind::Refused {
+        self.inherited.inc_by(outcome.is_inherited.into());
+        if kind == OutcomeKind::Refused && !outcome.is_inherited {
             self.refusals.get_or_create(&self.refusal_labels(&outcome.report)).inc();
         }
         self.conflicts.inc_by(outcome.conflicts.into());
@@ -69,8 +73,8 @@ impl Metrics {
         }
     }
 
-    /// In the OpenMetrics text format. A worker that is still starting has no scheduler.
-    pub fn render(&self, is_ready: bool, scheduler: Option<&Scheduler>) -> String {
+    /// In the OpenMetrics text format. A worker that is still starting is not running yet.
+    pub fn render(&self, is_ready: bool, running: Option<&Running>) -> String {
         let mut registry = Registry::with_prefix("novasched");
         registry.register("decisions", "Requests by outcome", self.decisions.clone());
         registry.register(
@@ -80,15 +84,18 @@ impl Metrics {
         );
         registry.register("request_seconds", "The time that requests spent in each phase", self.seconds.clone());
         registry.register("claim_conflicts", "Claims that lost a race and were decided again", self.conflicts.clone());
+        registry.register("inherited_answers", "Repeated calls that got their earlier answer", self.inherited.clone());
         registry.register("rejected_messages", "Messages that were not understood", self.rejected_messages.clone());
         registry.register("answers_in_doubt", "Answers that the broker never confirmed", self.answers_in_doubt.clone());
         let mut gauge = |name, help, value: f64| registry.register(name, help, ConstGauge::new(value));
-        gauge("ready", "1 while the worker is consuming and its fleet is fresh", f64::from(is_ready));
-        if let Some(scheduler) = scheduler {
+        gauge("ready", "1 while the worker is consuming and the services that it needs answer", f64::from(is_ready));
+        if let Some(Running { scheduler, has_others, .. }) = running {
+            let acks_first = *has_others.borrow() == Some(true);
+            gauge("acknowledges_first", "1 while killing the worker would lose its calls", f64::from(acks_first));
             let age = scheduler.staleness().map_or(f64::INFINITY, |age| age.as_secs_f64());
             gauge("snapshot_age_seconds", "The time since the last successful refresh began", age);
             gauge("undos_waiting", "Instances whose claim is still to be undone", scheduler.undos_waiting() as f64);
-            let FleetCounts { nodes, cells_down, claims_in_flight } = scheduler.counts();
+            let FleetCounts { nodes, cells_down, claims_in_flight, .. } = scheduler.counts();
             gauge("cells_down", "Cells whose database does not answer", cells_down as f64);
             gauge("nodes", "Compute nodes in the fleet", nodes as f64);
             gauge("claims_in_flight", "Claims that no compute has reported yet", claims_in_flight as f64);
@@ -100,8 +107,8 @@ impl Metrics {
     }
 
     fn refusal_labels(&self, report: &Report) -> Labels<2> {
-        let step = report.steps.iter().find(|step| step.after == 0);
-        let cause = step.and_then(|step| step.reasons.first()).map(|tally| tally.reason.cause.to_string());
+        let main = report.main_cause.as_ref();
+        let cause = main.map(|main| main.cause.to_string());
         // The encoder escapes nothing.
         let is_safe = |c: &char| (c.is_ascii_graphic() || *c == ' ') && !matches!(c, '"' | '\\');
         let mut cause: String = cause.unwrap_or_default().chars().filter(is_safe).take(LONGEST_CAUSE).collect();
@@ -111,28 +118,22 @@ impl Metrics {
         } else if !causes.contains(&cause) {
             cause = "other".into();
         }
-        [("step", step.map_or("Request", |step| step.kind.name()).into()), ("cause", cause)]
+        [("step", main.map_or("Request", |main| main.step.name()).into()), ("cause", cause)]
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Cause, Fault, Reason, Step, StepKind, Tally};
+    use crate::model::{Cause, Fault, MainCause, StepKind};
 
     #[test]
     fn a_tenant_can_neither_forge_a_series_nor_make_them_without_end() {
         let metrics = Metrics::new();
         for number in 0..3 * MOST_CAUSES {
-            let reason = Reason::never(Cause::MissingTrait(format!("{number}\"}} 1\nforged{{a=\"\\").into()));
-            let step = Step {
-                kind: StepKind::Placement,
-                before: 1,
-                after: 0,
-                reasons: vec![Tally { hosts: 1, nearest: "a".into(), reason }],
-            };
+            let cause = Cause::MissingTrait(format!("{number}\"}} 1\nforged{{a=\"\\").into());
             let mut outcome = Outcome::from(Fault::no_candidates());
-            outcome.report.steps.push(step);
+            outcome.report.main_cause = Some(MainCause { step: StepKind::Placement, cause, zone: None });
             metrics.record(&outcome, Duration::from_millis(1));
         }
         let text = metrics.render(true, None);

@@ -12,14 +12,12 @@ use crate::backend::Backend;
 use crate::model::{Caller, Claim, Request};
 use crate::scheduler::{Outcome, Scheduler};
 
-/// A fleet is stale once this many refreshes in a row have not succeeded.
-const MISSED_REFRESHES: u32 = 10;
-
 /// The parts of a worker that exist only once it has started.
 pub struct Running {
     pub scheduler: Arc<Scheduler>,
     pub backend: Backend,
     pub consuming: watch::Receiver<bool>,
+    pub has_others: watch::Receiver<Option<bool>>,
 }
 
 pub struct Observer {
@@ -55,15 +53,11 @@ impl Observer {
 
     /// The mode that the worker schedules in, or why it cannot now.
     pub(super) fn readiness(&self) -> Result<&'static str, &'static str> {
-        let Running { scheduler, backend, consuming } =
+        let Running { scheduler, backend, consuming, .. } =
             self.running.get().ok_or("the fleet has not been loaded yet")?;
-        let limit = scheduler.settings().refresh_interval * MISSED_REFRESHES;
         if !*consuming.borrow() {
-            Err("not consuming from the broker")
-        } else if scheduler.staleness().is_none_or(|age| age > limit) {
-            Err("the fleet is stale")
-        } else {
-            Ok(backend.mode())
+            return Err("not consuming from the broker");
         }
+        scheduler.outage().map_or(Ok(backend.mode()), Err)
     }
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use chrono::{TimeDelta, Utc};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use super::Cloud;
 use super::database::{CHUNK, DbError, List, Query, Row, seconds};
+use super::nova::cells::CellMapping;
 use super::nova::hosts::Details;
 use super::placement::trees::Recent;
 use super::placement::{PARALLEL_READS, ProviderAllocations};
@@ -52,14 +53,11 @@ impl Consumer {
         Self { uuid, node, by_provider, stamp, known_to_be_recent: false }
     }
 
-    /// Whether its node is among these, and the node's host knows it neither as an instance nor as a migration.
+    /// Whether its node is among these, and the node's host neither has it nor is receiving it.
     pub fn is_unknown_to(&self, details: &Details) -> bool {
         let node = details.nodes.get(&self.node).and_then(|row| row.node.as_ref());
         node.and_then(|node| details.hosts.get(&node.host)).is_some_and(|host| {
-            let consumer = &self.uuid;
-            !(host.instances.contains(*consumer)
-                || host.instances.arriving.binary_search(consumer).is_ok()
-                || host.departures.binary_search(consumer).is_ok())
+            !host.instances.contains(self.uuid) && host.instances.arriving.binary_search(&self.uuid).is_err()
         })
     }
 
@@ -95,7 +93,12 @@ impl Cloud {
         }
     }
 
-    pub(super) async fn unreported(&self, consumers: Vec<Consumer>) -> Result<Vec<Claim>, Fault> {
+    /// `cells` are those of the consumers' nodes.
+    pub(super) async fn unreported(
+        &self,
+        consumers: Vec<Consumer>,
+        cells: &[&CellMapping],
+    ) -> Result<Vec<Claim>, Fault> {
         let oldest = self.oldest_claim_time();
         let cached = |consumer: &Consumer| {
             let cached = self.footprints.get(&(consumer.uuid, consumer.node));
@@ -103,7 +106,7 @@ impl Cloud {
         };
         let new: Vec<_> = consumers.iter().filter(|consumer| cached(consumer).is_none()).collect();
         if !new.is_empty() {
-            self.look_up(&new, oldest).await?;
+            self.look_up(&new, cells, oldest).await?;
         }
         let claim = |consumer: Consumer| {
             let footprint = cached(&consumer).filter(|cached| cached.written >= oldest)?.footprint?;
@@ -113,8 +116,11 @@ impl Cloud {
         Ok(consumers.into_iter().filter_map(claim).collect())
     }
 
-    async fn look_up(&self, consumers: &[&Consumer], oldest: Timestamp) -> Result<(), Fault> {
-        let specs = self.specs(&consumers.iter().map(|consumer| consumer.uuid).collect::<Vec<_>>()).await?;
+    async fn look_up(&self, consumers: &[&Consumer], cells: &[&CellMapping], oldest: Timestamp) -> Result<(), Fault> {
+        let mut uuids: Vec<_> = consumers.iter().map(|consumer| consumer.uuid).collect();
+        let specs = self.specs(&uuids).await?;
+        uuids.retain(|uuid| !specs.contains_key(uuid));
+        let migrations = migrations_among(&uuids, cells).await?;
         let record = |consumer: &Consumer, written| {
             let stored = specs.get(&consumer.uuid).and_then(|spec| spec.footprint.clone());
             let footprint = consumer.footprint(stored).map(Arc::new);
@@ -124,6 +130,8 @@ impl Cloud {
         let mut undated = Vec::new();
         for consumer in consumers {
             match specs.get(&consumer.uuid).and_then(|spec| spec.saved) {
+                // It holds what its instance had before the move, which the compute counts already.
+                _ if migrations.contains(&consumer.uuid) => record(consumer, Timestamp::default()),
                 _ if consumer.known_to_be_recent => record(consumer, Utc::now()),
                 Some(saved) if saved >= oldest => record(consumer, saved),
                 // A move or an unshelve need not save the request, but Placement dates every allocation.
@@ -154,4 +162,16 @@ impl Cloud {
         }
         Ok(specs)
     }
+}
+
+async fn migrations_among(consumers: &[Uuid], cells: &[&CellMapping]) -> Result<HashSet<Uuid>, DbError> {
+    let mut migrations = HashSet::default();
+    for cell in cells {
+        for chunk in consumers.chunks(CHUNK) {
+            let query = Query::select_in(&["uuid"], "migrations WHERE uuid IN (?)", &List::of(chunk));
+            let read = cell.link.database.read(query, |row| row.uuid("uuid"));
+            migrations.extend(cell.link.unless_hung(read).await?.into_iter().flatten());
+        }
+    }
+    Ok(migrations)
 }

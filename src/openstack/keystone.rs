@@ -18,7 +18,6 @@ use crate::single_flight::SingleFlight;
 const RENEW_BEFORE: Duration = Duration::from_secs(120);
 /// How soon a failed renewal is tried again while the old token still holds.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(5);
-const LOGIN_TIME: Duration = Duration::from_secs(20);
 
 pub struct Token {
     pub header: HeaderValue,
@@ -168,7 +167,7 @@ impl Session {
     async fn issue(&self, url: &Url, login: &SecretString) -> Result<Token, HttpError> {
         let began = Instant::now();
         let request = (self.client.post(http::join(&http::versioned(url, "v3"), &["auth", "tokens"])))
-            .timeout(self.options.timeout.unwrap_or(LOGIN_TIME))
+            .timeout(self.options.timeout.unwrap_or(http::PATIENCE))
             .header("Content-Type", "application/json")
             .body(login.expose_secret().to_owned());
         let reply = http::exchange("Keystone", request).await?;

@@ -30,6 +30,7 @@ use self::keystone::Session;
 use self::neutron::Neutron;
 use self::nova::aggregates::Aggregates;
 use self::nova::cells::{self, CellMapping};
+pub use self::nova::history::{FailedMove, History};
 use self::nova::hosts::HostReader;
 use self::nova::members::MemberReads;
 use self::nova::nodes::NodeParser;
@@ -43,9 +44,9 @@ use self::placement::mirror::Mirror;
 pub use self::preflight::preflight;
 use crate::model::{
     AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Request,
-    ServerGroup, Tree, Versions,
+    ServerGroup, Timestamp, Tree, Versions,
 };
-use crate::scheduler::{ClaimError, Ledger, NodeQuery, Receipt, Refresh, Source};
+use crate::scheduler::{ClaimError, Earlier, Fate, Intent, Ledger, NodeQuery, Receipt, Refresh, Refused, Source};
 
 const API_OPTION: &str = "[api_database] connection";
 const MAIN_OPTION: &str = "[database] connection";
@@ -165,7 +166,9 @@ impl Cloud {
         let cells = cells::load(&self.api, &self.options.main_database, &known).await?;
         let is_new = |cell: &&CellMapping| !known.iter().any(|known| Arc::ptr_eq(&known.link, &cell.link));
         let new: Vec<_> = cells.iter().filter(is_new).collect();
-        let counts = new.iter().map(|cell| cell_versions(&cell.link.database, self.options.service_down_time));
+        let counts = new.iter().map(|CellMapping { link, .. }| {
+            link.unless_hung(cell_versions(&link.database, self.options.service_down_time))
+        });
         for (cell, versions) in new.iter().zip(join_all(counts).await) {
             match versions {
                 Ok(versions) => *cell.link.versions.lock() = versions,
@@ -217,6 +220,14 @@ impl Source for Cloud {
         self.placement.probe(query).await
     }
 
+    async fn trees(&self, nodes: &[Uuid]) -> Result<Vec<Tree>, Fault> {
+        self.trees_of(nodes).await.map_err(outage)
+    }
+
+    async fn fate(&self, instances: &[Uuid]) -> Result<Fate, Fault> {
+        self.fate_of(instances).await
+    }
+
     async fn reload(&self) -> Result<(), Fault> {
         if let Err(error) = self.read_traits().await {
             tracing::warn!(%error, "cannot read Placement's traits again");
@@ -227,20 +238,47 @@ impl Source for Cloud {
 
 #[async_trait]
 impl Ledger for Cloud {
-    async fn claim(&self, claims: &[Claim], request: &Request, caller: &Caller) -> Result<Receipt, ClaimError> {
+    async fn claim(
+        &self,
+        claims: &[Claim],
+        request: &Request,
+        caller: &Caller,
+        intent: &Intent,
+    ) -> Result<Receipt, ClaimError> {
         self.remember_claims(claims);
-        self.placement.claim(claims, request, caller).await.map_err(|error| match error {
+        self.placement.claim(claims, request, caller, &intent.sources).await.map_err(|error| match error {
             ClaimError::Failed(cause) => ClaimError::Failed(outage(cause)),
             ClaimError::Unknown { attempt, cause } => ClaimError::Unknown { attempt, cause: outage(cause) },
             refused => refused,
         })
     }
 
+    async fn earlier(&self, instances: &[Uuid], caller: &Caller) -> Result<Earlier, Fault> {
+        self.placement.earlier(instances, caller).await.map_err(|error| outage(error.into()))
+    }
+
+    /// A call's claims are written all together, so its first instance tells whether there are any.
+    async fn refuse(&self, refusal: Refused<'_>, caller: &Caller) -> Result<bool, Fault> {
+        Ok(!refusal.heeds_earlier || matches!(self.earlier(&[refusal.first_instance], caller).await?, Earlier::Nothing))
+    }
+
+    async fn confirm(&self, receipt: &mut Receipt, caller: &Caller) -> Result<bool, Fault> {
+        self.placement.confirm(receipt, caller).await.map_err(outage)
+    }
+
     async fn is_overfilled_by(&self, claims: &[Claim], caller: &Caller) -> Result<bool, Fault> {
         self.placement.is_overfilled_by(claims, self.mirror.as_ref(), caller).await.map_err(outage)
     }
 
-    async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<(), Fault> {
+    async fn was_raced(&self, claims: &[Claim], written: Timestamp, caller: &Caller) -> Result<bool, Fault> {
+        self.placement.was_raced(claims, written, self.mirror.as_ref(), caller).await.map_err(outage)
+    }
+
+    async fn check(&self) -> Result<(), Fault> {
+        self.placement.check().await.map_err(|error| Fault::Unavailable(error.to_string()))
+    }
+
+    async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<bool, Fault> {
         self.placement.undo(receipt, caller).await.map_err(outage)
     }
 }

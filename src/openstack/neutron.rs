@@ -14,7 +14,6 @@ use super::placement::Placement;
 use crate::model::{Caller, Fault, NetworkNeeds, Request};
 
 const NEUTRON: &str = "Neutron";
-const LOOKUP_TIME: Duration = Duration::from_secs(30);
 const ATTEMPTS: u32 = 3;
 /// Ends a list whose pages link to each other in a ring.
 const MOST_PAGES: usize = 1000;
@@ -115,10 +114,11 @@ impl Lookup<'_> {
         match reply.status {
             StatusCode::OK => reply.json::<Answer>()?.port.ok_or_else(|| reply.unexpected().into()),
             StatusCode::NOT_FOUND => Err(Fault::nova("PortNotFound", format!("Port id {id} could not be found."))),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN if as_service => Err(refused_us(&reply)),
             StatusCode::UNAUTHORIZED if self.caller.is_admin => Err(credentials_invalid()),
             StatusCode::UNAUTHORIZED => Err(Fault::nova("Unauthorized", "Not authorized.")),
             StatusCode::FORBIDDEN => Err(Fault::nova("Forbidden", "Forbidden")),
-            status if status.is_server_error() => Err(reply.unexpected().into()),
+            status if is_outage(status) => Err(reply.unexpected().into()),
             status => Err(Fault::nova("NovaException", format!("Failed to access port {id}: {status}"))),
         }
     }
@@ -153,9 +153,8 @@ impl Lookup<'_> {
         for _ in 0..MOST_PAGES {
             let answer: Answer = match reply.status {
                 StatusCode::OK => reply.json()?,
-                StatusCode::UNAUTHORIZED => return Err(credentials_invalid()),
-                StatusCode::FORBIDDEN => return Err(Fault::nova("Forbidden", "Forbidden")),
-                status if status.is_server_error() => return Err(reply.unexpected().into()),
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => return Err(refused_us(&reply)),
+                status if is_outage(status) => return Err(reply.unexpected().into()),
                 _ => return Ok(None),
             };
             let page = answer.subnets.or(answer.subnet.map(|subnet| vec![subnet]));
@@ -192,7 +191,7 @@ impl Lookup<'_> {
         let session = &self.neutron.session;
         let build = |endpoint: &Url| {
             let request = session.client.get(http::join(&http::versioned(endpoint, "v2.0"), path)).query(query);
-            with_request_id(request.timeout(session.options.timeout.unwrap_or(LOOKUP_TIME)), Some(self.caller))
+            with_request_id(request.timeout(session.options.timeout.unwrap_or(http::PATIENCE)), Some(self.caller))
         };
         let Some(token) = self.caller.token.as_ref().filter(|_| !as_service) else {
             return session.send(NEUTRON, build).await;
@@ -221,6 +220,14 @@ impl Lookup<'_> {
         };
         session.token().await?.endpoint(&own.options)
     }
+}
+
+fn is_outage(status: StatusCode) -> bool {
+    status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
+}
+
+fn refused_us(reply: &Reply) -> Fault {
+    Fault::Internal(format!("Neutron answered {} to the credentials in [neutron]", reply.status))
 }
 
 fn credentials_invalid() -> Fault {

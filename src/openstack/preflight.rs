@@ -65,8 +65,12 @@ pub async fn preflight(options: &CloudOptions) -> Vec<Finding> {
 async fn main_database(options: &CloudOptions) -> Vec<Finding> {
     let mut needs: Vec<_> = reads(&["services"], Severity::Problem).collect();
     if !options.report_interval.is_zero() {
-        needs.push(write("INSERT", "services", "INSERT INTO services (host, report_count) VALUES ('', 0)"));
-        needs.push(write("UPDATE", "services", "UPDATE services SET report_count = 0 WHERE id = 0"));
+        // Each names the columns that a worker writes, since a grant may be for only some.
+        let insert = "INSERT INTO services (created_at, uuid, host, version, `binary`, topic, report_count, disabled, \
+                      forced_down, deleted) VALUES (NULL, '', '', 0, '', '', 0, 0, 0, 0)";
+        let update = "UPDATE services SET report_count = 0, last_seen_up = NULL, updated_at = NULL, version = 0 \
+                      WHERE id = 0";
+        needs.extend([write("INSERT", "services", insert), write("UPDATE", "services", update)]);
     }
     open_and_try("main database", MAIN_OPTION, &options.main_database, &needs).await.1
 }
@@ -77,9 +81,12 @@ async fn api_and_cells(options: &CloudOptions) -> Vec<Finding> {
     let mut cell_needs: Vec<_> = reads(&CELL_TABLES, Severity::Problem).collect();
     if options.discovery_interval.is_some() {
         needs.extend(reads(&["host_mappings"], Severity::Problem));
-        needs.push(write("INSERT", "host_mappings", "INSERT INTO host_mappings (cell_id, host) VALUES (0, '')"));
+        let statement = "INSERT INTO host_mappings (created_at, cell_id, host) VALUES (NULL, 0, '')";
+        needs.push(write("INSERT", "host_mappings", statement));
         let statement = "UPDATE compute_nodes SET mapped = 1, updated_at = NULL WHERE id = 0";
         cell_needs.push(write("UPDATE (mapped, updated_at)", "compute_nodes", statement));
+    } else {
+        needs.extend(reads(&["host_mappings"], Severity::Warning));
     }
     let (api, mut findings) = open_and_try("API database", API_OPTION, &options.api_database, &needs).await;
     let Some(api) = api else { return findings };
@@ -91,7 +98,13 @@ async fn api_and_cells(options: &CloudOptions) -> Vec<Finding> {
             let tries = cells.iter().map(async |cell| {
                 let subject =
                     format!("cell {}", if cell.name.is_empty() { cell.uuid.to_string() } else { cell.name.clone() });
-                try_needs(&subject, CELL_OPTION, &cell.link.database, &cell_needs).await
+                let mut findings = try_needs(&subject, CELL_OPTION, &cell.link.database, &cell_needs).await;
+                // No build goes to a disabled cell, so a worker does its job without it.
+                for finding in findings.iter_mut().filter(|finding| cell.disabled && finding.is_problem()) {
+                    finding.severity = Severity::Warning;
+                    finding.fix.iter_mut().for_each(|fix| fix.push_str(" (or delete this disabled cell)"));
+                }
+                findings
             });
             findings.extend(join_all(tries).await.concat());
         }
@@ -121,6 +134,7 @@ async fn try_needs(subject: &str, option: &str, database: &Database, needs: &[Ne
         let fix = match error.kind {
             DbErrorKind::Denied => format!("correct the account, database or TLS settings in {option}, or its grants"),
             DbErrorKind::Schema => format!("have {option} name the right database, of OpenStack Zed or later"),
+            _ if error.is_reply => format!("mend what the server says, or have {option} name another"),
             _ => format!("start the server, or correct the address in {option}"),
         };
         Finding::problem(subject, error).fixed_by(fix)
@@ -158,7 +172,7 @@ fn grant(need: &Need, database: &str, account: &str) -> String {
 async fn placement(options: &CloudOptions) -> Vec<Finding> {
     let mut findings = Vec::new();
     let api = match Placement::new(options.placement.clone()) {
-        Ok(api) => try_api(&api, &mut findings).await.then_some(api),
+        Ok(api) => try_api(&api, options.placement_database.is_none(), &mut findings).await.then_some(api),
         Err(error) => return vec![Finding::problem("Placement", error)],
     };
     let Some(mirrored) = &options.placement_database else { return findings };
@@ -178,7 +192,7 @@ async fn placement(options: &CloudOptions) -> Vec<Finding> {
 }
 
 /// Returns whether Placement can be read.
-async fn try_api(api: &Placement, findings: &mut Vec<Finding>) -> bool {
+async fn try_api(api: &Placement, needs_candidates: bool, findings: &mut Vec<Finding>) -> bool {
     let failure = |subject, error: StartError, fix_if_down| {
         let fix = match error {
             StartError::Unavailable(_) => Some(fix_if_down),
@@ -193,6 +207,9 @@ async fn try_api(api: &Placement, findings: &mut Vec<Finding>) -> bool {
     findings.push(Finding::ok("Keystone", "the credentials in [placement] give a token"));
     let may_claim = async {
         api.check().await?;
+        if needs_candidates {
+            api.try_candidates().await?;
+        }
         Ok(api.may_claim().await?)
     };
     findings.push(match may_claim.await {

@@ -21,10 +21,11 @@ pub async fn read_nodes(cloud: &Cloud, query: &NodeQuery) -> Result<FleetUpdate,
     hosts.sort_unstable();
     hosts.dedup();
     let providers: Vec<_> = query.nodes.iter().map(|node| node.uuid).chain(query.also_providers.clone()).collect();
+    let mirror = cloud.mirror.as_ref().filter(|_| !query.without_providers);
     let (aggregates, details, trees, usages) = tokio::join!(
         cloud.aggregates.of_hosts(&cloud.api, &hosts),
         join_all(cells.iter().map(|cell| cloud.read_cell(cell, query))),
-        OptionFuture::from(cloud.mirror.as_ref().map(|it| it.trees_of(&providers, recent, &cloud.parser.names))),
+        OptionFuture::from(mirror.map(|it| it.trees_of(&providers, recent, &cloud.parser.names))),
         cloud.usages(query),
     );
     let (aggregates, memberships) = aggregates?;
@@ -49,9 +50,10 @@ pub async fn read_nodes(cloud: &Cloud, query: &NodeQuery) -> Result<FleetUpdate,
             }));
         }
     }
-    let details: Vec<_> = details.into_iter().flatten().collect();
+    let (answered, details): (Vec<_>, Vec<_>) =
+        cells.iter().zip(details).filter_map(|(cell, details)| Some((cell, details?))).unzip();
     consumers.retain(|consumer| details.iter().any(|(_, details)| consumer.is_unknown_to(details)));
-    update.unreported = cloud.unreported(consumers).await?;
+    update.unreported = cloud.unreported(consumers, &answered).await?;
 
     let mut resend = cloud.resend.lock();
     resend.trees.extend(update.trees.iter().map(|(root, _)| *root));
@@ -80,7 +82,8 @@ impl Cloud {
         if nodes.is_empty() {
             return None;
         }
-        let details = cell.reach(query.insist, self.host_reader(cell).read(&nodes, hosts)).await?;
+        let reader = self.host_reader(cell);
+        let details = cell.reach(query.insist, || reader.read(&nodes, hosts.clone())).await?;
         Some((nodes, details))
     }
 

@@ -135,7 +135,7 @@ impl Cloud {
     ) -> Option<(FleetUpdate, cell_sync::CellSyncState)> {
         let synced = synced.cells.get(&cell.uuid).cloned().unwrap_or_default();
         let resend: Vec<_> = resend.nodes.iter().filter(|node| node.cell == cell.uuid).collect();
-        cell.reach(false, synced.update(self.host_reader(cell), kind, &resend, self.options.service_down_time)).await
+        cell.reach(false, || synced.update(self.host_reader(cell), kind, &resend, self.options.service_down_time)).await
     }
 
     async fn membership_changes(

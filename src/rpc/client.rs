@@ -19,6 +19,8 @@ use super::message::{Packet, inflate};
 use super::{BrokerOptions, Context, Failure, unique_id};
 use crate::tls::TlsError;
 
+pub(super) const REPLY_QUEUE_PREFIX: &str = "novasched_reply_";
+
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error(transparent)]
@@ -95,7 +97,7 @@ impl Client {
         let mut connector = Connector::new(Arc::clone(&options), "client")?;
         let session = connector.connect().await.map_err(|error| ClientError::NoBroker(error.to_string()))?;
         // The queue ends with the connection, which is how a worker learns that nobody is left to hear its answer.
-        let reply_queue = ShortString::from(format!("novasched_reply_{}", unique_id()));
+        let reply_queue = ShortString::from(format!("{REPLY_QUEUE_PREFIX}{}", unique_id()));
         let channel = session.channel().await?;
         let exclusive = QueueDeclareOptions { exclusive: true, auto_delete: true, ..Default::default() };
         within(channel.queue_declare(reply_queue.clone(), exclusive, FieldTable::default())).await?;
@@ -107,7 +109,7 @@ impl Client {
         Ok(Self { options, session, reply_queue, waiting, _listener: listener })
     }
 
-    /// A call that no worker has taken within `timeout` is discarded by the broker.
+    /// A call that no worker has served within `timeout` claims nothing.
     pub async fn call(
         &self,
         target: Target<'_>,
@@ -139,7 +141,8 @@ impl Client {
         timeout: Duration,
     ) -> Result<Value, ClientError> {
         let expiration = u32::try_from(timeout.as_millis()).unwrap_or(u32::MAX);
-        packet.properties = packet.properties.with_expiration(expiration.to_string().into());
+        let now = chrono::Utc::now().timestamp().unsigned_abs();
+        packet.properties = packet.properties.with_expiration(expiration.to_string().into()).with_timestamp(now);
 
         let (sender, answer) = oneshot::channel();
         if let Some(waiting) = self.waiting.lock().as_mut() {
@@ -185,7 +188,7 @@ impl Client {
         match self.session.publish(short(&exchange.name)?, short(&queue)?, packet, true).await {
             Published::Confirmed => Ok(()),
             Published::Returned => Err(ClientError::NoWorker(format!("the exchange `{}`", exchange.name))),
-            Published::NotSent(error) | Published::Unconfirmed(error) => Err(error.into()),
+            Published::TooLarge(error) | Published::NotSent(error) | Published::Unconfirmed(error) => Err(error.into()),
         }
     }
 }

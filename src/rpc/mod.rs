@@ -18,13 +18,14 @@ mod url;
 pub use client::{Client, ClientError, Request, Target};
 pub use endpoint::{Api, Version};
 pub use link::Broker;
+pub use link::DURABLE_QUEUES_ADVICE;
 #[cfg(feature = "internals")]
 pub use message::{Body, decode};
 pub use message::{Codec, Context, Failure};
 pub use notifier::{Notification, Notifier, NotifierDriver, NotifierOptions};
 pub use options::{BrokerOptions, BrokerTls, LoginMethod, QueueManager, QueueOptions};
 pub use peers::Peers;
-pub use preflight::{Preflight, PreflightError, preflight};
+pub use preflight::{Preflight, PreflightError, Purpose, preflight};
 pub use server::{Delivery, Handler, Incoming, Rejection, Responder, Server, ServerOptions, Slot};
 pub use tap::Tap;
 pub use url::{Node, TransportUrl};

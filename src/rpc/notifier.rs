@@ -196,7 +196,7 @@ impl Publisher {
         let mut unconfirmed = packets.as_slice();
         let mut failures = 0u32;
         while !unconfirmed.is_empty() {
-            let session = self.broker.session().await;
+            let session = self.broker.publishing().await;
             let Err(error) = self.attempt(&session, &mut unconfirmed).await else { break };
             failures = failures.saturating_add(1);
             if self.retries.is_some_and(|retries| failures > retries) {

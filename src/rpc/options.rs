@@ -53,6 +53,9 @@ pub enum LoginMethod {
 #[derive(Debug, Clone)]
 pub struct QueueOptions {
     pub durable: bool,
+    /// Whether to make durable queues on a broker that has no transient ones. Not beside Nova's services, which must
+    /// all agree on the kind.
+    pub may_become_durable: bool,
     pub auto_delete: bool,
     pub mirrored: bool,
     pub quorum: bool,
@@ -68,6 +71,13 @@ pub struct QueueOptions {
     pub prefetch: u16,
     pub cancel_on_failover: bool,
     pub manager: Option<QueueManager>,
+}
+
+impl QueueOptions {
+    /// How many messages may wait in a process that would like `wanted` to.
+    pub fn limit_prefetch(&self, wanted: u16) -> u16 {
+        if self.prefetch > 0 { wanted.min(self.prefetch) } else { wanted }
+    }
 }
 
 /// Gives fanout queues names that a restarted worker finds again.

@@ -27,7 +27,8 @@ impl Peers {
         let (outbox, mut unsent) = mpsc::channel(QUEUE_LENGTH);
         let (heard, inbox) = mpsc::channel(QUEUE_LENGTH);
         let exchange = Exchange::peers(broker.options(), topic);
-        let mut subscription = Subscription::new(broker, Queue::private("peer", exchange.clone(), ""), PREFETCH);
+        let prefetch = broker.options().queues.limit_prefetch(PREFETCH);
+        let mut subscription = Subscription::new(broker, Queue::private("peer", exchange.clone(), ""), prefetch);
         let (broker, us) = (broker.clone(), ShortString::from(unique_id()));
         tokio::spawn(async move {
             let listen = async {
@@ -66,7 +67,7 @@ async fn publish(
     us: &ShortString,
     unsent: &mut mpsc::Receiver<Vec<u8>>,
 ) -> Result<(), LinkError> {
-    let session = broker.session().await;
+    let session = broker.publishing().await;
     exchange.declare(&session).await?;
     let (name, channel) = (ShortString::try_new(&exchange.name)?, session.channel().await?);
     loop {

@@ -17,7 +17,7 @@ impl Tap {
     /// Listening starts with the first [`Self::next`].
     pub fn new(broker: &Broker, topic: &str) -> Self {
         let queue = Queue::private("tap", Exchange::control(broker.options()).existing(), topic);
-        Self { subscription: Subscription::new(broker, queue, PREFETCH) }
+        Self { subscription: Subscription::new(broker, queue, broker.options().queues.limit_prefetch(PREFETCH)) }
     }
 
     pub fn consuming(&self) -> watch::Receiver<bool> {

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use uuid::Uuid;
 
+use crate::model::why::GivenRefusal;
 use crate::model::{
-    AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, NetworkNeeds, NodeRef,
-    ProviderAllocation, Request, ServerGroup, Tree,
+    AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Holding, Member, NetworkNeeds, NodeRef,
+    ProviderAllocation, Report, Request, Selection, ServerGroup, Timestamp, Tree,
 };
 
 /// How hard a refresh looks.
@@ -27,8 +28,22 @@ pub struct NodeQuery {
     pub with_claims: usize,
     /// Sharing providers whose trees are wanted.
     pub also_providers: Vec<Uuid>,
+    /// For a rebuild, which Nova schedules even while Placement is down.
+    pub without_providers: bool,
     /// Whether to wait even for a cell that is known to be unreachable.
     pub insist: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// Nothing is known, as of a build that has no host yet.
+    Open,
+    /// In a cell, where a build is put as soon as it has its answer.
+    Mapped,
+    /// In cell0, so they will never run.
+    Buried,
+    /// Deleted, or back where they were after a move that failed. They may still need what they hold.
+    Ended,
 }
 
 /// Where the fleet's facts come from. Every method gives up in bounded time.
@@ -45,6 +60,11 @@ pub trait Source: Send + Sync {
     /// Whether every refresh misses nothing and costs next to nothing. Each decision then has one of its own.
     fn refreshes_cheaply(&self) -> bool {
         false
+    }
+
+    /// Whether an unreachable cell is an outage. In a cloud file it is a stated fact, like a disabled host.
+    fn cells_can_fail(&self) -> bool {
+        true
     }
 
     /// Reads the aggregates and all about some nodes, changed or not. A node that is gone is reported as gone; one
@@ -67,6 +87,16 @@ pub trait Source: Send + Sync {
         Ok((self.ask(query, &Caller::default()).await?, Vec::new()))
     }
 
+    /// The trees of these nodes, for a source that does not mirror them.
+    async fn trees(&self, _nodes: &[Uuid]) -> Result<Vec<Tree>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// What Nova has done with all of these instances, as a sign of whether their caller still waits.
+    async fn fate(&self, _instances: &[Uuid]) -> Result<Fate, Fault> {
+        Ok(Fate::Open)
+    }
+
     /// Takes in what SIGHUP announces, such as new cells; the next refresh reports it. On failure nothing changes.
     async fn reload(&self) -> Result<(), Fault>;
 }
@@ -76,8 +106,28 @@ pub trait Source: Send + Sync {
 #[async_trait]
 pub trait Ledger: Send + Sync {
     /// Writes all of the claims or none. An instance that holds an allocation elsewhere (it is being evacuated)
-    /// keeps that as well.
-    async fn claim(&self, claims: &[Claim], request: &Request, caller: &Caller) -> Result<Receipt, ClaimError>;
+    /// keeps that as well. For a caller with a [`CallId`](crate::model::CallId), nothing is written while there is
+    /// something that may come from another delivery of its call.
+    async fn claim(
+        &self,
+        claims: &[Claim],
+        request: &Request,
+        caller: &Caller,
+        intent: &Intent,
+    ) -> Result<Receipt, ClaimError>;
+
+    /// What an earlier delivery of the caller's call has left.
+    async fn earlier(&self, instances: &[Uuid], caller: &Caller) -> Result<Earlier, Fault>;
+
+    /// Puts a refusal on record, where the ledger keeps answers. Returns false, and records nothing, if
+    /// [`Self::earlier`] may have something that the refusal must give way to.
+    async fn refuse(&self, refusal: Refused<'_>, caller: &Caller) -> Result<bool, Fault>;
+
+    /// Writes these claims again until each has a later generation that [`is_confirmed`]. An undo that rests on an
+    /// older generation then spares them. Returns false if they have changed meanwhile.
+    async fn confirm(&self, _receipt: &mut Receipt, _caller: &Caller) -> Result<bool, Fault> {
+        Ok(true)
+    }
 
     /// Whether something that these written claims take is now over capacity, for a ledger that can let
     /// simultaneous claims take the same room.
@@ -85,9 +135,25 @@ pub trait Ledger: Send + Sync {
         Ok(false)
     }
 
+    /// Whether that is so because of other claims from the time at which these were `written`.
+    async fn was_raced(&self, _claims: &[Claim], _written: Timestamp, _caller: &Caller) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
     /// Puts back what each consumer held before, unless it holds something other than what we wrote. Safe to
-    /// repeat, and to call for a write that never happened.
-    async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<(), Fault>;
+    /// repeat, and to call for a write that never happened. Returns false if the claims stay because another
+    /// has taken them over.
+    async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<bool, Fault>;
+
+    /// Whether claims could be written now, for a ledger whose outage no refresh would notice. Writes nothing.
+    async fn check(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Whether a write can still happen after its worker has died.
+    fn writes_may_land_late(&self) -> bool {
+        true
+    }
 
     /// Whether the source lists an instance on its host as soon as its claim is written. If not, an instance that
     /// is listed is really running there, and its claim must not be undone.
@@ -96,8 +162,49 @@ pub trait Ledger: Send + Sync {
     }
 }
 
+/// What a ledger needs to tell a repeated call's claims from new ones.
+#[derive(Clone, Debug, Default)]
+pub struct Intent {
+    /// The answer that the claims are for.
+    pub selections: Vec<Vec<Selection>>,
+    /// Whether a call with the same id is the same call.
+    pub heeds_earlier: bool,
+    /// By instance, what it was found to hold that is not this call's. Empty if nobody has looked.
+    pub sources: Vec<Holding>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Refused<'a> {
+    pub first_instance: Uuid,
+    pub reason: &'a str,
+    pub report: &'a Report,
+    pub heeds_earlier: bool,
+}
+
+pub enum Earlier {
+    Nothing,
+    /// From a ledger that keeps answers.
+    Placed {
+        instances: Vec<Uuid>,
+        selections: Vec<Vec<Selection>>,
+        /// To be undone if the answer is not delivered. The ledger knows whether an earlier one was.
+        receipt: Receipt,
+    },
+    Refused(GivenRefusal),
+    /// From a ledger that keeps only allocations: what each instance holds, whoever wrote it.
+    Holdings(Vec<Holding>),
+}
+
+/// Placement stores no mark of ours, so the consumer's generation serves as one. A new consumer's is 1. A claim in a
+/// server group is answered with only once its generation is even, so one with an odd generation may still be undone.
+pub fn is_confirmed(generation: Option<i64>) -> bool {
+    generation.is_none_or(|generation| generation % 2 == 0)
+}
+
 #[derive(Debug)]
 pub enum ClaimError {
+    /// Nothing was written, and [`Ledger::earlier`] tells why.
+    Preceded,
     /// Nothing was written, for want of room or of a provider. Names the providers at fault, if they are known.
     Refused { providers: Vec<Uuid> },
     /// Nothing was written, and another host would fare no better.

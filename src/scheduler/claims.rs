@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use uuid::Uuid;
 
-use super::undo::{self, Undo};
-use super::{ClaimError, Receipt, Scheduler};
+use super::undo::{self, Undo, Writer};
+use super::{ClaimError, Intent, Receipt, Scheduler, is_confirmed};
 use crate::blocking;
 use crate::fleet::Ticket;
 use crate::model::{Caller, Claim, Fault, Request};
@@ -25,6 +25,8 @@ enum State {
 /// What came of writing to the ledger.
 pub(super) enum Write {
     Done,
+    /// Another delivery of the call may have claimed.
+    Preceded,
     /// Names the providers without room, if they are known.
     Refused {
         providers: Vec<Uuid>,
@@ -50,14 +52,27 @@ impl ClaimGuard {
         Self { scheduler: scheduler.clone(), caller, claims, tickets, state, _unfinished }
     }
 
+    /// For claims that another delivery of the call has written, and that the fleet learns of from the source.
+    pub fn inherited(scheduler: &Arc<Scheduler>, caller: Arc<Caller>, receipt: Receipt) -> Self {
+        let mut guard = Self::new(scheduler, caller, Vec::new(), Vec::new());
+        guard.state = State::Kept(receipt);
+        guard
+    }
+
     pub fn claims(&self) -> &[Claim] {
         &self.claims
     }
 
     /// Writes to the ledger. Run it as a task of its own, so that the outcome is never lost.
-    pub async fn write(mut self, request: Arc<Request>) -> (Self, Write) {
-        self.scheduler.undos.spare(&self.claims);
-        let write = match self.scheduler.ledger.claim(&self.claims, &request, &self.caller).await {
+    pub async fn write(mut self, request: Arc<Request>, intent: &Intent) -> (Self, Write) {
+        let scheduler = self.scheduler.clone();
+        let instances = self.claims.iter().map(|claim| claim.instance).collect();
+        let _turn = scheduler.undos.turn(Writer::Claim, instances).await;
+        let written = scheduler.ledger.claim(&self.claims, &request, &self.caller, intent).await;
+        if matches!(written, Ok(_) | Err(ClaimError::Unknown { .. })) {
+            scheduler.undos.spare(&self.claims);
+        }
+        let write = match written {
             Ok(receipt) => {
                 audit(Event::Written, &receipt, "");
                 self.mark_written();
@@ -69,8 +84,10 @@ impl ClaimGuard {
                 self.state = State::Doubtful(attempt);
                 Write::Failed(cause)
             }
+            Err(ClaimError::Preceded) => Write::Preceded,
             Err(ClaimError::Refused { providers }) => {
-                self.audit_unwritten("refused", "the ledger has no room");
+                let is_full = !providers.is_empty();
+                self.audit_unwritten("refused", if is_full { "the ledger has no room" } else { "the ledger refused" });
                 Write::Refused { providers }
             }
             Err(ClaimError::Failed(fault)) => {
@@ -84,19 +101,35 @@ impl ClaimGuard {
     pub fn keep(&mut self) {
         if let State::Written(receipt) = &mut self.state {
             self.state = State::Kept(std::mem::take(receipt));
+            let tickets = self.tickets.clone();
+            self.scheduler.fleet.send(move |fleet| fleet.mark_answered(&tickets));
+        }
+    }
+
+    /// Marks the claims as past undoing by a worker that inherits them. Returns false if another has undone them.
+    pub async fn confirm(&mut self) -> Result<bool, Fault> {
+        match &mut self.state {
+            State::Written(receipt) if !receipt.entries.iter().all(|entry| is_confirmed(entry.generation)) => {
+                self.scheduler.ledger.confirm(receipt, &self.caller).await
+            }
+            _ => Ok(true),
         }
     }
 
     /// Undoes at once, so that the caller finds nothing left. If that fails, it goes on trying in the background.
     pub async fn undo(mut self, why: &'static str) -> Result<(), Fault> {
-        let (State::Written(receipt) | State::Doubtful(receipt)) = &self.state else { return Ok(()) };
+        let (State::Written(receipt) | State::Doubtful(receipt) | State::Kept(receipt)) = &self.state else {
+            return Ok(());
+        };
         let undone = self.scheduler.ledger.undo(receipt, &self.caller).await;
-        if undone.is_ok() && matches!(self.state, State::Written(_)) {
-            audit(Event::Undone, receipt, why);
+        if let Ok(is_gone) = undone
+            && !matches!(self.state, State::Doubtful(_))
+        {
+            audit_undo(is_gone, receipt, why);
             self.state = State::Assumed;
         }
         self.take_back(why);
-        undone
+        undone.map(drop)
     }
 
     pub fn take_back(&mut self, why: &'static str) {
@@ -144,9 +177,17 @@ impl Drop for ClaimGuard {
 pub(super) enum Event {
     Written,
     Unknown,
+    Inherited,
     Undone,
     UndoSkipped,
     UndoAbandoned,
+}
+
+pub(super) fn audit_undo(is_gone: bool, receipt: &Receipt, why: &str) {
+    match is_gone {
+        true => audit(Event::Undone, receipt, why),
+        false => audit(Event::UndoSkipped, receipt, "another answer may rest on the claim"),
+    }
 }
 
 pub(super) fn audit(what: Event, receipt: &Receipt, why: &str) {
@@ -154,6 +195,7 @@ pub(super) fn audit(what: Event, receipt: &Receipt, why: &str) {
     let (event, outcome) = match what {
         Event::Written => ("claim", "written"),
         Event::Unknown => ("claim", "unknown"),
+        Event::Inherited => ("claim", "inherited"),
         Event::Undone => ("undo", "done"),
         Event::UndoSkipped => ("undo", "skipped"),
         Event::UndoAbandoned => ("undo", "abandoned"),

@@ -3,12 +3,14 @@
 mod backend;
 mod claims;
 mod cycle;
+mod health;
 mod outcome;
 mod owner;
 mod refresh;
 pub mod sandbox;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod undo;
 
 use std::sync::Arc;
@@ -19,7 +21,9 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
-pub use self::backend::{ClaimError, Ledger, NodeQuery, Receipt, Refresh, Source, Written};
+pub use self::backend::{
+    ClaimError, Earlier, Fate, Intent, Ledger, NodeQuery, Receipt, Refresh, Refused, Source, Written, is_confirmed,
+};
 use self::cycle::Cycle;
 pub use self::outcome::{Outcome, Placed, Timings};
 pub use self::owner::FleetCounts;
@@ -54,7 +58,8 @@ impl Default for Settings {
     }
 }
 
-/// A request's place among the limited number that run at once. It gives that up while it is only waiting.
+/// A request's place among the limited number that run at once, which it gives up while it is only waiting, and
+/// what is known of its message.
 #[async_trait]
 pub trait Slot: Sync {
     /// `bytes` is about how much memory the request holds meanwhile. Returns false, and keeps the slot, if that is
@@ -64,6 +69,16 @@ pub trait Slot: Sync {
     }
 
     async fn acquire(&self) {}
+
+    /// Whether the broker has given the request's message to another worker too.
+    fn may_be_repeat(&self) -> bool {
+        false
+    }
+
+    /// Brings [`Self::may_be_repeat`] up to date, and fails if the caller has certainly given up.
+    async fn before_claim(&self) -> Result<(), Fault> {
+        Ok(())
+    }
 }
 
 /// For a request that no limit applies to.
@@ -78,7 +93,9 @@ pub struct Scheduler {
     rng: Mutex<Rng>,
     fleet: FleetOwner,
     refresher: refresh::Refresher,
+    health: health::Health,
     undos: undo::Backlog,
+    turns: turns::Turns,
     /// Writes and undos, which must outlive a request that is dropped.
     writes: TaskTracker,
 }
@@ -103,14 +120,19 @@ impl Scheduler {
             rng: Mutex::new(Rng::with_seed(seed)),
             fleet: FleetOwner::start(fleet, has_fleet_thread),
             refresher: refresh::Refresher::default(),
+            health: health::Health::default(),
             undos: undo::Backlog::default(),
+            turns: turns::Turns::default(),
             writes: TaskTracker::new(),
         })
     }
 
     /// Chooses hosts and claims them. If the future or its outcome is dropped, the claims are undone.
     pub async fn select(self: &Arc<Self>, request: Arc<Request>, caller: Arc<Caller>, slot: &dyn Slot) -> Outcome {
-        Cycle::new(self, request, caller, slot).run().await
+        let _turn = self.turns.take(caller.call, slot).await;
+        let outcome = Cycle::new(self, request.clone(), caller, slot).run().await;
+        self.note_request(&request, &outcome.result);
+        outcome
     }
 
     /// Counts claims that another worker has answered with.
@@ -124,10 +146,6 @@ impl Scheduler {
 
     pub fn policy(&self) -> &Policy {
         &self.policy
-    }
-
-    pub fn settings(&self) -> &Settings {
-        &self.settings
     }
 
     pub fn source(&self) -> &Arc<dyn Source> {

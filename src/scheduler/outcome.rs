@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use uuid::Uuid;
+
 use super::claims::ClaimGuard;
 use crate::engine::query::Queries;
+use crate::model::why::GivenRefusal;
 use crate::model::{Claim, Fault, Report, Selection};
 
 pub struct Outcome {
@@ -14,13 +17,25 @@ pub struct Outcome {
     pub timings: Timings,
     /// Claims that the ledger refused or that a server group's other members made wrong.
     pub conflicts: u32,
+    /// Whether the result is that of an earlier delivery of the call.
+    pub is_inherited: bool,
+    /// Set if an earlier delivery was refused.
+    pub earlier_refusal: Option<GivenRefusal>,
 }
 
 impl From<Fault> for Outcome {
     /// For a request that was never decided.
     fn from(fault: Fault) -> Self {
         let (report, timings) = Default::default();
-        Self { result: Err(fault), report, queries: None, timings, conflicts: 0 }
+        Self {
+            result: Err(fault),
+            report,
+            queries: None,
+            timings,
+            conflicts: 0,
+            is_inherited: false,
+            earlier_refusal: None,
+        }
     }
 }
 
@@ -41,6 +56,9 @@ pub struct Timings {
 pub struct Placed {
     /// For each instance its host, then its alternates.
     pub selections: Vec<Vec<Selection>>,
+    /// The instances that were claimed for. Where they are made up, they need not be those of the request.
+    pub instances: Vec<Uuid>,
+    /// `None` if nothing was claimed, or if the claims are inherited and must stay.
     pub(super) guard: Option<ClaimGuard>,
 }
 
@@ -60,6 +78,13 @@ impl Placed {
     pub fn revoke(self, why: &'static str) {
         if let Some(mut guard) = self.guard {
             guard.take_back(why);
+        }
+    }
+
+    /// The same, and waits for the first attempt.
+    pub async fn revoke_now(self, why: &'static str) {
+        if let Some(guard) = self.guard {
+            let _ = guard.undo(why).await;
         }
     }
 }

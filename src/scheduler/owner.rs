@@ -16,6 +16,8 @@ type Job = Box<dyn FnOnce(&mut Fleet) + Send>;
 pub struct FleetCounts {
     pub nodes: usize,
     pub cells_down: usize,
+    /// Whether there are cells, and none of them answers.
+    pub are_all_cells_down: bool,
     pub claims_in_flight: usize,
 }
 
@@ -52,9 +54,11 @@ impl FleetOwner {
         let (counts, span) = (self.counts.clone(), tracing::Span::current());
         let _ = self.jobs.send(Box::new(move |fleet| {
             let output = catch_unwind(AssertUnwindSafe(|| span.in_scope(|| job(fleet))));
+            let cells_down = fleet.cells().iter().filter(|cell| !cell.reachable).count();
             *counts.lock() = FleetCounts {
                 nodes: fleet.hosts().len(),
-                cells_down: fleet.cells().iter().filter(|cell| !cell.reachable).count(),
+                cells_down,
+                are_all_cells_down: cells_down > 0 && cells_down == fleet.cells().len(),
                 claims_in_flight: fleet.claims_in_flight(),
             };
             let _ = reply.send(output);

@@ -115,9 +115,13 @@ impl Scheduler {
         self.refresher.invalidated.notify_one();
     }
 
-    /// Refreshes on a timer and reads what is invalidated, until the future is dropped.
+    /// Refreshes on a timer, reads what is invalidated and checks on the ledger, until the future is dropped.
     pub async fn keep_fresh(self: Arc<Self>) {
-        let Self { clock, settings, refresher, .. } = &*self;
+        futures_util::future::join(self.keep_refreshing(), self.watch_ledger()).await;
+    }
+
+    async fn keep_refreshing(self: &Arc<Self>) {
+        let Self { clock, settings, refresher, .. } = &**self;
         let mut next_refresh = clock.now() + settings.refresh_interval;
         let mut reconciled_at = clock.now();
         let mut was_failing = false;
@@ -161,8 +165,9 @@ impl Scheduler {
         let task = tokio::spawn(async move {
             let _turn = scheduler.refresher.turn.lock().await;
             let began = scheduler.clock.now();
-            let update = scheduler.source.refresh(kind).await?;
-            scheduler.take_in(update, began).await;
+            let update = scheduler.source.refresh(kind).await;
+            scheduler.health.note_refresh(update.is_ok());
+            scheduler.take_in(update?, began).await;
             *scheduler.refresher.succeeded_at.lock() = Some(began);
             Ok(())
         });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Outcome, Placed, Scheduler, Source, Timings};
+use super::{Outcome, Placed, Scheduler, Source};
 use crate::blocking;
 use crate::engine::query::{self, Queries};
 use crate::engine::{self, CandidateIndex, DecisionInput, Detail, Inspection, Policy};
@@ -71,7 +71,9 @@ impl Sandbox {
     ) -> (Result<Vec<Vec<Selection>>, Fault>, Report) {
         let queries = match self.queries(request) {
             Ok(queries) => queries,
-            Err(fault) => return (Err(fault), Report { hosts: self.fleet.hosts().len(), ..Report::default() }),
+            Err(fault) => {
+                return (Err(fault), engine::report_without_query(request, &self.fleet, &self.policy, &self.network));
+            }
         };
         let input = DecisionInput::new(request, &self.policy, queries.as_ref(), candidate_index, self.now);
         let (result, report) =
@@ -105,8 +107,8 @@ pub async fn dry_run(scheduler: &Arc<Scheduler>, request: Arc<Request>, caller: 
         .await
     };
     let (result, report) = decided.await.unwrap_or_else(|fault| (Err(fault), Report::default()));
-    let result = result.map(|selections| Placed { selections, guard: None });
-    Outcome { result, report, queries: None, timings: Timings::default(), conflicts: 0 }
+    let result = result.map(|selections| Placed { selections, instances: Vec::new(), guard: None });
+    Outcome { result, report, ..Outcome::from(Fault::no_candidates()) }
 }
 
 /// Placement's answers to a request's queries, as one. `edit` may change each query first.

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tracing::Instrument;
 use uuid::Uuid;
 
-use super::claims::{Event, audit};
+use super::claims::{Event, audit, audit_undo};
 use super::{Receipt, Scheduler};
 use crate::fleet::Fleet;
 use crate::model::{Caller, Claim};
@@ -19,6 +19,7 @@ pub(super) const AT_ONCE: &[Duration] = &[Duration::ZERO];
 /// A write whose outcome is unknown may still be queued in Placement, so its undo is repeated after these pauses.
 pub(super) const AFTER_A_LATE_WRITE: &[Duration] =
     &[Duration::from_secs(2), Duration::from_secs(10), Duration::from_secs(50)];
+const TURN_PAUSE: Duration = Duration::from_millis(20);
 /// After this an undo that keeps failing is left to the operator.
 const RETRY_FOR: Duration = Duration::from_secs(3600);
 /// The most instances whose undo may be waiting, so that a long outage cannot fill the memory.
@@ -29,11 +30,54 @@ const MOST_WAITING: usize = 50_000;
 pub(super) struct Backlog {
     waiting: Mutex<HashMap<Uuid, u64>>,
     serials: AtomicU64,
+    /// By instance, who is writing it and how many of them.
+    writers: Mutex<HashMap<Uuid, (Writer, u32)>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Writer {
+    Claim,
+    Undo,
+}
+
+/// The right to write some instances, until it is dropped.
+pub(super) struct Turn<'a> {
+    backlog: &'a Backlog,
+    instances: Vec<Uuid>,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut writers = self.backlog.writers.lock();
+        for instance in &self.instances {
+            if let Some((writer, count @ 2..)) = writers.remove(instance) {
+                writers.insert(*instance, (writer, count - 1));
+            }
+        }
+    }
 }
 
 impl Backlog {
     pub fn len(&self) -> usize {
         self.waiting.lock().len()
+    }
+
+    /// A claim and an undo of one instance take turns. Only the claim's outcome tells whether the undo is still due, and
+    /// an undo that is under way would take a new claim on the same host with it.
+    pub async fn turn(&self, writer: Writer, instances: Vec<Uuid>) -> Turn<'_> {
+        while !self.try_to_enter(writer, &instances) {
+            tokio::time::sleep(TURN_PAUSE).await;
+        }
+        Turn { backlog: self, instances }
+    }
+
+    fn try_to_enter(&self, writer: Writer, instances: &[Uuid]) -> bool {
+        let mut writers = self.writers.lock();
+        let is_free = instances.iter().all(|instance| writers.get(instance).is_none_or(|(other, _)| *other == writer));
+        if is_free {
+            instances.iter().for_each(|instance| writers.entry(*instance).or_insert((writer, 0)).1 += 1);
+        }
+        is_free
     }
 
     /// Calls off the undos of these claims' instances. A new claim can equal the old one, and would be undone with it.
@@ -90,19 +134,24 @@ impl Undo {
         let scheduler = self.scheduler.clone();
         let began = scheduler.clock.now();
         let mut backoff = Backoff::seeded(Duration::from_millis(250), Duration::from_secs(10), scheduler.fork_rng());
+        let mut is_gone = true;
         for &pause in pauses {
             tokio::time::sleep(pause).await;
             loop {
+                let instances = self.receipt.entries.iter().map(|entry| entry.consumer).collect();
+                let turn = scheduler.undos.turn(Writer::Undo, instances).await;
                 self.spare_what_is_in_use().await;
-                match scheduler.ledger.undo(&self.receipt, &self.caller).await {
-                    Ok(()) => break,
+                let undone = scheduler.ledger.undo(&self.receipt, &self.caller).await;
+                drop(turn);
+                match undone {
+                    Ok(outcome) => break is_gone = outcome,
                     Err(_) if scheduler.clock.since(began) >= RETRY_FOR => return,
                     Err(fault) => tracing::warn!("could not undo a claim, and will try again: {fault}"),
                 }
                 backoff.wait().await;
             }
         }
-        audit(Event::Undone, &std::mem::take(&mut self.receipt), self.why);
+        audit_undo(is_gone, &std::mem::take(&mut self.receipt), self.why);
     }
 
     /// Time has passed, and an instance may have been placed again on the very same host.
@@ -120,7 +169,7 @@ impl Undo {
     }
 }
 
-fn on_their_hosts(fleet: &Fleet, claimed: &[(Uuid, Uuid)]) -> HashSet<Uuid> {
+pub(super) fn on_their_hosts(fleet: &Fleet, claimed: &[(Uuid, Uuid)]) -> HashSet<Uuid> {
     let is_there = |&&(instance, node): &&(Uuid, Uuid)| {
         let instances = fleet.id_of(node).map(|id| &fleet.host(id).instances);
         instances.is_some_and(|instances| instances.contains(instance) || instances.arriving.contains(&instance))

@@ -1,5 +1,6 @@
 //! Checks a cloud file's references, and expands it into a cloud.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -153,7 +154,7 @@ fn add_hosts(cloud: &mut Cloud, mut entry: HostEntry) -> Result<(), Problem> {
     let all_aggregates = cloud.aggregates.clone();
     let aggregates = aggregates_of(&entry, &all_aggregates)?;
     let cell = cell_of(&entry, &cloud.cells)?;
-    let facts = Arc::new(HostFacts {
+    let mut facts = HostFacts {
         service: Service {
             disabled: entry.disabled,
             disabled_reason: entry.disabled_reason.clone(),
@@ -162,12 +163,13 @@ fn add_hosts(cloud: &mut Cloud, mut entry: HostEntry) -> Result<(), Problem> {
         },
         aggregate_ids: aggregates.iter().map(|aggregate| aggregate.id).collect(),
         instances: instances(&entry),
-    });
+    };
     if entry.count.is_some() && (entry.uuid.is_some() || facts.instances != HostInstances::default()) {
         return Err(entry.name.problem("`uuid` and `guests` are one host's; they do not go with `count`"));
     }
     for &instance in facts.instances.uuids.iter().chain(&facts.instances.arriving) {
-        let member = Member { instance, host: Name::clone(&entry.name), settled: true };
+        let soft_deleted = facts.instances.soft_deleted.binary_search(&instance).is_ok();
+        let member = Member { soft_deleted, ..Member::settled(instance, Name::clone(&entry.name)) };
         cloud.residents.entry(instance).or_default().push(member);
     }
 
@@ -176,7 +178,8 @@ fn add_hosts(cloud: &mut Cloud, mut entry: HostEntry) -> Result<(), Problem> {
         providers[0].aggregates = aggregates.iter().map(|aggregate| aggregate.uuid).collect();
         providers[0].aggregates.sort_unstable();
         let node = Node { cell, num_instances: facts.instances.uuids.len() as i64, ..node };
-        let pattern = Arc::new(Pattern { node, providers });
+        facts.instances.all_devices = Some(node.pci_pools.clone().into());
+        let (facts, pattern) = (Arc::new(facts), Arc::new(Pattern { node, providers }));
         for name in host_names(&entry)? {
             let uuid = entry.uuid.unwrap_or_else(|| derive_uuid("node", &name));
             if cloud.exact_roots.contains_key(&uuid) {
@@ -190,6 +193,11 @@ fn add_hosts(cloud: &mut Cloud, mut entry: HostEntry) -> Result<(), Problem> {
         return Err(entry.name.problem(format!("`{key}` does not go with `nodes`, which say everything themselves")));
     }
     entry.nodes.iter().try_for_each(|node| check_node(node).map_err(|why| node.problem(why)))?;
+    // Like a compute's row, a node that is written out with instances lists only the devices that they leave free.
+    if let [node] = &entry.nodes[..] {
+        facts.instances.all_devices = (node.num_instances == 0).then(|| node.pci_pools.clone().into());
+    }
+    let facts = Arc::new(facts);
     let nodes = entry.nodes.drain(..).map(At::into_value);
     let nodes = nodes.map(|node| (node.uuid, Arc::new(Pattern { node: Node { cell, ..node }, providers: Vec::new() })));
     add_host(cloud, Name::clone(&entry.name), &facts, nodes).map_err(|why| entry.name.problem(why))
@@ -232,13 +240,17 @@ fn host_names(entry: &HostEntry) -> Result<Vec<Name>, Problem> {
 }
 
 fn instances(entry: &HostEntry) -> HostInstances {
-    let mut instances = entry.guests.clone();
-    instances.sort_unstable();
-    instances.dedup();
+    let sorted = |uuids: &[Uuid]| uuids.iter().copied().collect::<BTreeSet<_>>().into_iter().collect();
     let properties = entry.image_properties.iter();
     let image_properties = properties
         .flat_map(|(name, values)| values.iter().map(move |(value, count)| ((name.clone(), value.clone()), *count)));
-    HostInstances { uuids: instances, arriving: entry.arriving.clone(), image_properties: image_properties.collect() }
+    HostInstances {
+        uuids: sorted(&entry.guests),
+        soft_deleted: sorted(&entry.soft_deleted),
+        arriving: entry.arriving.clone(),
+        image_properties: image_properties.collect(),
+        all_devices: None,
+    }
 }
 
 fn check_node(node: &Node) -> Result<(), String> {

@@ -17,20 +17,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use serde_json::Value;
 use uuid::Uuid;
 
 use self::cloud::Cloud;
 #[cfg(feature = "internals")]
 pub use self::expand::expand;
 use self::file::{CloudFile, Problem};
-use self::ledger::{Database, LOCK_TIMEOUT, LedgerError, SharedLedger};
+use self::ledger::{Answer, Database, Found, LOCK_TIMEOUT, LedgerError, SharedLedger};
 use self::state::State;
 use crate::catalog::Catalog;
+use crate::model::why::GivenRefusal;
 use crate::model::{
-    AllocationCandidates, Caller, CandidateQuery, Cast, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Released,
+    AllocationCandidates, CallId, Caller, CandidateQuery, Change, Claim, Fault, FleetUpdate, Member, NetworkNeeds,
     Request, ServerGroup, Timestamp,
 };
-use crate::scheduler::{ClaimError, Ledger, NodeQuery, Receipt, Refresh, Source};
+use crate::scheduler::{ClaimError, Earlier, Intent, Ledger, NodeQuery, Receipt, Refresh, Refused, Source};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -95,14 +97,11 @@ impl Standalone {
         self.catalog.lock().clone()
     }
 
-    pub async fn apply_cast(&self, cast: &Cast) -> Result<(), Fault> {
-        let cast = cast.clone();
-        self.with_state(move |state| state.ledger.apply_cast(&state.cloud, &cast)).await
-    }
-
-    /// Frees instances, wherever they are.
-    pub async fn release(&self, instances: Vec<Uuid>) -> Result<Released, Fault> {
-        self.with_state(move |state| state.ledger.release(&instances)).await
+    /// Returns a plain caller's reply. `call` comes with whether an earlier call with its id is the same call.
+    pub async fn apply(&self, change: Change, call: Option<(CallId, bool)>) -> Result<Value, Fault> {
+        self.with_state(move |state| state.ledger.apply(&state.cloud, &change, call))
+            .await?
+            .ok_or_else(Fault::key_reused)
     }
 
     async fn with_state<T: Send + 'static>(
@@ -132,6 +131,10 @@ impl Source for Standalone {
 
     fn refreshes_cheaply(&self) -> bool {
         true
+    }
+
+    fn cells_can_fail(&self) -> bool {
+        false
     }
 
     async fn read_nodes(&self, query: &NodeQuery) -> Result<FleetUpdate, Fault> {
@@ -170,20 +173,56 @@ impl Source for Standalone {
 
 #[async_trait]
 impl Ledger for Standalone {
-    async fn claim(&self, claims: &[Claim], request: &Request, _: &Caller) -> Result<Receipt, ClaimError> {
+    async fn claim(
+        &self,
+        claims: &[Claim],
+        request: &Request,
+        caller: &Caller,
+        intent: &Intent,
+    ) -> Result<Receipt, ClaimError> {
         let (project_id, user_id) = (request.project_id.clone(), request.user_id.clone());
         let (claims, request, pack) = (claims.to_vec(), request.clone(), self.pack_numa_cells);
-        let claimed = self.with_state(move |state| state.ledger.claim(&state.cloud, &claims, &request, pack)).await;
+        let call = caller.call.map(|call| (call, intent.clone()));
+        let claimed = self.with_state(move |state| state.ledger.claim(&state.cloud, &claims, &request, pack, call));
         // SQLite commits or it does not, so the outcome is never unknown.
-        match claimed.map_err(ClaimError::Failed)? {
-            Ok(entries) => Ok(Receipt { project_id, user_id, entries }),
-            Err(provider) => Err(ClaimError::Refused { providers: vec![provider] }),
-        }
+        Ok(Receipt { project_id, user_id, entries: claimed.await.map_err(ClaimError::Failed)?? })
     }
 
-    async fn undo(&self, receipt: &Receipt, _: &Caller) -> Result<(), Fault> {
-        let entries = receipt.entries.clone();
-        self.with_state(move |state| state.ledger.undo(&entries)).await
+    async fn earlier(&self, _: &[Uuid], caller: &Caller) -> Result<Earlier, Fault> {
+        let Some(call) = caller.call else { return Ok(Earlier::Nothing) };
+        let recall = move |state: &mut State| {
+            Ok(match state.ledger.recall(&call)? {
+                Found::Nothing => Ok(Earlier::Nothing),
+                Found::Answer(Answer::Placed { instances, selections }) => {
+                    let receipt = Receipt { entries: state.ledger.latest_writes(&instances), ..Receipt::default() };
+                    Ok(Earlier::Placed { instances, selections, receipt })
+                }
+                Found::Answer(Answer::Refused(refusal)) => Ok(Earlier::Refused(refusal)),
+                Found::Answer(Answer::Done(_)) | Found::OtherContent => Err(Fault::key_reused()),
+            })
+        };
+        self.with_state(recall).await?
+    }
+
+    async fn refuse(&self, refusal: Refused<'_>, caller: &Caller) -> Result<bool, Fault> {
+        let (Some(call), Refused { reason, report, heeds_earlier, .. }) = (caller.call, refusal) else {
+            return Ok(true);
+        };
+        let answer = Answer::Refused(GivenRefusal {
+            reason: reason.into(),
+            request_id: caller.request_id.clone(),
+            why: report.into(),
+        });
+        self.with_state(move |state| state.ledger.refuse(&call, heeds_earlier, &answer)).await
+    }
+
+    async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<bool, Fault> {
+        let (entries, call) = (receipt.entries.clone(), caller.call);
+        self.with_state(move |state| state.ledger.undo(&entries, call)).await
+    }
+
+    fn writes_may_land_late(&self) -> bool {
+        false
     }
 
     fn claims_are_instances(&self) -> bool {

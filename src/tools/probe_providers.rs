@@ -9,40 +9,44 @@ use std::time::Instant;
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
-use crate::engine::CandidateIndex;
 use crate::engine::candidates::Search;
 use crate::engine::query::Queries;
-use crate::fleet::HostState;
-use crate::model::{
-    Allocation, AllocationCandidates, CandidateQuery, Cause, Fault, FleetUpdate, MISC_SHARES_VIA_AGGREGATE, Name,
-    Reason, RequestGroup, Tree,
-};
+use crate::engine::{self, CandidateIndex};
+use crate::fleet::{Fleet, HostState, NodeIndex};
+use crate::model::{AllocationCandidates, CandidateQuery, Cause, Fault, FleetUpdate, Name, Reason, RequestGroup};
+use crate::openstack::Cloud;
 use crate::scheduler::Source;
 use crate::scheduler::sandbox::{self, Sandbox};
 
+/// The most trees of nodes that are read in full, at four calls a provider.
+const MOST_READ: usize = 50;
+
 /// Puts an estimate of the providers that matter to the queries into the sandbox's fleet.
-pub async fn estimate(source: &dyn Source, sandbox: &mut Sandbox, queries: &Queries) -> Result<(), Fault> {
+pub async fn estimate(cloud: &Cloud, sandbox: &mut Sandbox, queries: &Queries) -> Result<(), Fault> {
     let mut trees = BTreeMap::new();
     let mut memberships: HashMap<Uuid, BTreeSet<Uuid>> = HashMap::default();
     let (classes, aggregate_sets) = (classes(queries), aggregate_sets(queries));
     for class in &classes {
-        let (_, seen) = source.probe(&one_unit(&[class], None)).await?;
+        let (_, seen) = cloud.probe(&one_unit(class, None)).await?;
         trees.extend(seen.into_iter().map(|tree| (tree.providers[0].uuid, tree)));
         for set in &aggregate_sets {
-            let (candidates, _) = source.probe(&one_unit(&[class], Some(set))).await?;
+            let (candidates, _) = cloud.probe(&one_unit(class, Some(set))).await?;
             for provider in candidates.allocations.iter().flat_map(|allocation| allocation.by_provider.keys()) {
                 memberships.entry(*provider).or_default().insert(set[0]);
             }
         }
     }
-    // Which aggregate joins a host to a sharing provider does not show, so the provider's UUID stands in for it.
-    let (sharing, shared_classes) = sharing(&trees, &classes);
-    for shared in &shared_classes {
-        for own in classes.difference(&shared_classes) {
-            for Allocation { by_provider, .. } in source.probe(&one_unit(&[shared, own], None)).await?.0.allocations {
-                let links: Vec<_> = by_provider.keys().filter(|provider| sharing.contains(*provider)).collect();
-                by_provider.keys().for_each(|user| memberships.entry(*user).or_default().extend(links.iter().copied()));
-            }
+    // An answer shows nothing of a tree that has nothing free, and not which aggregates join hosts to shared storage.
+    let hosts = (0..).zip(sandbox.fleet.hosts()).filter(|(_, host)| !trees.contains_key(&host.node.uuid));
+    let in_question = hosts.filter(|&(id, _)| ruled_out(&sandbox.fleet, id, queries).is_none());
+    let mut unseen: Vec<Uuid> = in_question.map(|(_, host)| host.node.uuid).take(MOST_READ).collect();
+    let sharing = cloud.sharing_providers().await?;
+    unseen.extend(&sharing);
+    let read = cloud.trees_of(&unseen).await?;
+    let sharers = read.iter().flat_map(|tree| &tree.providers).filter(|provider| sharing.contains(&provider.uuid));
+    for aggregate in sharers.flat_map(|provider| provider.aggregates.clone()).collect::<BTreeSet<_>>() {
+        for provider in cloud.providers_in(aggregate).await? {
+            memberships.entry(provider).or_default().insert(aggregate);
         }
     }
     for (root, tree) in &mut trees {
@@ -65,6 +69,7 @@ pub async fn estimate(source: &dyn Source, sandbox: &mut Sandbox, queries: &Quer
             }
         }
     }
+    trees.extend(read.into_iter().map(|tree| (tree.providers[0].uuid, tree)));
     let trees = trees.into_iter().map(|(root, tree)| (root, Some(tree))).collect();
     sandbox.fleet.apply(FleetUpdate { trees, ..FleetUpdate::default() }, Instant::now());
     Ok(())
@@ -75,16 +80,21 @@ pub fn with_reasons(sandbox: &Sandbox, queries: &Queries, candidates: Allocation
     let present: HashSet<Uuid> = candidates.allocations.iter().flat_map(|it| it.by_provider.keys().copied()).collect();
     let mut candidate_index = sandbox::indexed(candidates);
     let search = Search::new(sandbox.fleet.providers(), &queries.primary);
-    let hosts = sandbox.fleet.hosts().iter().zip(sandbox.fleet.summaries());
-    for (host, summary) in hosts.filter(|(host, _)| !present.contains(&host.node.uuid)) {
-        let reason = match summary.tree {
-            None => Reason::for_now(Cause::FullOrNoProvider),
+    let fallback = queries.fallback.as_ref().map(|query| Search::new(sandbox.fleet.providers(), query));
+    for (id, host) in (0..).zip(sandbox.fleet.hosts()).filter(|(_, host)| !present.contains(&host.node.uuid)) {
+        let reason = match sandbox.fleet.summaries()[id as usize].tree {
+            None => ruled_out(&sandbox.fleet, id, queries).unwrap_or(Reason::for_now(Cause::FullOrNoProvider)),
             Some(tree) if search.find(tree, &mut |_| true).is_some() => Reason::never(Cause::UnitLimits),
-            tree => search.why_not(tree),
+            tree => search.why_neither(fallback.as_ref(), &host.node, tree),
         };
         candidate_index.set_reason(host.node.uuid, reason);
     }
     candidate_index
+}
+
+/// Why a host could never serve the queries, if Nova's own rows show it.
+fn ruled_out(fleet: &Fleet, id: NodeIndex, queries: &Queries) -> Option<Reason> {
+    engine::evident_objection(fleet, id, &queries.primary).filter(|reason| reason.permanent)
 }
 
 fn groups(queries: &Queries) -> impl Iterator<Item = &RequestGroup> {
@@ -110,17 +120,8 @@ fn aggregate_sets(queries: &Queries) -> Vec<Vec<Uuid>> {
     sets.into_values().collect()
 }
 
-/// The sharing providers, and which of `classes` they have.
-fn sharing(trees: &BTreeMap<Uuid, Tree>, classes: &BTreeSet<Name>) -> (HashSet<Uuid>, BTreeSet<Name>) {
-    let providers = trees.values().flat_map(|tree| &tree.providers);
-    let sharing: Vec<_> =
-        providers.filter(|it| it.traits.iter().any(|name| &**name == MISC_SHARES_VIA_AGGREGATE)).collect();
-    let shared = sharing.iter().flat_map(|provider| &provider.inventories).map(|inventory| inventory.class.clone());
-    (sharing.iter().map(|provider| provider.uuid).collect(), shared.filter(|class| classes.contains(class)).collect())
-}
-
-fn one_unit(classes: &[&Name], within: Option<&Vec<Uuid>>) -> CandidateQuery {
-    let resources = classes.iter().map(|&class| (class.clone(), 1)).collect();
+fn one_unit(class: &Name, within: Option<&Vec<Uuid>>) -> CandidateQuery {
+    let resources = [(class.clone(), 1)].into();
     let group = RequestGroup { resources, member_of: within.cloned().into_iter().collect(), ..RequestGroup::default() };
     CandidateQuery { groups: [(String::new(), group)].into(), ..CandidateQuery::default() }
 }

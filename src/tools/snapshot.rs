@@ -138,8 +138,14 @@ fn host_entry(host: &HostState) -> HostEntry {
     for ((name, value), count) in host.instances.image_properties.iter().filter(|((name, _), _)| !is_secret(name)) {
         image_properties.entry(name.clone()).or_default().insert(value.clone(), *count);
     }
-    let (guests, arriving) = (host.instances.uuids.clone(), host.instances.arriving.clone());
-    HostEntry { name: host.node.host.clone().into(), guests, arriving, image_properties, ..HostEntry::default() }
+    HostEntry {
+        name: host.node.host.clone().into(),
+        guests: host.instances.uuids.clone(),
+        soft_deleted: host.instances.soft_deleted.clone(),
+        arriving: host.instances.arriving.clone(),
+        image_properties,
+        ..HostEntry::default()
+    }
 }
 
 fn alias_entries(catalog: &Catalog) -> Vec<AliasEntry> {

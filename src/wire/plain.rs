@@ -6,9 +6,20 @@ use uuid::Uuid;
 
 use super::read;
 use crate::catalog::{Catalog, Order};
+use crate::model::why::{GivenRefusal, Why};
 use crate::model::{Cast, CastInstance, Fault, Name, Report, Selection};
 
 const WHAT: &str = "message";
+pub const KEY: &str = "idempotency_key";
+const LONGEST_KEY: usize = 255;
+
+/// A message, with what tells it from others.
+pub struct Parsed {
+    pub message: Message,
+    pub key: Option<String>,
+    /// The same for messages that differ only in their spacing, the order of their keys, or keys that say nothing.
+    pub content: String,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
@@ -44,36 +55,56 @@ struct HostInstance {
 #[serde(deny_unknown_fields)]
 struct Nothing {}
 
-impl Message {
+pub fn checked_key(key: &str) -> Result<String, String> {
+    let is_valid = (1..=LONGEST_KEY).contains(&key.len());
+    is_valid.then(|| key.to_owned()).ok_or(format!("`{KEY}` must be a string of 1 to {LONGEST_KEY} bytes"))
+}
+
+impl Parsed {
     pub fn parse(body: &str) -> Result<Self, Fault> {
         let mut fields: Map<String, Value> = read::parse(WHAT, body)?;
+        let key = match fields.shift_remove(KEY) {
+            None | Some(Value::Null) => None,
+            Some(key) => Some(checked_key(key.as_str().unwrap_or_default()).map_err(|why| read::invalid(WHAT, why))?),
+        };
         let action = fields.shift_remove("action").unwrap_or_else(|| "schedule".into());
-        let fields = Value::Object(fields).to_string();
+        let message = Message::parse(&action, &serde_json::to_string(&fields).unwrap_or_default())?;
+        let mut content = if let Message::Schedule(order) = &message { json!(order) } else { Value::Object(fields) };
+        if let Value::Object(fields) = &mut content {
+            fields.retain(|_, value| ![json!(null), json!(false), json!([]), json!({})].contains(value));
+        }
+        content.sort_all_objects();
+        Ok(Self { message, key, content: format!("{action}{content}") })
+    }
+}
+
+impl Message {
+    fn parse(action: &Value, fields: &str) -> Result<Self, Fault> {
         Ok(match action.as_str().unwrap_or_default() {
-            "schedule" => Self::Schedule(read::parse(WHAT, &fields)?),
-            "release" => Self::Release(read::parse::<Instances>(WHAT, &fields)?.instances),
-            "catalog" => read::parse(WHAT, &fields).map(|Nothing {}| Self::Catalog)?,
+            "schedule" => Self::Schedule(read::fields(WHAT, fields)?),
+            "release" => Self::Release(read::fields::<Instances>(WHAT, fields)?.instances),
+            "catalog" => read::fields(WHAT, fields).map(|Nothing {}| Self::Catalog)?,
             "update_instance_info" => {
-                let HostInstances { host, instances } = read::parse(WHAT, &fields)?;
+                let HostInstances { host, instances } = read::fields(WHAT, fields)?;
                 let bare = |uuid| CastInstance { uuid, node: None, vcpus: 0, memory_mb: 0, disk_gb: 0 };
                 Self::Cast(Cast::UpdateInstances { host, instances: instances.into_iter().map(bare).collect() })
             }
             "delete_instance_info" => {
-                let HostInstance { host, instance } = read::parse(WHAT, &fields)?;
+                let HostInstance { host, instance } = read::fields(WHAT, fields)?;
                 Self::Cast(Cast::DeleteInstance { host, instance })
             }
             "sync_instance_info" => {
-                let HostInstances { host, instances } = read::parse(WHAT, &fields)?;
+                let HostInstances { host, instances } = read::fields(WHAT, fields)?;
                 Self::Cast(Cast::SyncInstances { host, instances })
             }
             // A worker reads aggregates from the database or the cloud file, so these need no arguments.
             "update_aggregates" | "delete_aggregate" => {
-                read::parse(WHAT, &fields).map(|Nothing {}| Self::Cast(Cast::UpdateAggregates(Vec::new())))?
+                read::fields(WHAT, fields).map(|Nothing {}| Self::Cast(Cast::UpdateAggregates(Vec::new())))?
             }
             _ => {
                 let actions = "schedule, release, catalog, update_instance_info, delete_instance_info, \
                                sync_instance_info, update_aggregates or delete_aggregate";
-                return Err(read::malformed(WHAT, format!("`action` must be {actions}")));
+                return Err(read::invalid(WHAT, format!("`action` must be {actions}")));
             }
         })
     }
@@ -144,8 +175,12 @@ impl Placements {
         Ok(Self::new(instances, lists.into_iter().map(|hosts| hosts.into_iter().map(place).collect())))
     }
 
+    pub fn of(instances: &[Uuid], selections: &[Vec<Selection>]) -> Self {
+        Self::new(instances, selections.iter().map(|hosts| hosts.iter().map(Place::from).collect()))
+    }
+
     /// Takes each instance's host followed by its alternates.
-    pub fn new(instances: &[Uuid], hosts: impl IntoIterator<Item = Vec<Place>>) -> Self {
+    fn new(instances: &[Uuid], hosts: impl IntoIterator<Item = Vec<Place>>) -> Self {
         let placement = |(index, hosts): (usize, Vec<Place>)| {
             let mut hosts = hosts.into_iter();
             Some(Placement {
@@ -171,45 +206,6 @@ pub struct Error {
     pub why: Option<Why>,
 }
 
-/// Why no host was left.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Why {
-    pub hosts: usize,
-    /// How many of the request's instances had found a host.
-    pub instances_that_fit: usize,
-    pub reasons: Vec<Reason>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reason {
-    pub step: String,
-    pub hosts: usize,
-    pub cause: String,
-    /// Whether these hosts would refuse even if they were empty and in service.
-    pub permanent: bool,
-    pub nearest: Name,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub asked: Option<i64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub available: Option<i64>,
-}
-
-impl From<&Report> for Why {
-    fn from(report: &Report) -> Self {
-        let tallies = report.steps.iter().flat_map(|step| step.reasons.iter().map(move |tally| (step, tally)));
-        let reasons = tallies.map(|(step, tally)| Reason {
-            step: step.kind.to_string(),
-            hosts: tally.hosts,
-            cause: tally.reason.cause.to_string(),
-            permanent: tally.reason.permanent,
-            nearest: tally.nearest.clone(),
-            asked: tally.reason.shortfall.map(|shortfall| shortfall.asked),
-            available: tally.reason.shortfall.map(|shortfall| shortfall.available),
-        });
-        Self { hosts: report.hosts, instances_that_fit: report.instance_index, reasons: reasons.collect() }
-    }
-}
-
 impl Error {
     /// Pass the report only where the caller may know the fleet.
     pub fn new(fault: &Fault, request_id: &str, report: Option<&Report>) -> Self {
@@ -221,6 +217,10 @@ impl Error {
             request_id: Some(request_id.into()),
             why,
         }
+    }
+
+    pub fn repeating(GivenRefusal { reason, request_id, why }: GivenRefusal) -> Self {
+        Self { why: Some(why), ..Self::new(&Fault::NoValidHost(reason), &request_id, None) }
     }
 
     pub fn reply(&self) -> Value {

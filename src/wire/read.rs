@@ -13,6 +13,15 @@ pub fn parse<'a, T: Deserialize<'a>>(what: &str, text: &'a str) -> Result<T, Fau
     serde_json::from_str(text).map_err(|error| malformed(what, describe(&error, text)))
 }
 
+/// [`parse`] for text that is known to be a JSON object, so that only its keys and values can be wrong.
+pub fn fields<'a, T: Deserialize<'a>>(what: &str, text: &'a str) -> Result<T, Fault> {
+    serde_json::from_str(text).map_err(|error| invalid(what, describe(&error, text)))
+}
+
+pub fn invalid(what: &str, cause: impl fmt::Display) -> Fault {
+    Fault::invalid(format!("Invalid {what}: {cause}."))
+}
+
 pub fn malformed(what: &str, cause: impl fmt::Display) -> Fault {
     Fault::invalid(format!("Malformed {what}: {cause}."))
 }

@@ -14,14 +14,15 @@ use super::notify::Notifications;
 use super::{Backend, peers};
 use crate::blocking;
 use crate::config::worker::WorkerOptions;
-use crate::model::{Caller, Cast, Fault, Request, Selection};
+use crate::model::{CallId, CallKind, Caller, Cast, Change, Fault, Request};
 use crate::observe::Observer;
 use crate::rpc::{Api, Context, Delivery, Failure, Handler, Incoming, Rejection, Responder, Slot, Version};
 use crate::scheduler::{self, Outcome, Placed, Scheduler};
-use crate::wire::failure::{for_conductor, from_fault};
+use crate::wire::failure::{as_no_valid_host, for_conductor, from_fault};
 use crate::wire::select::Call;
 
 const VERSION: Version = Version::new(4, 5);
+const UNDELIVERED: &str = "the answer could not be delivered";
 /// About what an instance's host and alternates take in an answer.
 const BYTES_AN_INSTANCE: usize = 3 << 10;
 
@@ -64,6 +65,10 @@ impl Handler for Dispatch {
         let why = if answered { why } else { format!("{why}; no answer was sent") };
         self.observer.rejected(&caller(&context), &why);
     }
+
+    fn for_oslo(&self, failure: Failure) -> Failure {
+        if matches!(self.backend, Backend::OpenStack(_)) { as_no_valid_host(failure) } else { failure }
+    }
 }
 
 impl Dispatch {
@@ -86,6 +91,12 @@ impl Dispatch {
                 self.abandon.run_until_cancelled(self.scheduler.select(request.clone(), caller.clone(), slot)).await;
             selected.unwrap_or_else(|| Fault::Internal("the worker was stopped before the request ended".into()).into())
         };
+        let request = match &outcome.result {
+            Ok(Placed { instances, .. }) if request.claimants().is_some_and(|asked| asked != instances) => {
+                Arc::new(Request::clone(&request).for_instances(instances.clone()))
+            }
+            _ => request,
+        };
         self.observer.decided(&request, &caller, &outcome, began.elapsed());
         outcome
     }
@@ -96,10 +107,10 @@ impl Dispatch {
         &self,
         mut placed: Placed,
         responder: Responder,
-        answer: impl FnOnce(&[Vec<Selection>]) -> T,
+        answer: impl FnOnce(&Placed) -> T,
     ) {
         let sending = blocking::if_large(placed.selections.len() * BYTES_AN_INSTANCE, || {
-            let sending = responder.send(Ok(answer(&placed.selections)));
+            let sending = responder.offer(Ok(answer(&placed)));
             if let Some(peers) = &self.peers {
                 peers.announce(placed.claims());
             }
@@ -108,14 +119,28 @@ impl Dispatch {
         // Nothing has been sent yet, so a panic up to here has undone the claims.
         placed.keep();
         match sending.await {
-            Delivery::Delivered => {}
-            Delivery::Undelivered => placed.revoke("the answer could not be delivered"),
-            Delivery::Unknown => self.observer.answer_in_doubt(placed.claims()),
+            Ok(Delivery::Delivered) => {}
+            // The ledger counts the failures of each delivery of a call, so one undo must not stand in for another.
+            Ok(Delivery::Undelivered) if matches!(self.backend, Backend::Standalone(_)) => {
+                placed.revoke_now(UNDELIVERED).await;
+            }
+            Ok(Delivery::Undelivered) => placed.revoke(UNDELIVERED),
+            Ok(Delivery::Unknown) => self.observer.answer_in_doubt(placed.claims()),
+            Err(too_large) => {
+                // First, since the caller may at once ask again for fewer of the same instances.
+                placed.revoke_now("the answer was too large for the broker").await;
+                too_large.tell_the_caller().await;
+            }
         }
     }
 
     async fn select_destinations(&self, context: Context, args: &RawValue, responder: Option<Responder>) {
-        let caller = Arc::new(caller(&context));
+        let kind = CallKind::Oslo { began: context.began() };
+        let call = responder.as_ref().and_then(Responder::call_id);
+        let call = blocking::if_large(args.get().len(), || {
+            call.map(|id| CallId::new(kind, &id, args.get(), chrono::Utc::now()))
+        });
+        let caller = Arc::new(Caller { call, ..caller(&context) });
         let Some(responder) = responder else {
             return self
                 .observer
@@ -126,7 +151,7 @@ impl Dispatch {
                 let outcome = self.select(Arc::new(call.request.clone()), caller.clone(), responder.slot()).await;
                 self.notifications.scheduling(&self.scheduler, &context, args, &call.request, &outcome).await;
                 match outcome.result {
-                    Ok(placed) => return self.answer_with(placed, responder, |hosts| call.reply(hosts)).await,
+                    Ok(placed) => return self.answer_with(placed, responder, |it| call.reply(&it.selections)).await,
                     Err(fault) => fault,
                 }
             }
@@ -137,7 +162,7 @@ impl Dispatch {
         };
         let failure = match self.backend {
             Backend::Standalone(_) => from_fault(&fault, &caller.request_id),
-            Backend::OpenStack(_) => for_conductor(&fault, &caller.request_id),
+            Backend::OpenStack(_) => for_conductor(&fault, args, &caller.request_id),
         };
         responder.fail(failure).await;
     }
@@ -158,10 +183,15 @@ impl Dispatch {
     }
 
     /// In a cloud the databases are the truth, and a cast is only a reason to read them sooner.
-    pub async fn apply_cast(&self, cast: &Cast) -> Result<(), Fault> {
+    async fn apply_cast(&self, cast: &Cast) -> Result<(), Fault> {
         if let Backend::Standalone(standalone) = &self.backend {
-            standalone.apply_cast(cast).await?;
+            standalone.apply(Change::Cast(cast.clone()), None).await?;
         }
+        self.heed_cast(cast).await;
+        Ok(())
+    }
+
+    pub async fn heed_cast(&self, cast: &Cast) {
         let lacks_any = |known: &[Uuid], listed: &[Uuid]| listed.iter().any(|uuid| known.binary_search(uuid).is_err());
         match cast {
             Cast::UpdateInstances { host, instances } => {
@@ -176,7 +206,6 @@ impl Dispatch {
             }
             Cast::UpdateAggregates(_) | Cast::DeleteAggregate(_) => self.scheduler.invalidate(),
         }
-        Ok(())
     }
 }
 
@@ -189,6 +218,15 @@ impl scheduler::Slot for Slot {
     async fn acquire(&self) {
         self.resume().await;
     }
+
+    fn may_be_repeat(&self) -> bool {
+        self.custody().may_be_repeat()
+    }
+
+    async fn before_claim(&self) -> Result<(), Fault> {
+        self.custody().check_link().await;
+        if self.custody().has_expired() { Err(Fault::expired()) } else { Ok(()) }
+    }
 }
 
 pub fn caller(context: &Context) -> Caller {
@@ -199,5 +237,6 @@ pub fn caller(context: &Context) -> Caller {
         project_id: context.project_id.clone(),
         is_admin: context.is_admin,
         token: context.auth_token.clone(),
+        call: None,
     }
 }

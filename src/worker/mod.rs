@@ -54,10 +54,14 @@ pub async fn serve(config: Config) -> Result<(), Box<dyn Error>> {
 
     let (stop, abandon) = (CancellationToken::new(), CancellationToken::new());
     let broker = Broker::start(broker_options, "novasched")?;
-    let wants_peers = matches!(backend, Backend::OpenStack(_)) && setup.settings.count_claims_in_flight;
-    let peers = wants_peers.then(|| peers::Link::start(&mut background, &broker, &scheduler, &abandon));
+    let peers = setup.wants_peers().then(|| peers::Link::start(&mut background, &broker, &scheduler, &abandon));
     let server = Server::new(&broker, server_options);
-    observer.watch(Running { scheduler: scheduler.clone(), backend: backend.clone(), consuming: server.consuming() });
+    observer.watch(Running {
+        scheduler: scheduler.clone(),
+        backend: backend.clone(),
+        consuming: server.consuming(),
+        has_others: server.has_others(),
+    });
     background.spawn(announce_readiness(server.consuming(), scheduler.clone(), backend.mode()));
     background.spawn(reload_on_hangup(hangup, scheduler.clone()));
     let dispatch = Dispatch {

@@ -1,6 +1,9 @@
 //! The files and answers of commit 0d53505, which every later version must read and give.
 //!
 //! `record.py` made the fixtures with that commit's binary. Printed text must stay as it is. JSON may gain keys.
+//! The only exceptions are the wrong answers that `corrections.rs` names.
+
+mod corrections;
 
 use std::fs::{self, Permissions};
 use std::net::Ipv4Addr;
@@ -91,11 +94,13 @@ fn difference(path: &str, old: &Value, new: &Value) -> Option<String> {
 fn assert_answers_are_unchanged(subcommand: &str) {
     let site = Site::new();
     let (mut ran, mut differences) = (0, Vec::new());
-    for old in recorded_answers() {
-        let command = old["command"].as_str().unwrap();
+    for mut old in recorded_answers() {
+        let command = old["command"].as_str().unwrap().to_owned();
         if command.starts_with(subcommand) {
             ran += 1;
-            differences.extend(difference("", &old, &site.run(command)).map(|it| format!("novasched {command}\n{it}")));
+            let mut new = site.run(&command);
+            corrections::apply(&mut old, &mut new);
+            differences.extend(difference("", &old, &new).map(|it| format!("novasched {command}\n{it}")));
         }
     }
     assert!(ran > 0, "no answer of `{subcommand}` is recorded");

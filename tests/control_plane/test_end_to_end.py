@@ -207,8 +207,7 @@ def test_a_running_server_is_unharmed_if_the_scheduler_cannot_read_its_cell(
     database, right = nova.stack.database, "SELECT ON nova_cell1.*"
     database.query(f"REVOKE {right} FROM %s@%s", schemas.WORKER.name, LOOPBACK)
     try:
-        # A connection keeps the rights that it began with.
-        database.query(f"KILL USER {schemas.WORKER.name}")
+        database.disconnect(schemas.WORKER)
         nova.act(before, "os-migrateLive", {"host": None, "block_migration": "auto"})
 
         assert migration_status(nova, before) == "error"

@@ -38,16 +38,20 @@ def test_the_segments_on_every_page_count(stack, page_size):
         assert sorted(stack.caller().ranking(on_network(network_id=NETWORK))) == ["a", "b", "c"]
 
 
-def test_neutrons_failure_is_neither_a_refusal_nor_a_bad_request(stack):
+@pytest.mark.parametrize("status", [503, 429, 401, 403])
+def test_neutrons_failure_is_neither_a_refusal_nor_a_bad_request(stack, status):
     stack.seed(Cloud([Host("a")]))
+    # A port is read with the caller's token, and a refusal of that is no outage.
+    fields = ["network_id"] if status in (401, 403) else ["network_id", "port_id"]
 
-    with Recorder(503) as neutron, worker_on(stack, neutron) as worker:
-        for field in ("port_id", "network_id"):
+    with Recorder(status) as neutron, worker_on(stack, neutron) as worker:
+        for field in fields:
             with pytest.raises(exception.NoValidHost, match="The scheduler failed"):
                 stack.caller().select(on_network(**{field: caller.new_uuid()}))
 
-    decisions = [(it["outcome"], it["why"]) for it in records(worker, event="decision")]
-    assert decisions == [("failed", "Neutron answered 503 Service Unavailable")] * 2
+    decisions = records(worker, event="decision")
+    assert [it["outcome"] for it in decisions] == ["failed"] * len(fields)
+    assert all(it["why"].startswith(f"Neutron answered {status}") for it in decisions)
 
 
 def test_a_missing_password_fails_only_the_requests_that_need_neutron(stack):

@@ -79,7 +79,7 @@ def make_cloud():
     ]
     aggregates.append(Aggregate("bmc", ["open0"], {"ipmi_password": METADATA_SECRET}))
     hosts = [host for each in zones.values() for host in each]
-    return Cloud(hosts, aggregates, [PAIR], [ceph])
+    return Cloud(hosts, aggregates, [PAIR], providers=[ceph])
 
 
 CLOUD = make_cloud()
@@ -278,7 +278,7 @@ def test_explain_in_words(stack):
         ([uuid_of("nobody")], "has no request for instance"),
     ]:
         assert message in novasched("explain", *mistake, *flags, status=1).stderr
-    novasched("explain", new_uuid(), "--flavor", "g1", *flags, status=2)
+    novasched("explain", new_uuid(), "--instance", new_uuid(), *flags, status=2)
 
 
 PINNED = {"hw:cpu_policy": "dedicated"}

@@ -1,4 +1,4 @@
-//! Reads options and transport URLs on request, for comparison with oslo.config and oslo.messaging.
+//! Reads options, flags and transport URLs on request, for comparison with oslo.config and oslo.messaging.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,9 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::config::oslo::{Conf, ConfError, ConfSource, Name};
+use crate::config::oslo::{Conf, ConfError, ConfSource, Kind, Name};
+use crate::config::unknown::Unknown;
+use crate::config::{Config, Overrides};
 use crate::rpc::TransportUrl;
 
 #[derive(Deserialize)]
@@ -18,6 +20,15 @@ pub enum Question {
         wanted: Vec<Wanted>,
     },
     Url(String),
+    /// The text of a nova.conf, to be read as a worker reads it.
+    Worker(String),
+    /// The same, for the options that a worker looks for in it.
+    Asked(String),
+    /// A command line, with the program's name, and the options to give afterwards.
+    Flags {
+        arguments: Vec<String>,
+        wanted: Vec<Wanted>,
+    },
 }
 
 #[derive(Deserialize)]
@@ -26,17 +37,6 @@ pub struct Wanted {
     key: String,
     kind: Kind,
     former: Vec<(String, String)>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Kind {
-    String,
-    Boolean,
-    Integer,
-    Float,
-    List,
-    Multi,
 }
 
 /// `"error"` stands for any refusal.
@@ -50,12 +50,38 @@ pub fn answer(question: Question) -> Value {
             let conf = Conf::load(&paths.into_iter().map(source).collect::<Vec<_>>(), false).ok();
             conf.map(|conf| wanted.iter().map(|wanted| read(&conf, wanted).unwrap_or("error".into())).collect())
         }
+        Question::Worker(text) => Conf::parse(&text).ok().map(|conf| as_worker(&conf)),
+        Question::Asked(text) => Conf::parse(&text).ok().map(|conf| {
+            Config::read(&conf, Overrides::default());
+            json!(conf.asked())
+        }),
+        Question::Flags { arguments, wanted } => {
+            Some(match crate::cli::workers_conf(arguments.into_iter().map(Into::into).collect()) {
+                Ok(conf) => wanted.iter().map(|wanted| read(&conf, wanted).unwrap_or("error".into())).collect(),
+                Err(status) => status.into(),
+            })
+        }
         Question::Url(url) => TransportUrl::parse(&url).ok().map(|url| {
             let nodes = url.nodes.iter().map(|n| json!([n.host, n.port, n.user, n.password.expose_secret()]));
             json!({"nodes": nodes.collect::<Vec<_>>(), "vhost": url.vhost, "query": url.query})
         }),
     };
     answer.unwrap_or("error".into())
+}
+
+/// `result` changes with whatever takes effect, secrets aside.
+fn as_worker(conf: &Conf) -> Value {
+    let reading = Config::read(conf, Overrides::default());
+    let texts = |errors: &[ConfError]| errors.iter().map(ToString::to_string).collect::<Vec<_>>();
+    let parts = (&reading.setup, &reading.broker, &reading.server, &reading.notifier, &reading.worker, &reading.log);
+    let unknown = Unknown::find(conf);
+    json!({
+        "errors": texts(&reading.errors),
+        "warnings": texts(&reading.warnings),
+        "misspelt": texts(&unknown.misspelt),
+        "unknown": unknown.others,
+        "result": format!("{parts:?}"),
+    })
 }
 
 fn read(conf: &Conf, Wanted { section, key, kind, former }: &Wanted) -> Result<Value, ConfError> {

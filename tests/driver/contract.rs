@@ -18,7 +18,7 @@ use crate::model::{
     Request, RequestGroup, Resources, ServerGroup,
 };
 use crate::openstack::{Cloud, Needs};
-use crate::scheduler::{ClaimError, Ledger, NodeQuery, Receipt, Refresh, Scheduler, Settings, Source, Written};
+use crate::scheduler::{ClaimError, Intent, Ledger, NodeQuery, Receipt, Refresh, Scheduler, Settings, Source, Written};
 
 /// The cloud must have just these hosts, each with one empty node of [`VCPUS`] and an allocation ratio of 1.
 pub const HOSTS: [&str; 3] = ["h0", "h1", "h2"];
@@ -202,7 +202,7 @@ impl<B: Source + Ledger + 'static> Suite<B> {
     }
 
     async fn claim(&self, claims: &[Claim]) -> Result<Receipt, ClaimError> {
-        self.writer.claim(claims, &request(1), &Caller::default()).await
+        self.writer.claim(claims, &request(1), &Caller::default(), &Intent::default()).await
     }
 
     async fn undo(&self, receipt: &Receipt) {

@@ -27,7 +27,7 @@ type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 fn configure(file: &Path) -> Outcome<(Conf, BrokerOptions)> {
     let conf = Conf::load(&[ConfSource::File(file.to_owned())], false)?;
-    logging::init(&LogOptions::from_conf(&conf, None, None)?)?;
+    logging::init(&LogOptions::from_conf(&conf)?)?;
     let options = BrokerOptions::from_conf(&conf)?;
     Ok((conf, options))
 }
@@ -117,6 +117,11 @@ impl Toy {
         match method {
             "echo" => {}
             "hold" => self.gate.cancelled().await,
+            "nap" => tokio::time::sleep(Duration::from_millis(500)).await,
+            "die" => {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                std::process::exit(9)
+            }
             "whoami" => return Ok(json!([context.user_id, context.project_id, context.is_admin, context.roles])),
             "refuse" => {
                 let failure = Failure::new("nova.exception", "NoValidHost", "No valid host was found. Full.");

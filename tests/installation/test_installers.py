@@ -18,6 +18,7 @@ import pytest
 from oslo_concurrency import lockutils
 from oslo_config import cfg
 
+from installation.machine import private_machine
 from lab import caller, conf, identity, rabbit, schemas, seeding
 from lab.cloud import Aggregate, Cloud, Host
 from lab.process import LOOPBACK, PATIENCE, Process, free_port, novasched_binary
@@ -36,7 +37,9 @@ CONDUCTORS = {
 class Site:
     """One installer's files, filled in for the stack."""
 
-    def __init__(self, stack, name, folder, vhost):
+    def __init__(self, stack, name, folder, vhost, machine):
+        self.journal = machine.journal
+        self.journal.open()
         self.stack, self.folder, self.vhost = stack, folder, vhost
         self.host = f"{name}-{caller.new_uuid()[:8]}"
         account = f"{rabbit.WORKER.name}:{rabbit.WORKER.password}"
@@ -72,7 +75,9 @@ class Site:
         program = folder / "nova-scheduler"
         program.symlink_to(novasched_binary())
         env = self.env | {"NOTIFY_SOCKET": str(folder / "notify")}
-        self.worker = Process(self.host, [program, *self.arguments], stack.folder, env)
+        self.worker = Process(
+            self.host, machine.command(program, *self.arguments), stack.folder, env
+        )
         self.conductor = caller.Caller(f"{stack.rabbit.url(vhost)}?{CONDUCTORS[vhost]}")
 
     def close(self):
@@ -84,7 +89,8 @@ class Site:
 
     def log(self):
         file = self.folder / "nova-scheduler.log"
-        return self.worker.log() + (file.read_text() if file.exists() else "")
+        logs = [self.worker.log(), file.read_text() if file.exists() else ""]
+        return "".join(logs + self.journal.received)
 
     def start(self):
         self.worker.spawn().wait_for(lambda: READY in self.log(), READY)
@@ -168,9 +174,9 @@ def install(stack, tmp_path_factory):
     with contextlib.ExitStack() as cleanup:
 
         def make(name):
-            site = Site(
-                stack, name, tmp_path_factory.mktemp("etc") / "nova", INSTALLERS[name].vhost
-            )
+            folder = tmp_path_factory.mktemp("etc") / "nova"
+            machine = cleanup.enter_context(private_machine())
+            site = Site(stack, name, folder, INSTALLERS[name].vhost, machine)
             cleanup.callback(site.close)
             return site
 

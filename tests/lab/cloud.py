@@ -53,6 +53,17 @@ class Provider:
 
 
 @dataclass
+class Migration:
+    """A move of weeks ago, which has ended or is stuck. A stuck one can hold `allocations`."""
+
+    kind: str
+    status: str
+    source: "Host" = field(repr=False, compare=False)
+    destination: "Host" = field(repr=False, compare=False)
+    allocations: Allocations = field(default_factory=dict)
+
+
+@dataclass
 class Guest:
     """A server that has been running for days.
 
@@ -68,6 +79,10 @@ class Guest:
     image_properties: dict[str, str] = field(default_factory=dict)
     allocations: Allocations | None = None
     moving: bool = False
+    #: Its owner has deleted it and may still restore it, so it keeps its host and its allocations.
+    soft_deleted: bool = False
+    #: Oldest first.
+    migrations: list[Migration] = field(default_factory=list)
 
     @property
     def consumer(self) -> str:
@@ -88,6 +103,8 @@ class Host:
     disk_ratio: float = 1.0
     node: str = ""
     guests: list[Guest] = field(default_factory=list)
+    #: Their rows have not been archived yet.
+    deleted_guests: list[Guest] = field(default_factory=list)
     #: Whether the service is enabled, has a recent heartbeat, and has been discovered.
     enabled: bool = True
     alive: bool = True
@@ -160,7 +177,11 @@ class Cloud:
     #: Custom traits and resource classes that exist although no provider has them.
     custom_traits: set[str] = field(default_factory=set)
     custom_classes: set[str] = field(default_factory=set)
+    #: Hosts whose services and nodes are deleted. A live host may have the same name.
+    deleted_hosts: list[Host] = field(default_factory=list)
 
     def hosts_of(self, group: Group) -> list[str]:
+        """As the conductor lists them, without those of soft-deleted members."""
         members = set(group.members)
-        return sorted({h.name for h in self.hosts if any(g.uuid in members for g in h.guests)})
+        guests = ((host, guest) for host in self.hosts for guest in host.guests)
+        return sorted({h.name for h, g in guests if g.uuid in members and not g.soft_deleted})

@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from lab import conf, identity, schemas
-from lab.cloud import Cloud
-from lab.process import LabError, Process, wait_until
+from lab.cloud import Cloud, cell_uuid
+from lab.process import LabError, Process, run, wait_until
 from lab.stack import Stack
 from lab.standins import Glance, Neutron
 from lab.wsgi import WebService, body_of
 
-#: New enough to name a host at boot, and old enough that evacuation keeps a server running.
-MICROVERSION = "2.90"
+#: New enough to name a host at unshelve, and old enough that evacuation keeps a server running.
+MICROVERSION = "2.91"
+
+#: By cell.
+_VHOSTS = {1: "/", 2: "cell2"}
 
 Server = dict[str, Any]
 
@@ -25,28 +28,43 @@ class Nova:
     It uses the virtual host `/`. The computes are not mapped until a scheduler discovers them.
     """
 
-    def __init__(self, stack: Stack, hosts: Sequence[str]) -> None:
+    def __init__(
+        self,
+        stack: Stack,
+        hosts: Sequence[str],
+        config: conf.Config | None = None,
+        far_hosts: Sequence[str] = (),
+    ) -> None:
+        """Every service gets `config`. `far_hosts` are in cell 2, with a conductor of their own."""
         self.stack = stack
+        self._config = config
         self.glance = Glance()
         self.neutron = Neutron()
         self.image = self.glance.add_image()
 
-        conductor_name, conductor_file = self._write_config("conductor", {})
-        self.conductor = self._service(conductor_name, "nova-conductor", conductor_file)
-        self.computes = {host: self._compute(host) for host in hosts}
-        _, api_file = self._write_config("api", {"database": self._database(cell=0)})
+        self._cells = dict.fromkeys(hosts, 1) | dict.fromkeys(far_hosts, 2)
+        self._conductors = {cell: self._conductor(cell) for cell in {1, *self._cells.values()}}
+        self.conductor = self._conductors[1]
+        self.computes = {host: self._compute(host, cell) for host, cell in self._cells.items()}
+        _, self._api_file = self._write_config("api", {"database": self._database(cell=0)})
         paste = Path(sys.prefix) / "etc/nova/api-paste.ini"
         self.api = WebService(
-            "nova_api", stack.folder, {"OS_NOVA_CONFIG_FILES": f"{paste};{api_file}"}
+            "nova_api", stack.folder, {"OS_NOVA_CONFIG_FILES": f"{paste};{self._api_file}"}
         )
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        self.stack.seed(Cloud(cells=[1]))
+        self.stack.seed(Cloud(cells=sorted(self._conductors)))
+        self.stack.database.query(
+            "UPDATE nova_api.cell_mappings"
+            " SET transport_url = REPLACE(transport_url, '{path}', %s) WHERE uuid = %s",
+            _VHOSTS[2],
+            cell_uuid(2),
+        )
         with ExitStack() as cleanup:
             cleanup.enter_context(self.glance)
             cleanup.enter_context(self.neutron)
-            services = [self.conductor, self.api, *self.computes.values()]
+            services = [*self._conductors.values(), self.api, *self.computes.values()]
             for service in services:
                 cleanup.callback(service.kill)
                 service.spawn()
@@ -59,10 +77,22 @@ class Nova:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def call(self, method: str, path: str, body: object = None) -> Any:
-        """Call the compute API as the administrator."""
+    @property
+    def project(self) -> str:
+        """The project of the servers."""
+        return str(self.stack.keystone.login(identity.ADMIN)[1]["project"]["id"])
+
+    def discover_hosts(self) -> None:
+        """Map the computes without a scheduler's help."""
+        manage = schemas.command("nova-manage")
+        run([manage, "--config-file", self._api_file, "cell_v2", "discover_hosts"])
+
+    def call(
+        self, method: str, path: str, body: object = None, user: identity.User = identity.ADMIN
+    ) -> Any:
+        """Call the compute API."""
         headers = {
-            "X-Auth-Token": self.stack.keystone.token(),
+            "X-Auth-Token": self.stack.keystone.token(user),
             "OpenStack-API-Version": f"compute {MICROVERSION}",
         }
         return body_of(self.api.request(method, f"/v2.1{path}", body, headers))
@@ -129,7 +159,8 @@ class Nova:
         """Wait for its next heartbeat, the first of which is the last step of starting."""
 
         def heartbeats() -> int:
-            statement = "SELECT report_count FROM nova_cell1.services WHERE host = %s"
+            schema = schemas.CELL_SCHEMAS[self._cells[host]]
+            statement = f"SELECT report_count FROM {schema}.services WHERE host = %s"
             return sum(row["report_count"] for row in self.stack.database.query(statement, host))
 
         before = heartbeats()
@@ -140,11 +171,11 @@ class Nova:
             "connection": self.stack.database.url(schemas.CELL_SCHEMAS[cell], schemas.OPENSTACK)
         }
 
-    def _write_config(self, kind: str, own: conf.Config) -> tuple[str, Path]:
+    def _write_config(self, kind: str, own: conf.Config, cell: int = 1) -> tuple[str, Path]:
         keystone = self.stack.keystone
         login = keystone.auth_options(identity.SERVICE)
         common: conf.Config = {
-            "database": self._database(cell=1),
+            "database": self._database(cell),
             "conductor": {"workers": 1},
             "keystone_authtoken": keystone.middleware_options(),
             "glance": {"endpoint_override": self.glance.url},
@@ -154,12 +185,17 @@ class Nova:
             # Otherwise computes would put right the scheduler's server-group mistakes.
             "workarounds": {"disable_group_policy_check_upcall": True},
         }
-        return self.stack.write_config(kind, self.stack.nova_config(), common, own)
+        base = self.stack.nova_config(_VHOSTS[cell])
+        return self.stack.write_config(kind, base, common, self._config, own)
 
     def _service(self, name: str, command: str, config: Path) -> Process:
         return Process(name, [schemas.command(command), "--config-file", config], self.stack.folder)
 
-    def _compute(self, host: str) -> Process:
+    def _conductor(self, cell: int) -> Process:
+        name, config = self._write_config("conductor", {}, cell)
+        return self._service(name, "nova-conductor", config)
+
+    def _compute(self, host: str, cell: int) -> Process:
         state = self.stack.folder / f"state-{host}-{self.conductor.name}"
         state.mkdir()
         driver = "fake.FakeDriverWithoutFakeNodes"
@@ -173,5 +209,5 @@ class Nova:
             "api_database": {"connection": None},
             "database": {"connection": None},
         }
-        name, config = self._write_config(host, own)
+        name, config = self._write_config(host, own, cell)
         return self._service(name, "nova-compute", config)

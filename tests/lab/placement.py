@@ -1,5 +1,7 @@
 """A private Placement."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,18 @@ class Placement(WebService):
         }
         conf.write(folder / "placement.conf", config)
         super().__init__("placement", folder, {"OS_PLACEMENT_CONFIG_DIR": str(folder)}, workers)
+
+    @contextlib.contextmanager
+    def one_at_a_time(self) -> Iterator[None]:
+        """Placement can refuse one of two simultaneous writes to a provider. Meanwhile it won't."""
+        usual = self.argv
+        self.argv = [*usual, "--worker-class", "gthread", "--threads", "1"]
+        self.restart()
+        try:
+            yield
+        finally:
+            self.argv = usual
+            self.restart()
 
     def headers(self, version: str = "1.36") -> dict[str, str]:
         return {

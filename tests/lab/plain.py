@@ -29,13 +29,13 @@ class PlainClient:
     def close(self) -> None:
         self.connection.close()
 
-    def send(self, message: Any) -> str:
+    def send(self, message: Any, **more: Any) -> str:
         """Publish without waiting, and return the correlation id. Bytes go as they are."""
-        correlation_id = str(uuid.uuid4())
-        properties = pika.BasicProperties(reply_to=self.queue, correlation_id=correlation_id)
+        more = {"reply_to": self.queue, "correlation_id": str(uuid.uuid4())} | more
+        properties = pika.BasicProperties(**more)
         body = message if isinstance(message, bytes) else json.dumps(message)
         self.channel.basic_publish("nova", "scheduler", body, properties)
-        return correlation_id
+        return str(properties.correlation_id)
 
     def call(self, message: Any) -> Any:
         return self.call_all([message])[0]

@@ -1,6 +1,7 @@
 """A private RabbitMQ, alone or in a cluster. Standard library only."""
 
 import json
+import os
 import secrets
 import shutil
 from collections.abc import Sequence
@@ -9,10 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
+from lab import conda
 from lab.process import LOOPBACK, LabError, Process, free_port, port_is_open, run
-
-# The commands on the PATH are wrappers that switch to the system's `rabbitmq` user and its files.
-_SCRIPTS = Path("/usr/lib/rabbitmq/bin")
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,12 @@ WORKER = User(
 class _PortMapper(Process):
     """Erlang's `epmd`. Left to itself, RabbitMQ would start a shared one that never ends."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, path: str) -> None:
         self.port = free_port()
         self.cookie = secrets.token_hex(16)
         self.nodes: list[RabbitMQ] = []
-        super().__init__("epmd", ["epmd", "-address", LOOPBACK, "-port", str(self.port)], folder)
+        argv = ["epmd", "-address", LOOPBACK, "-port", str(self.port)]
+        super().__init__("epmd", argv, folder, {"PATH": path})
 
     def is_ready(self) -> bool:
         return port_is_open(self.port)
@@ -64,19 +64,18 @@ class RabbitMQ(Process):
         beside: "RabbitMQ | None" = None,
     ) -> None:
         """`settings` are extra lines of rabbitmq.conf; `beside` is a node that we may join."""
-        if not (_SCRIPTS / "rabbitmq-server").exists() or not shutil.which("epmd"):
-            raise LabError("RabbitMQ is not installed: apt-get install rabbitmq-server")
+        self._scripts, self._path = self._installation()
         self.port = free_port()
         self.node = f"{name}@localhost"
         self.users = list(users)
-        self._mapper: _PortMapper = beside._mapper if beside else _PortMapper(folder)
+        self._mapper: _PortMapper = beside._mapper if beside else _PortMapper(folder, self._path)
         self._mapper.nodes.append(self)
         self.home = folder / name
         self.home.mkdir(parents=True)
         self._write_files(vhosts, settings)
         super().__init__(
             name,
-            [_SCRIPTS / "rabbitmq-server"],
+            [self._scripts / "rabbitmq-server"],
             folder,
             env=self._environment(),
             ready_text="Server startup complete",
@@ -93,7 +92,7 @@ class RabbitMQ(Process):
         """Run `rabbitmqctl`, which takes about a second."""
         port = str(free_port())
         ports = {"RABBITMQ_CTL_DIST_PORT_MIN": port, "RABBITMQ_CTL_DIST_PORT_MAX": port}
-        return run([_SCRIPTS / "rabbitmqctl", "--quiet", *arguments], {**self.env, **ports})
+        return run([self._scripts / "rabbitmqctl", "--quiet", *arguments], {**self.env, **ports})
 
     def add_vhosts(self, *vhosts: str) -> None:
         """Add virtual hosts for all our users. Naming them to the constructor is quicker."""
@@ -121,6 +120,14 @@ class RabbitMQ(Process):
     def kill(self) -> None:
         super().kill()
         self._release_mapper()
+
+    def _installation(self) -> tuple[Path, str]:
+        """The folder of its scripts, and a PATH that has its Erlang."""
+        # The commands on the PATH are wrappers that switch to the system's user and files.
+        scripts = Path("/usr/lib/rabbitmq/bin")
+        if not (scripts / "rabbitmq-server").exists() or not shutil.which("epmd"):
+            raise LabError("RabbitMQ is not installed: apt-get install rabbitmq-server")
+        return scripts, os.environ["PATH"]
 
     def _release_mapper(self) -> None:
         if not any(node.running for node in self._mapper.nodes):
@@ -156,6 +163,7 @@ class RabbitMQ(Process):
         loopback_only = "-kernel inet_dist_use_interface {127,0,0,1}"
         return {
             "HOME": str(self.home),
+            "PATH": self._path,
             "LC_ALL": "C.UTF-8",
             "ERL_EPMD_ADDRESS": LOOPBACK,
             "ERL_EPMD_PORT": str(self._mapper.port),
@@ -176,13 +184,29 @@ class RabbitMQ(Process):
         }
 
 
-def start_cluster(folder: Path, size: int = 3, vhosts: Sequence[str] = ("/",)) -> list[RabbitMQ]:
+class RabbitMQ4(RabbitMQ):
+    """The same from conda-forge, for the wider suite."""
+
+    def wait_ready(self) -> Self:
+        super().wait_ready()
+        if f"Starting RabbitMQ {conda.RABBITMQ_VERSION}." not in self.log():
+            raise LabError(f"{self.log_path} is not the log of RabbitMQ {conda.RABBITMQ_VERSION}")
+        return self
+
+    def _installation(self) -> tuple[Path, str]:
+        prefix = conda.prefix("rabbitmq", conda.RABBITMQ_VERSION)
+        return prefix / "lib/rabbitmq/sbin", f"{prefix / 'bin'}:{os.environ['PATH']}"
+
+
+def start_cluster(
+    folder: Path, size: int = 3, vhosts: Sequence[str] = ("/",), kind: type[RabbitMQ] = RabbitMQ
+) -> list[RabbitMQ]:
     """Start `size` nodes as one cluster. The caller stops each of them."""
     seed = "cluster_formation.classic_config.nodes.1 = rabbit1@localhost"
     settings = f"cluster_formation.peer_discovery_backend = classic_config\n{seed}"
-    nodes = [RabbitMQ(folder, vhosts, name="rabbit1").start()]
+    nodes = [kind(folder, vhosts, name="rabbit1").start()]
     for number in range(2, size + 1):
-        node = RabbitMQ(folder, vhosts, settings=settings, name=f"rabbit{number}", beside=nodes[0])
+        node = kind(folder, vhosts, settings=settings, name=f"rabbit{number}", beside=nodes[0])
         nodes.append(node.start())
     return nodes
 

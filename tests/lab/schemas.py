@@ -1,4 +1,4 @@
-"""A MariaDB data folder with OpenStack's schemas and accounts in it, made once and cached."""
+"""A database's data folder with OpenStack's schemas and accounts in it, made once and cached."""
 
 import fcntl
 import hashlib
@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from lab import conf, identity
-from lab.mariadb import Account, MariaDB, program
+from lab.mariadb import Account, MariaDB
 from lab.process import ROOT, LabError, run, run_folder
 
 CELL_COUNT = 3
@@ -41,25 +41,25 @@ def nova_release() -> int:
     return int(version("nova").split(".")[0])
 
 
-def template() -> Path:
+def template(kind: type[MariaDB] = MariaDB) -> Path:
     """The data folder for the installed versions. Set `NOVASCHED_CACHE` to share it."""
     cache = Path(os.environ.get("NOVASCHED_CACHE") or ROOT / ".run/cache")
     cache.mkdir(parents=True, exist_ok=True)
     inputs = [version(package) for package in ("nova", "openstack-placement", "keystone")]
-    inputs += [run([program("mariadbd"), "--version"]), Path(__file__).read_text()]
+    inputs += [run([kind.server(), "--version"]), Path(__file__).read_text()]
     finished = cache / f"schemas-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
-    with (cache / "lock").open("w") as lock:
+    with (cache / f"{kind.KIND}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not finished.exists():
             partial = finished.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
-            shutil.move(_build(run_folder("schemas")), partial)
+            shutil.move(_build(kind, run_folder("schemas")), partial)
             partial.rename(finished)
     return finished
 
 
-def _build(folder: Path) -> Path:
-    with MariaDB(folder, options=["--debug-no-sync", "--innodb-flush-method=nosync"]) as database:
+def _build(kind: type[MariaDB], folder: Path) -> Path:
+    with kind(folder, options=kind.HASTE) as database:
         for schema in SCHEMAS:
             database.query(f"CREATE DATABASE {schema}")
         with ThreadPoolExecutor() as pool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from nova.objects.service import SERVICE_VERSION
 
-from lab.cloud import PROJECT, USER, Cloud, Guest, Host, Provider, cell_uuid, uuid_of
+from lab.cloud import PROJECT, USER, Allocations, Cloud, Guest, Host, Provider, cell_uuid, uuid_of
 from lab.mariadb import MariaDB, Row, insert
 from lab.schemas import CELL_SCHEMAS
 
@@ -71,7 +71,10 @@ class _Writer:
             self._provider(provider, [])
         for host in cloud.hosts:
             self._provider(host.provider, aggregates_of[host.name])
+        for host in cloud.hosts:
             self._host(host)
+        for host in cloud.deleted_hosts:
+            self._deleted_host(host)
         self._groups(cloud)
         self.cursor.execute("SET foreign_key_checks = 0")
         for table, rows in self.rows.items():
@@ -86,6 +89,13 @@ class _Writer:
         self.last_ids[table] += 1
         self._link(table, id=self.last_ids[table], **row)
         return self.last_ids[table]
+
+    def _add_deletable(self, table: str, is_deleted: bool, /, **row: object) -> int:
+        """Nova deletes a cell's row by setting `deleted` to its id."""
+        number = self._add(table, **row, deleted=0, deleted_at=None)
+        if is_deleted:
+            self.rows[table][-1] |= {"deleted": number, "deleted_at": self.long_ago}
+        return number
 
     def _link(self, table: str, /, **row: object) -> None:
         self.rows[table].append({"created_at": self.long_ago, **row})
@@ -189,28 +199,40 @@ class _Writer:
 
     def _host(self, host: Host) -> None:
         schema = CELL_SCHEMAS[host.cell]
-        service = self._find_or_add(
-            f"{schema}.services",
-            "host",
-            host.name,
-            uuid=uuid_of(f"service {host.name}"),
-            binary="nova-compute",
-            topic="compute",
-            report_count=1,
-            disabled=not host.enabled,
-            forced_down=host.forced_down,
-            last_seen_up=self.now if host.alive else self.long_ago,
-            version=SERVICE_VERSION,
-            deleted=0,
-        )
+        live = self._service_row(host) | {"deleted": 0, "deleted_at": None}
+        service = self._find_or_add(f"{schema}.services", "host", host.name, **live)
         if host.mapped:
             cell = self._cell_id(host.cell)
             self._find_or_add("nova_api.host_mappings", "host", host.name, cell_id=cell)
         row = self._node_row(host) | {"service_id": service} | host.columns
-        self._add(f"{schema}.compute_nodes", **row)
+        self._add_deletable(f"{schema}.compute_nodes", False, **row)
+        for guest in host.deleted_guests:
+            self._guest(host, guest, is_deleted=True)
         for guest in host.guests:
-            self._guest(host, guest)
-            self._consumer(host, guest)
+            self._guest(host, guest, is_deleted=False)
+            self._consumer(guest.consumer, guest.project, host.allocations_of(guest))
+
+    def _deleted_host(self, host: Host) -> None:
+        schema = CELL_SCHEMAS[host.cell]
+        # It was last upgraded long before the oldest release that is supported.
+        old = {"host": host.name, "uuid": uuid_of(f"old service {host.uuid}"), "version": 40}
+        service = self._add_deletable(f"{schema}.services", True, **self._service_row(host) | old)
+        row = self._node_row(host) | {"service_id": service}
+        self._add_deletable(f"{schema}.compute_nodes", True, **row)
+        for guest in host.deleted_guests:
+            self._guest(host, guest, is_deleted=True)
+
+    def _service_row(self, host: Host) -> Row:
+        return {
+            "uuid": uuid_of(f"service {host.name}"),
+            "binary": "nova-compute",
+            "topic": "compute",
+            "report_count": 1,
+            "disabled": not host.enabled,
+            "forced_down": host.forced_down,
+            "last_seen_up": self.now if host.alive else self.long_ago,
+            "version": SERVICE_VERSION,
+        }
 
     def _node_row(self, host: Host) -> Row:
         memory_used = sum(guest.memory_mb for guest in host.guests)
@@ -218,7 +240,6 @@ class _Writer:
         stats = {"num_instances": len(host.guests), "io_workload": 0, "failed_builds": 0}
         return {
             "updated_at": self.long_ago,
-            "deleted": 0,
             "uuid": host.uuid,
             "host": host.name,
             "hypervisor_hostname": host.node,
@@ -248,16 +269,19 @@ class _Writer:
             "pci_stats": None,
         }
 
-    def _guest(self, host: Host, guest: Guest) -> None:
+    def _guest(self, host: Host, guest: Guest, is_deleted: bool) -> None:
         schema = CELL_SCHEMAS[host.cell]
         owner = {"project_id": guest.project, "user_id": USER}
-        self._add(
+        state = "deleted" if is_deleted else "soft-delete" if guest.soft_deleted else "active"
+        self._add_deletable(
             f"{schema}.instances",
+            is_deleted,
+            updated_at=self.long_ago,
             uuid=guest.uuid,
             host=host.name,
             node=host.node,
-            vm_state="active",
-            power_state=1,
+            vm_state=state,
+            power_state=int(state == "active"),
             launched_at=self.long_ago,
             image_ref=uuid_of("image"),
             vcpus=guest.vcpus,
@@ -265,51 +289,62 @@ class _Writer:
             root_gb=guest.root_gb,
             ephemeral_gb=0,
             hidden=False,
-            deleted=0,
             **owner,
         )
         self._add(
             "nova_api.instance_mappings",
             instance_uuid=guest.uuid,
             cell_id=self._cell_id(host.cell),
-            queued_for_delete=False,
+            queued_for_delete=state != "active",
             **owner,
         )
         for key, value in guest.image_properties.items():
-            self._add(
+            self._add_deletable(
                 f"{schema}.instance_system_metadata",
+                is_deleted,
                 instance_uuid=guest.uuid,
                 key=f"image_{key}",
                 value=value,
-                deleted=0,
             )
-        if guest.moving:
-            self._add(
+
+        def migration(uuid: str, kind: str, status: str, source: Host, to: Host | None) -> None:
+            self._add_deletable(
                 f"{schema}.migrations",
-                uuid=guest.consumer,
+                is_deleted,
+                updated_at=self.long_ago,
+                uuid=uuid,
                 instance_uuid=guest.uuid,
-                source_compute=host.name,
-                source_node=host.node,
-                status="pre-migrating",
-                migration_type="resize",
+                source_compute=source.name,
+                source_node=source.node,
+                dest_compute=to and to.name,
+                dest_node=to and to.node,
+                status=status,
+                migration_type=kind,
                 hidden=False,
-                deleted=0,
                 **owner,
             )
 
-    def _consumer(self, host: Host, guest: Guest) -> None:
+        for number, past in enumerate(guest.migrations):
+            uuid = uuid_of(f"migration {number} of {guest.uuid}")
+            migration(uuid, past.kind, past.status, past.source, past.destination)
+            if past.allocations:
+                self._consumer(uuid, guest.project, past.allocations)
+        if guest.moving:
+            migration(guest.consumer, "resize", "pre-migrating", host, None)
+
+    def _consumer(self, uuid: str, project: str, allocations: Allocations) -> None:
         self._add(
             "placement.consumers",
-            uuid=guest.consumer,
-            project_id=self._find_or_add("placement.projects", "external_id", guest.project),
+            uuid=uuid,
+            project_id=self._find_or_add("placement.projects", "external_id", project),
             user_id=self._find_or_add("placement.users", "external_id", USER),
             generation=1,
         )
-        for provider, amounts in host.allocations_of(guest).items():
+        for provider, amounts in allocations.items():
             for name, used in amounts.items():
                 self._add(
                     "placement.allocations",
-                    consumer_id=guest.consumer,
+                    consumer_id=uuid,
                     resource_provider_id=self.known["placement.resource_providers"][provider],
                     resource_class_id=self._resource_class(name),
                     used=used,

@@ -19,8 +19,9 @@ Mode = Literal["mirror", "ask"]
 MODES: tuple[Mode, ...] = ("mirror", "ask")
 
 #: Schedulers on different virtual hosts can serve one cloud without sharing its requests.
+#: `cell2` is for the services of a second cell.
 #: The last two are for queues of those kinds, which cannot take the place of plain ones.
-VHOSTS = ("/", "python", "mirror", "ask", "quorum", "durable")
+VHOSTS = ("/", "python", "mirror", "ask", "cell2", "quorum", "durable")
 
 
 class Stack:
@@ -31,10 +32,12 @@ class Stack:
         folder: Path,
         placement_workers: int = 1,
         database_options: Sequence[str] = (),
+        database: type[MariaDB] = MariaDB,
+        broker: type[rabbit.RabbitMQ] = rabbit.RabbitMQ,
     ) -> None:
         self.folder = folder
-        self.rabbit = rabbit.RabbitMQ(folder, VHOSTS)
-        self.database = MariaDB(folder, schemas.template(), database_options)
+        self.rabbit = broker(folder, VHOSTS)
+        self.database = database(folder, schemas.template(database), database_options)
         self.keystone = Keystone(folder, self.database.url("keystone", schemas.OPENSTACK))
         self.placement_url = self.database.url("placement", schemas.OPENSTACK)
         self.placement = Placement(folder, self.placement_url, self.keystone, placement_workers)

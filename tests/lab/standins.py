@@ -24,8 +24,9 @@ class _StandIn(WebServer):
         body = json.loads(sent) if is_json and sent else None
         path = [part.removesuffix(".json") for part in url.path.split("/") if part]
         status, result = self.answer(request.command, path, dict(parse_qsl(url.query)), body)
-        payload = b"" if result is None else json.dumps(result).encode()
-        return status, {"Content-Type": "application/json"}, payload
+        if result is None:
+            return status, {}, b""
+        return status, {"Content-Type": "application/json"}, json.dumps(result).encode()
 
     def _versions(self, number: str, path: str) -> Answer:
         link = {"rel": "self", "href": f"{self.url}/{path}/"}
@@ -73,7 +74,7 @@ class Glance(_StandIn):
 
 
 class Neutron(_StandIn):
-    """Serves, read-only, the records in `records["ports"]`, `["subnets"]` and `["networks"]`."""
+    """Serves `records["ports"]`, `["subnets"]` and `["networks"]`, and lets a port be updated."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -83,21 +84,37 @@ class Neutron(_StandIn):
         #: Neutron's `pagination_max_limit`.
         self.page_size: int | None = None
 
+    def add_network(self) -> str:
+        fields = {"name": "network", "tenant_id": "", "shared": True, "subnets": []}
+        return self._add("networks", fields | {"port_security_enabled": False})
+
+    def add_port(self, network: str, project: str) -> str:
+        """A port without an address, which a server can be booted with."""
+        fields = {"network_id": network, "tenant_id": project, "mac_address": "fa:16:3e:00:00:01"}
+        state = {"admin_state_up": True, "status": "ACTIVE", "binding:vif_type": "ovs"}
+        return self._add("ports", fields | state | {"ip_allocation": "none", "fixed_ips": []})
+
+    def _add(self, kind: str, fields: Record) -> str:
+        record_id = str(uuid.uuid4())
+        self.records.setdefault(kind, []).append({"id": record_id} | fields)
+        return record_id
+
     def answer(self, method: str, path: list[str], query: dict[str, str], body: Any) -> Answer:
         match method, path:
             case "GET", []:
                 return self._versions("v2.0", "v2.0")
             case "GET", ["v2.0", kind]:
                 return 200, self._list(kind, query)
-            case "GET", ["v2.0", kind, record_id]:
+            case "GET" | "PUT", ["v2.0", kind, record_id]:
                 singular = kind.removesuffix("s")
                 for record in self.records.get(kind, []):
                     if record["id"] == record_id:
+                        record.update(body[singular] if body else {})
                         return 200, {singular: record}
                 message = f"{singular.title()} {record_id} could not be found."
                 error = {"type": f"{singular.title()}NotFound", "message": message, "detail": ""}
                 return 404, {"NeutronError": error}
-        return 405, {"NeutronError": {"type": "NotAllowed", "message": "read-only", "detail": ""}}
+        return 405, {"NeutronError": {"type": "NotAllowed", "message": method, "detail": ""}}
 
     def _list(self, kind: str, query: dict[str, str]) -> Record:
         wanted = {key: it for key, it in query.items() if key not in ("fields", "limit", "marker")}

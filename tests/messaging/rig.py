@@ -104,8 +104,10 @@ class Rig:
         ]
         return subprocess.run(argv, capture_output=True, text=True, check=False, timeout=PATIENCE)
 
-    def transport(self, notifications: bool = False, **rabbit_options: object) -> Any:
-        settings = {"DEFAULT": {"transport_url": self.rabbit.url(self.vhost)}}
+    def transport(
+        self, notifications: bool = False, url: object = None, **rabbit_options: object
+    ) -> Any:
+        settings = {"DEFAULT": {"transport_url": url or self.rabbit.url(self.vhost)}}
         conf = cfg.ConfigOpts()
         conf([f"--config-file={self.conf(settings, **rabbit_options)}"], default_config_dirs=[])
         oslo_messaging.set_transport_defaults("nova")

@@ -126,6 +126,8 @@ def test_generated_files_and_directories(base, tmp_path):
             path.write_bytes(generated_file(rng))
         cases.append([base, *rng.sample([folder, file], 2)])
     cases += [[tmp_path / "missing.conf"], [base, tmp_path / "missing.d"]]
+    (tmp_path / "unreadable.d").touch()
+    cases.append([base, tmp_path / "unreadable.d"])
     answers = ask_about_files(cases)
     for case, ours in zip(cases, answers, strict=True):
         assert ours == oslo_reads(case), case

@@ -20,18 +20,22 @@ def conf(rig, tls, host="localhost", port=None, ca="ca", identity="client", extr
 def test_only_verified_connections_are_made(rig, tls):
     toy = rig.toy(conf(rig, tls))
     assert "verification is off" not in toy.log()
-    for version in ({"tls_maximum_version": 1.2}, {"tls_minimum_version": 1.3}):
-        assert rig.send(conf(rig, tls, **version), "call", "echo").stdout == "{}\n"
+    for settings in (
+        {"tls_maximum_version": 1.2},
+        {"tls_minimum_version": 1.3},
+        {"identity": "client-v1"},
+    ):
+        assert rig.send(conf(rig, tls, **settings), "call", "echo").stdout == "{}\n"
     for flaw, reason in (
         ({"host": LOOPBACK}, "not valid for name"),
-        ({"ca": "other-ca"}, "UnknownIssuer"),
-        ({"ca": None}, "UnknownIssuer"),
-        ({"ca": "other-ca", "ssl_enforce_hostname_verification": False}, "UnknownIssuer"),
+        ({"ca": "other-ca"}, "not a trusted CA"),
+        ({"ca": None}, "not a trusted CA"),
+        ({"ca": "other-ca", "ssl_enforce_hostname_verification": False}, "not a trusted CA"),
         ({"identity": None}, "cannot connect"),
         ({"port": rig.rabbit.port}, "cannot connect"),
     ):
         assert reason in rig.send(conf(rig, tls, **flaw), "call", "echo").stderr, flaw
-    assert len(toy.events("began")) == 2
+    assert len(toy.events("began")) == 3
 
 
 def test_turning_verification_off_works_and_warns(rig, tls):
@@ -53,4 +57,4 @@ def test_a_self_signed_certificate_can_be_its_own_ca(rig, tls):
     assert rig.send(conf(rig, tls, port=port, ca="self-signed"), "call", "echo").stdout == "{}\n"
     for flaw in ({"ca": "ca"}, {"ca": "self-signed", "host": LOOPBACK}):
         refusal = rig.send(conf(rig, tls, port=port, **flaw), "call", "echo").stderr
-        assert "invalid peer certificate" in refusal
+        assert "TLS failed: the certificate of" in refusal

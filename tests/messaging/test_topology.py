@@ -57,7 +57,9 @@ def declared(definitions, vhost):
     for kind in ("exchanges", "queues", "bindings"):
         for entity in definitions[kind]:
             text = json.dumps({**entity, "vhost": None}, sort_keys=True)
-            if entity["vhost"] == vhost and "novasched_peer" not in text:
+            if entity["vhost"] == vhost and not re.search(
+                r"novasched_peer|\.novasched-(retry|workers)", text
+            ):
                 text = re.sub(r"_fanout_[0-9a-f]{32}", "_fanout_HEX", text)
                 found.add(re.sub(r":(novasched-)?\d+\"", ':N"', text))
     return found

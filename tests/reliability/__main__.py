@@ -18,6 +18,8 @@ def main() -> int:
     parser.add_argument("--calls", type=int, default=10_000, help="at least so many (10,000)")
     parser.add_argument("--round", type=int, default=100, help="calls for each fault (100)")
     parser.add_argument("--cluster", action="store_true", help="three brokers, and quorum queues")
+    parser.add_argument("--quorum", action="store_true", help="quorum queues on one broker")
+    parser.add_argument("--kills", action="store_true", help="no faults but killed workers")
     by_name = {fault.__name__: fault for fault in faults.ALL}
     parser.add_argument("--fault", action="append", choices=by_name, help="only this; repeatable")
     options = parser.parse_args()
@@ -30,9 +32,11 @@ def main() -> int:
             brokers = start_cluster(stack.folder / "cluster")
             for node in brokers:
                 stack.adopt(node)
-        run = Run(cleanup.enter_context(Rig(stack)), brokers, options.seed, options.round)
+        rig, quorum = cleanup.enter_context(Rig(stack)), options.quorum or options.cluster
+        run = Run(rig, brokers, options.seed, options.round, quorum)
+        chosen = [by_name[name] for name in options.fault or by_name]
         try:
-            run.play(options.calls, [by_name[name] for name in options.fault or by_name])
+            run.play(options.calls, faults.KILLS if options.kills else chosen)
         except LabError as error:
             print(f"FAILED: {error}")
             return 1

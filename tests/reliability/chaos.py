@@ -25,14 +25,23 @@ WINDOW = 12
 NOISE = 0.04
 #: Seconds after which no answer can come any more, so that a leak may be cleaned up.
 LEAK_AGE = 120
+#: Calls after which there are new server groups. A group that is full has no more races.
+GROUPS_LAST = 25
 SIZES = [spec(caller.flavor(memory_mb=size)) for size in (512, 1024, 2048)]
 POLICIES = [("anti-affinity", None), ("anti-affinity", 2), ("affinity", None)]
 
 
 class Run:
-    """Starts three workers on the rig. With more than one of `brokers`, queues are quorum ones."""
+    """Starts three workers on the rig."""
 
-    def __init__(self, rig: Rig, brokers: Sequence[RabbitMQ], seed: int, round_size: int) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        brokers: Sequence[RabbitMQ],
+        seed: int,
+        round_size: int,
+        quorum: bool = False,
+    ) -> None:
         self.rig = rig
         self.brokers = brokers
         self.dice = Random(f"faults {seed}")
@@ -57,9 +66,8 @@ class Run:
         rig.seed(Cloud(self._hosts))
         self.broker_lines = [Line(node.port) for node in brokers]
         rig.lines += self.broker_lines
-        is_cluster = len(brokers) > 1
-        rig.conductor = Conductor([node.amqp_url() for node in brokers], quorum=is_cluster)
-        rig.start(["mirror", "ask", "mirror"], self._config(is_cluster))
+        rig.conductor = Conductor([node.amqp_url(rig.vhost) for node in brokers], quorum)
+        rig.start(["mirror", "ask", "mirror"], self._config(quorum))
 
     def play(self, calls: int, chosen: Sequence[faults.Fault] = faults.ALL) -> None:
         """Raises `LabError` at the first check that fails."""
@@ -75,15 +83,28 @@ class Run:
                 self._delete_servers(verdict)
             else:
                 self.tally.update(verdict.excused.values())
+        writers = self.rig.placement.writers.values()
+        self.tally["instances that several workers wrote"] = sum(len(it) > 1 for it in writers)
 
     def check(self) -> checker.Verdict:
-        return checker.check(self.rig.stack, self.calls, self.rig.placement.writers)
+        return checker.check(self.rig.stack, self.calls)
+
+    def go_on(self, share: float) -> None:
+        """Send this share of the calls that the round has left."""
+        left = self._round_size - len(self._round)
+        self._feed(len(self._round) + int(left * share), PATIENCE)
 
     def mark(self, event: str) -> None:
         for call in [*self._round, *self._unanswered]:
             call.suffered.add(event)
 
     def send(self, deaf: bool = False) -> None:
+        if len(self._round) % GROUPS_LAST == 0:
+            self._groups = [
+                Group(f"{policy} {limit} {self.sent}", policy, max_server_per_host=limit)
+                for policy, limit in POLICIES
+            ]
+            seeding.add(self.rig.stack.database, Cloud(groups=self._groups))
         draws, records = self._draws, self.rig.records
         size, group = draws.choice(SIZES), draws.choice([*self._groups, None, None, None])
         count, evacuates = draws.choice([1, 1, 1, 1, 2, 3]), draws.random() < 0.1
@@ -99,27 +120,22 @@ class Run:
             calls.append(call)
         self.rig.conductor.send(call)
 
-    def _config(self, is_cluster: bool) -> dict[str, dict[str, Any]]:
+    def _config(self, quorum: bool) -> dict[str, dict[str, Any]]:
         login = f"{rabbit.WORKER.name}:{rabbit.WORKER.password}"
         nodes = ",".join(f"{login}@{LOOPBACK}:{line.port}" for line in self.broker_lines)
         return {
-            "DEFAULT": {"transport_url": f"rabbit://{nodes}/"},
+            "DEFAULT": {"transport_url": f"rabbit://{nodes}/{self.rig.vhost.strip('/')}"},
             "placement": {"timeout": faults.PLACEMENT_TIMEOUT},
             "oslo_messaging_rabbit": {
                 "heartbeat_timeout_threshold": 4,
-                "rabbit_quorum_queue": is_cluster,
-                "rabbit_transient_quorum_queue": is_cluster,
+                "rabbit_quorum_queue": quorum,
+                "rabbit_transient_quorum_queue": quorum,
             },
         }
 
     def _play_round(self, fault: faults.Fault) -> None:
         self.rounds += 1
         self._round = []
-        self._groups = [
-            Group(f"{policy} {limit} {self.rounds}", policy, max_server_per_host=limit)
-            for policy, limit in POLICIES
-        ]
-        seeding.add(self.rig.stack.database, Cloud(groups=self._groups))
         effects = [drop, after_effect(drop), after_effect(page(502))]
         self.rig.placement.inject(
             lambda request: self._noise.choice(effects)(request),

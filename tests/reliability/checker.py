@@ -23,8 +23,8 @@ class Verdict:
     excused: dict[Call, str] = field(default_factory=dict)
 
 
-def check(stack: Stack, calls: Sequence[Call], writers: Mapping[str, set[str]]) -> Verdict:
-    """`calls` must account for every allocation. `writers` names the workers that wrote each."""
+def check(stack: Stack, calls: Sequence[Call]) -> Verdict:
+    """`calls` must account for every allocation. Nothing is excused for a killed worker."""
     held = stack.allocations()
     verdict = Verdict(_broken_groups(calls))
     calls_of = defaultdict(list)
@@ -32,10 +32,12 @@ def check(stack: Stack, calls: Sequence[Call], writers: Mapping[str, set[str]]) 
         for instance in call.instances:
             calls_of[instance].append(call)
         if not call.answers and not call.deaf:
-            if call.suffered:
+            if call.suffered & {BROKER_KILLED, QUEUE_DELETED}:
                 verdict.excused[call] = "call lost, nothing leaked"
             else:
                 verdict.unsettled.append(f"no answer for {call.instances}")
+        if len({tuple(answer.hosts) for answer in call.answers if not answer.error}) > 1:
+            verdict.violations.append(f"answered with two hosts: {call.instances}")
     strangers = held.keys() - calls_of.keys()
     verdict.violations += [f"allocation that nobody asked for: {each}" for each in strangers]
 
@@ -48,8 +50,7 @@ def check(stack: Stack, calls: Sequence[Call], writers: Mapping[str, set[str]]) 
         if any(has.get(provider) != amounts for provider, amounts in due.items()):
             verdict.violations.append(f"answer without its allocation: {instance} {due} {has}")
         elif has != due:
-            wrote = writers.get(instance, set())
-            excuses = {call: why for call in its_calls if (why := _excuse(call, wrote))}
+            excuses = {call: why for call in its_calls if (why := _excuse(call))}
             verdict.excused |= excuses
             if not excuses:
                 verdict.unsettled.append(f"allocation without an answer: {instance} {has}")
@@ -64,13 +65,12 @@ def _due(instance: str, calls: Iterable[Call]) -> Allocations:
     return due
 
 
-def _excuse(call: Call, writers: set[str]) -> str | None:
-    if writers & call.suffered:
-        return "leak: a killed worker held the call"
+def _excuse(call: Call) -> str | None:
     if BROKER_KILLED in call.suffered and not call.answers:
         return "leak: a killed broker held the reply"
-    if call.suffered & {BROKER_KILLED, BROKER_CUT} and min(len(writers), len(call.answers)) > 1:
-        return "leak: the broker lost the acknowledgement, and the call ran twice"
+    is_outdone = len(call.answers) > 1 and call.answer.error
+    if call.suffered & {BROKER_KILLED, BROKER_CUT} and is_outdone:
+        return "leak: the broker lost the acknowledgement of a refusal, and then there was room"
     return None
 
 

@@ -6,6 +6,8 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import pika
@@ -17,6 +19,8 @@ from lab.process import PATIENCE, LabError, wait_until
 
 DATA = "nova_object.data"
 TOPIC = "scheduler"
+#: Those in which a call can wait.
+QUEUES = [TOPIC, f"{TOPIC}.novasched-retry", f"{TOPIC}.novasched-retry-alone"]
 
 
 @dataclass
@@ -26,6 +30,8 @@ class Answer:
     hosts: list[str] = field(default_factory=list)
     allocations: list[Allocations] = field(default_factory=list)
     error: str | None = None
+    #: For each instance, all else that the conductor is told of its host.
+    details: list[Any] = field(default_factory=list)
 
     @classmethod
     def parse(cls, reply: Any) -> "Answer":
@@ -36,6 +42,10 @@ class Answer:
         return cls(
             [each["service_host"] for each in chosen],
             [{p: s["resources"] for p, s in c.get("allocations", {}).items()} for c in claims],
+            details=[
+                each | {"allocation_request": claim}
+                for each, claim in zip(chosen, claims, strict=True)
+            ],
         )
 
 
@@ -51,7 +61,12 @@ class Call:
     answers: list[Answer] = field(default_factory=list)
     sent_at: float = 0
     took: float = 0
-    #: The workers that were killed, and what befell the broker, while it may have been running.
+    #: Its message's ids, and when the API took its request. Sending it again repeats the message.
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+    began: datetime = field(default_factory=lambda: datetime.now(UTC))
+    #: How many replies have come, alike or not.
+    replies: int = 0
+    #: What befell the broker while it may have been running.
     suffered: set[str] = field(default_factory=set)
 
     @property
@@ -80,18 +95,22 @@ class Conductor:
         self._channel: Any = None
 
     def close(self) -> None:
-        """Also throws away the calls that no worker has taken."""
+        """Also throws away the calls that no worker has finished."""
         with contextlib.suppress(pika.exceptions.AMQPError):
             if self._channel is not None:
                 self._channel.queue_delete(self._queue)
-                self._channel.queue_purge(TOPIC)
+                for queue in QUEUES:
+                    # The broker takes a moment to get a killed worker's messages back.
+                    with contextlib.suppress(LabError):
+                        wait_until(partial(self._is_unattended, queue), "the workers to go", 1)
+                    self._channel.queue_purge(queue)
         with contextlib.suppress(pika.exceptions.AMQPError):
             if self._channel is not None:
                 self._channel.connection.close()
 
     def send(self, call: Call, worker: str | None = None) -> Call:
         """To one worker's own queue, or else to the queue that they share."""
-        key = uuid.uuid4().hex
+        key = call.key
         self._calls[key] = call
         arguments = {"spec_obj": call.spec, "instance_uuids": call.instances or None}
         message = self._context | {
@@ -102,6 +121,7 @@ class Conductor:
             "_unique_id": key,
             "_reply_q": f"{self._queue}_gone" if call.deaf else self._queue,
             "_context_request_id": f"req-{uuid.UUID(key)}",
+            "_context_timestamp": call.began.strftime("%Y-%m-%dT%H:%M:%S.%f"),
         }
         body = json.dumps({"oslo.version": "2.0", "oslo.message": json.dumps(message)})
         kind = pika.BasicProperties("application/json", "utf-8", delivery_mode=2)
@@ -117,9 +137,17 @@ class Conductor:
         self.wait([self.send(call, worker)])
         return call
 
-    def wait(self, calls: Sequence[Call]) -> None:
+    def redeliver(self, call: Call) -> Call:
+        """Leave the call in the queue as a killed worker does. No worker may be running."""
+        wait_until(lambda: self._try(lambda _: None) and self._is_unattended(TOPIC), "no worker")
+        self.send(call)
+        method = wait_until(lambda: self._channel.basic_get(TOPIC)[0], "the call")
+        self._channel.basic_nack(method.delivery_tag)
+        return call
+
+    def wait(self, calls: Sequence[Call], replies: int = 1) -> None:
         deadline = time.monotonic() + PATIENCE
-        while not all(call.answers for call in calls):
+        while any(call.replies < replies for call in calls):
             if time.monotonic() > deadline:
                 raise LabError(f"no answer within {PATIENCE:g} s")
             self.listen()
@@ -129,6 +157,9 @@ class Conductor:
 
     def delete_shared_queue(self) -> None:
         wait_until(lambda: self._try(lambda it: it.queue_delete(TOPIC)), "the queue to be deleted")
+
+    def _is_unattended(self, queue: str) -> bool:
+        return not self._channel.queue_declare(queue, passive=True).method.consumer_count
 
     def _try(self, action: Callable[[Any], object]) -> bool:
         try:
@@ -154,6 +185,7 @@ class Conductor:
     def _hear(self, channel: Any, method: Any, _properties: Any, body: bytes) -> None:
         reply = json.loads(json.loads(body)["oslo.message"])
         call = self._calls[reply["_msg_id"]]
+        call.replies += bool(reply.get("ending"))
         # A reply that was not confirmed is sent again, and that is no second answer.
         if reply.get("ending") and (answer := Answer.parse(reply)) not in call.answers:
             call.took = call.took or time.monotonic() - call.sent_at

@@ -20,10 +20,20 @@ PLACEMENT_TIMEOUT = 5
 
 
 def worker_killed(run: "Run") -> float:
-    victim = run.dice.choice(run.rig.workers)
-    victim.kill()
-    run.mark(victim.name)
-    run.repairs.append(victim.start)
+    return _kill_workers(run, 1)
+
+
+def two_workers_killed(run: "Run") -> float:
+    return _kill_workers(run, 2)
+
+
+def _kill_workers(run: "Run", count: int) -> float:
+    # Later in a round the cloud is full, and requests are refused.
+    run.go_on(run.dice.random())
+    for victim in run.dice.sample(run.rig.workers, count):
+        victim.kill()
+        run.tally["workers killed"] += 1
+        run.repairs.append(victim.start)
     return 0
 
 
@@ -145,8 +155,9 @@ def cell_hung(run: "Run") -> float:
     return 3.5
 
 
+KILLS: list[Fault] = [worker_killed, two_workers_killed]
 ALL: list[Fault] = [
-    worker_killed,
+    *KILLS,
     broker_killed,
     broker_cut_silently,
     queue_deleted,

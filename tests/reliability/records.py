@@ -70,8 +70,11 @@ class Records:
 
     def bury(self, call: Call) -> None:
         """Put servers that found no host in cell0."""
+        self.map(call.instances, 0)
+
+    def map(self, instances: Sequence[str], cell: int) -> None:
         with self._database.transaction() as cursor:
-            self._map(cursor, call.instances, 0)
+            self._map(cursor, instances, cell)
 
     def erase(self, instances: Sequence[str]) -> None:
         """Delete servers and their allocations, far faster than the APIs would."""
@@ -136,6 +139,7 @@ class Records:
         to = destination.name if destination else None
         began = _now() - timedelta(days_ago)
         row: dict[str, object] = {"created_at": began, "uuid": caller.new_uuid(), "deleted": 0}
+        row["updated_at"] = None if status == "accepted" else began
         row |= {"instance_uuid": instance, "migration_type": kind, "status": status}
         row |= {"source_compute": source.name, "source_node": source.name}
         row |= {"dest_compute": to, "dest_node": to}

@@ -87,8 +87,10 @@ def test_a_claim_that_lands_after_its_failure_was_answered_is_undone(rig):
 
 def test_a_failed_evacuation_gets_its_earlier_allocation_back(rig):
     call, before = seed_guest(rig)
-    # The first write assumes a new consumer, and only meets a conflict.
-    rig.placement.inject(lambda request: request.forward(), is_claim, times=1)
+    # The writes before it only meet a conflict, or write the source again.
+    rig.placement.inject(
+        lambda request: request.forward(), lambda it: len(it.allocations().get(GUEST, {})) == 1
+    )
     lose_placement_after_claim(rig, after_effect(drop))
 
     rig.in_turn([call])
@@ -246,7 +248,8 @@ def test_a_retried_undo_spares_what_someone_else_has_written(rig, other):
     rig.write_allocation(instance, theirs)
     rig.heal()
 
-    wait_for_audit(worker, "event=undo outcome=done", instance)
+    outcome = "skipped" if other == "equal" else "done"
+    wait_for_audit(worker, f"event=undo outcome={outcome}", instance)
     assert rig.stack.allocations() == {instance: theirs}
 
 

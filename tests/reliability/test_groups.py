@@ -1,12 +1,15 @@
 """Server-group policies hold across three workers, wherever the members are in their lives."""
 
+import threading
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from lab.cloud import Cloud, Group, Guest, uuid_of
+from lab.process import PATIENCE, wait_until
 from reliability.proxies import after_effect, is_claim, page
+from reliability.records import spec
 from reliability.rig import SMALL, alike, promised
 
 HOSTS = 8
@@ -48,6 +51,31 @@ def test_simultaneous_boots_keep_the_policy(rig, policy, limit, hosts, boots, sp
     errors = [call.answer.error for call in calls if call.answer.error]
     assert errors == ["NoValidHost"] * (boots - sum(spread))
     assert rig.stack.allocations() == promised(calls)
+
+
+@pytest.mark.alone
+def test_a_member_waits_for_a_claim_that_is_undone_and_then_joins_the_group(rig):
+    group = Group("group", "affinity")
+    hosts = alike(2)
+    rig.seed(Cloud(hosts, groups=[group]))
+    # The first claim is written, but its worker hears nothing until it has been taken back.
+    may_fail = threading.Event()
+    held = after_effect(lambda request: may_fail.wait(PATIENCE) and page(400)(request))
+    rule = rig.placement.inject(held, is_claim, times=1)
+    first = rig.conductor.send(
+        rig.records.boot(spec(ignore_hosts=["h1"]), group), rig.workers[0].name
+    )
+    wait_until(lambda: rule.struck and rig.stack.allocations(), "the first claim")
+
+    others = [rig.records.boot(spec(ignore_hosts=["h0"]), group) for _ in rig.workers[:2]]
+    for call, worker in zip(others, rig.workers, strict=False):
+        rig.conductor.send(call, worker.name)
+    rig.conductor.listen(1.5)
+    rig.stack.placement.release(*first.instances)
+    may_fail.set()
+
+    rig.conductor.wait([first, *others])
+    assert [call.answer.hosts for call in [first, *others]] == [[], ["h1"], ["h1"]]
 
 
 def test_simultaneous_migrations_keep_anti_affinity(rig):

@@ -1,9 +1,10 @@
 """Placement, Keystone and the databases come and go, and no worker needs a restart."""
 
 import pytest
+import requests
 
-from lab.cloud import Cloud
-from lab.process import wait_until
+from lab.cloud import Cloud, Host
+from lab.process import LOOPBACK, free_port, wait_until
 from reliability.proxies import page
 from reliability.rig import alike, promised
 
@@ -12,7 +13,6 @@ OUTAGES = {
     "Placement's error page": lambda rig: rig.placement.inject(page(503)),
     "Placement's page of 200": lambda rig: rig.placement.inject(page(200)),
     "databases down": lambda rig: rig.database.down(),
-    "databases hung": lambda rig: rig.database.hang(),
 }
 KEYSTONE_OUTAGES = {
     "Keystone down": lambda rig: rig.keystone.down(),
@@ -67,6 +67,26 @@ def test_a_call_during_an_outage_fails_and_leaves_nothing(rig, cloud, outage):
     assert_recovers(rig)
 
 
+def test_readiness_follows_every_service_that_a_call_needs(bare_rig, mode):
+    rig, address = bare_rig, f"{LOOPBACK}:{free_port()}"
+    rig.seed(Cloud([Host("only", cell=2)], cells=[2]))
+    rig.start([mode], {"novasched": {"http_listen": address, "refresh_interval": 1}})
+
+    def says(status, why):
+        answer = requests.get(f"http://{address}/readyz", timeout=10)
+        return (answer.status_code, answer.json().get("why")) == (status, why)
+
+    for line, why in [
+        (rig.cell2, "no cell's database answers"),
+        (rig.database, "the fleet is stale"),
+        (rig.placement, "Placement does not answer, or refuses us"),
+    ]:
+        line.down()
+        wait_until(lambda why=why: says(503, why), why, timeout=60)
+        line.heal()
+        wait_until(lambda: says(200, None), "readiness")
+
+
 @pytest.mark.alone
 def test_a_placement_that_hangs_is_given_up_and_its_late_work_undone(bare_rig, cloud, mode):
     bare_rig.seed(cloud)
@@ -76,6 +96,20 @@ def test_a_placement_that_hangs_is_given_up_and_its_late_work_undone(bare_rig, c
     assert bare_rig.boot().answer.error == "NoValidHost"
 
     assert_recovers(bare_rig)
+
+
+@pytest.mark.alone
+def test_databases_that_hang_are_given_up_after_read_timeout(bare_rig, cloud, mode):
+    rig = bare_rig
+    rig.seed(cloud)
+    limit = {"connection_parameters": "read_timeout=3"}
+    rig.start([mode], {"api_database": limit, "database": limit})
+    rig.database.hang()
+
+    assert rig.boot().answer.error == "NoValidHost"
+
+    assert rig.stack.allocations() == {}
+    assert_recovers(rig)
 
 
 def test_slow_services_only_slow_a_call(rig, cloud):

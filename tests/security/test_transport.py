@@ -54,10 +54,11 @@ def on_database(stack, server, certs, host="localhost", ca="ca", client="client"
     ("settings", "warns"),
     [
         ({}, False),
+        ({"client": "client-v1"}, False),
         ({"host": LOOPBACK, "ssl_check_hostname": "false"}, True),
         ({"host": LOOPBACK, "ca": "other-ca", "ssl_verify_cert": "false"}, True),
     ],
-    ids=["verified", "any name", "any certificate"],
+    ids=["verified", "client of version 1", "any name", "any certificate"],
 )
 def test_a_database_is_reached_over_tls(seeded, database, certs, settings, warns):
     with on_database(seeded, database, certs, **settings) as worker:
@@ -69,9 +70,9 @@ def test_a_database_is_reached_over_tls(seeded, database, certs, settings, warns
     ("flaw", "reason"),
     [
         ({"host": LOOPBACK}, "not valid for name"),
-        ({"ca": "other-ca"}, "UnknownIssuer"),
-        ({"ca": None}, "UnknownIssuer"),
-        ({"ca": "other-ca", "ssl_check_hostname": "false"}, "UnknownIssuer"),
+        ({"ca": "other-ca"}, "not a trusted CA"),
+        ({"ca": None}, "not a trusted CA"),
+        ({"ca": "other-ca", "ssl_check_hostname": "false"}, "not a trusted CA"),
         ({"client": None}, "Access denied"),
     ],
     ids=["wrong name", "unknown CA", "system's CAs", "any name, unknown CA", "no certificate"],
@@ -146,13 +147,27 @@ def test_a_doubtful_web_service_is_refused(seeded, ports, certs, service):
     unanswered = f"no answer from {service.title()}"
     for flaw, reason in (
         ({"host": LOOPBACK}, "not valid for name"),
-        ({"ca": "other-ca"}, "UnknownIssuer"),
-        ({"ca": None}, "UnknownIssuer"),
+        ({"ca": "other-ca"}, "not a trusted CA"),
+        ({"ca": None}, "not a trusted CA"),
         ({"client": None}, unanswered),
         ({"port": ports[service][1], "insecure": True, "timeout": 1}, unanswered),
     ):
         worker = over_tls(seeded, ports, certs, service, **flaw)
         assert reason in complaint(seeded, worker, service), flaw
+
+
+def test_a_missing_cafile_matters_only_over_tls(seeded, ports, certs):
+    with seeded.novasched("ask", {"placement": {"cafile": certs / "absent.pem"}}):
+        assert seeded.caller().ranking() == ["big", "small"]
+    worker = over_tls(seeded, ports, certs, "placement", ca="absent")
+    assert f"cannot read {certs}/absent.pem" in refusal_to_start(worker)
+
+
+def test_the_cas_can_come_from_the_variable_that_requests_reads(seeded, ports, certs):
+    worker = over_tls(seeded, ports, certs, "placement", ca=None)
+    worker.env["REQUESTS_CA_BUNDLE"] = str(certs / "ca.pem")
+    with worker:
+        assert seeded.caller().ranking() == ["big", "small"]
 
 
 @pytest.mark.parametrize("service", SERVICES)

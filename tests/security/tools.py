@@ -1,6 +1,7 @@
 """Messages that Nova's client would not send, and servers that note what reaches them."""
 
 import json
+import subprocess
 import uuid
 from collections.abc import Mapping
 from http.server import BaseHTTPRequestHandler
@@ -11,8 +12,9 @@ from nova import objects
 
 from lab import caller, conf
 from lab.cloud import PROJECT, USER, Cloud, Host
-from lab.process import Process, wait_until
+from lab.process import PATIENCE, Process, novasched_binary, wait_until
 from lab.rabbit import RabbitMQ
+from lab.stack import Stack
 from lab.webserver import Page, WebServer
 
 DATA = "nova_object.data"
@@ -54,6 +56,17 @@ def refusal_to_start(worker: Process) -> str:
     assert worker.spawn().wait_exit() == 1
     assert "ready to schedule" not in worker.log()
     return worker.log().splitlines()[-1]
+
+
+def findings(stack: Stack, config: conf.Config) -> list[Json]:
+    """What `novasched check` finds."""
+    own: conf.Config = {"novasched": {"http_listen": "off"}}
+    _, path = stack.write_config("check", stack.novasched_config("ask"), own, config)
+    argv = [str(novasched_binary()), "check", "--json", "--config-file", str(path)]
+    done = subprocess.run(argv, capture_output=True, text=True, check=False, timeout=PATIENCE)
+    assert done.stdout, done.stderr
+    found: list[Json] = json.loads(done.stdout)["findings"]
+    return found
 
 
 class Sender:

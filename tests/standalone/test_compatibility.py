@@ -18,7 +18,24 @@ def without_new_keys(new, old):
     return new
 
 
+def corrected(old):
+    """The released answers that were wrong, and what stands in their place."""
+    message = old.get("message")
+    if message in ({"flavour": "small"}, {"action": "boot"}):
+        # These are well-formed.
+        error = old["reply"]["error"]
+        error["message"] = error["message"].replace("Malformed message", "Invalid message")
+    if message in ({"flavor": "nic", "dry_run": True}, {"flavor": "gpu", "count": 3}):
+        # Hosts that have no such device at all were counted with the one whose devices are taken.
+        reasons = old["reply"]["error"]["why"]["reasons"]
+        lack, owner = reasons.pop(), {"nic": "compute", "gpu": "gpu"}[message["flavor"]]
+        reasons.append(lack | {"hosts": lack["hosts"] - 1, "permanent": True})
+        reasons.append(lack | {"hosts": 1, "nearest": owner})
+    return old
+
+
 def test_commands_messages_and_the_ledger_are_as_released(site, plain):
     recorded = map(json.loads, (FIXTURES / "session.jsonl").read_text().splitlines())
     for new, old in zip(run_session(site, plain), recorded, strict=True):
-        assert without_new_keys(new, old) == old
+        expected = corrected(old)
+        assert without_new_keys(new, expected) == expected

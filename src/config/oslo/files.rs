@@ -2,7 +2,7 @@
 
 use std::env;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -110,7 +110,11 @@ pub(super) fn default_places() -> Vec<PathBuf> {
 
 /// The files to read; later ones override earlier ones. `places` are searched for files unless `--config-file` is
 /// given, and for directories unless `--config-dir` is.
-pub(super) fn paths(given: &[ConfSource], places: &[PathBuf]) -> Result<Vec<PathBuf>, ConfError> {
+pub(super) fn paths(
+    given: &[ConfSource],
+    places: &[PathBuf],
+    warn: impl Fn(ConfError),
+) -> Result<Vec<PathBuf>, ConfError> {
     let find = |name: &str| places.iter().map(|place| place.join(name)).find(|path| path.exists());
     let mut sources = Vec::new();
     if !given.iter().any(|source| matches!(source, ConfSource::File(_))) {
@@ -123,7 +127,16 @@ pub(super) fn paths(given: &[ConfSource], places: &[PathBuf]) -> Result<Vec<Path
     for source in sources.iter().chain(given) {
         match source {
             ConfSource::File(path) => paths.push(expand_home(path)),
-            ConfSource::Dir(path) => paths.extend(conf_files_in(&expand_home(path))?),
+            ConfSource::Dir(path) => match conf_files_in(&expand_home(path)) {
+                Ok(files) => paths.extend(files),
+                Err(error) => {
+                    let why = format!("cannot read the directory {}: {error}", expand_home(path).display());
+                    if error.kind() == ErrorKind::NotFound {
+                        return Err(ConfError::new(why));
+                    }
+                    warn(ConfError::new(format!("{why}; as in Nova, it counts as empty")));
+                }
+            },
         }
     }
     Ok(paths)
@@ -137,11 +150,8 @@ fn expand_home(path: &Path) -> PathBuf {
     }
 }
 
-fn conf_files_in(dir: &Path) -> Result<Vec<PathBuf>, ConfError> {
-    let mut names = dir
-        .read_dir()
-        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect::<std::io::Result<Vec<_>>>())
-        .map_err(|error| ConfError::new(format!("cannot read the directory {}: {error}", dir.display())))?;
+fn conf_files_in(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut names = dir.read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
     names.retain(|name| name.as_encoded_bytes().ends_with(b".conf") && !name.as_encoded_bytes().starts_with(b"."));
     names.sort();
     Ok(names.into_iter().map(|name| dir.join(name)).collect())

@@ -2,23 +2,27 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::num::{IntErrorKind, ParseIntError};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use secrecy::SecretString;
 
 use super::ini::is_space;
-use super::{Conf, ConfError, Origin, Setting, environment_name, substitute};
+use super::notes::Kind;
+use super::{Conf, ConfError, Origin, Setting, environment_name, settings_in, substitute};
 
 /// An option's name and the deprecated names that it once had. A plain `&str` will do where there are none.
 #[derive(Debug, Clone)]
 pub struct Name<'a> {
     pub(super) key: &'a str,
     pub(super) former: Vec<(Option<&'a str>, &'a str)>,
+    pub(super) retired: Vec<(Option<&'a str>, &'a str)>,
 }
 
 impl<'a> Name<'a> {
     pub fn new(key: &'a str) -> Self {
-        Self { key, former: Vec::new() }
+        Self { key, former: Vec::new(), retired: Vec::new() }
     }
 
     /// Adds a deprecated name in the same section.
@@ -30,6 +34,17 @@ impl<'a> Name<'a> {
     /// Adds a deprecated name in another section.
     pub fn formerly_in(mut self, section: &'a str, key: &'a str) -> Self {
         self.former.push((Some(section), key));
+        self
+    }
+
+    /// Adds a name that Nova 26 reads and Nova 34 does not. It counts, with a warning, if no other is set.
+    pub fn retired(mut self, key: &'a str) -> Self {
+        self.retired.push((None, key));
+        self
+    }
+
+    pub fn retired_in(mut self, section: &'a str, key: &'a str) -> Self {
+        self.retired.push((Some(section), key));
         self
     }
 }
@@ -62,7 +77,7 @@ impl Section<'_> {
 
     /// An empty value is `Some("")`.
     pub fn string<'a>(&self, name: impl Into<Name<'a>>) -> Result<Option<String>, ConfError> {
-        self.convert(name.into(), |text| Ok(Some(text)))
+        self.convert(name.into(), Kind::String, |text| Ok(Some(text)))
     }
 
     pub fn string_or<'a>(&self, name: impl Into<Name<'a>>, default: &str) -> Result<String, ConfError> {
@@ -85,16 +100,22 @@ impl Section<'_> {
     }
 
     pub fn boolean<'a>(&self, name: impl Into<Name<'a>>) -> Result<Option<bool>, ConfError> {
-        self.convert(name.into(), |text| parse_boolean(&text).map(Some).ok_or("must be true or false"))
+        self.convert(name.into(), Kind::Boolean, |text| parse_boolean(&text).map(Some).ok_or("must be true or false"))
     }
 
     pub fn boolean_or<'a>(&self, name: impl Into<Name<'a>>, default: bool) -> Result<bool, ConfError> {
         Ok(self.boolean(name)?.unwrap_or(default))
     }
 
-    /// An empty value is `None`.
+    /// An empty value is `None`. Python's numbers have no end, so one beyond ours counts as our last.
     pub fn integer<'a>(&self, name: impl Into<Name<'a>>) -> Result<Option<i64>, ConfError> {
-        self.convert(name.into(), |text| parse_number(&text).map_err(|_| "must be a whole number"))
+        self.convert(name.into(), Kind::Integer, |text| {
+            parse_number(&text).or_else(|error: ParseIntError| match error.kind() {
+                IntErrorKind::PosOverflow => Ok(Some(i64::MAX)),
+                IntErrorKind::NegOverflow => Ok(Some(i64::MIN)),
+                _ => Err("must be a whole number"),
+            })
+        })
     }
 
     pub fn integer_or<'a>(&self, name: impl Into<Name<'a>>, default: i64) -> Result<i64, ConfError> {
@@ -105,7 +126,7 @@ impl Section<'_> {
     pub fn integer_in<'a, T>(
         &self,
         name: impl Into<Name<'a>>,
-        range: std::ops::RangeInclusive<T>,
+        range: RangeInclusive<T>,
         default: T,
     ) -> Result<T, ConfError>
     where
@@ -119,9 +140,31 @@ impl Section<'_> {
             .ok_or_else(|| self.invalid(name, format!("must be from {} to {}", range.start(), range.end())))
     }
 
+    /// Like `integer_in`, where Nova starts on any number: one outside `range` counts as the nearest within it.
+    pub fn integer_near<'a, T>(
+        &self,
+        name: impl Into<Name<'a>>,
+        range: RangeInclusive<T>,
+        default: T,
+    ) -> Result<T, ConfError>
+    where
+        T: TryFrom<i64> + PartialOrd + Display + Copy,
+    {
+        let name = name.into();
+        let Some(number) = self.integer(name.clone())? else { return Ok(default) };
+        let nearest = match T::try_from(number) {
+            Ok(number) if range.contains(&number) => return Ok(number),
+            Ok(number) if number < *range.start() => range.start(),
+            Err(_) if number < 0 => range.start(),
+            _ => range.end(),
+        };
+        self.warn(name, format!("is not from {} to {}, so {nearest} is used", range.start(), range.end()));
+        Ok(*nearest)
+    }
+
     /// Always finite. An empty value is `None`.
     pub fn float<'a>(&self, name: impl Into<Name<'a>>) -> Result<Option<f64>, ConfError> {
-        self.convert(name.into(), |text| match parse_number::<f64>(&text) {
+        self.convert(name.into(), Kind::Float, |text| match parse_number::<f64>(&text) {
             Ok(number) if number.is_none_or(f64::is_finite) => Ok(number),
             _ => Err("must be a finite number"),
         })
@@ -133,7 +176,7 @@ impl Section<'_> {
 
     /// Items between commas. An empty value is an empty list.
     pub fn list<'a>(&self, name: impl Into<Name<'a>>) -> Result<Option<Vec<String>>, ConfError> {
-        self.convert(name.into(), |text| {
+        self.convert(name.into(), Kind::List, |text| {
             Ok(Some(match text.trim_matches(is_space).trim_end_matches(',') {
                 "" => Vec::new(),
                 items => items.split(',').map(|item| item.trim_matches(is_space).to_owned()).collect(),
@@ -147,11 +190,17 @@ impl Section<'_> {
 
     /// Every occurrence in every file, not split on commas.
     pub fn multi<'a>(&self, name: impl Into<Name<'a>>) -> Result<Option<Vec<String>>, ConfError> {
-        let settings = self.conf.all_settings(&self.name, &name.into());
-        if settings.is_empty() {
+        let name = name.into();
+        self.conf.note_asked(&self.name, &name, Kind::Multi);
+        if self.is_skipped(name.key) {
             return Ok(None);
         }
-        settings.iter().map(|setting| self.expand(setting)).collect::<Result<_, _>>().map(Some)
+        let mut settings = self.conf.all_settings(&self.name, &name);
+        if settings.is_empty() {
+            settings = self.retired_settings(&name);
+        }
+        let values = settings.iter().map(|setting| self.expand(setting).map_err(|error| self.blame(&name, error)));
+        Ok(Some(values.collect::<Result<Vec<_>, _>>()?).filter(|values| !values.is_empty()))
     }
 
     pub fn multi_or<'a>(&self, name: impl Into<Name<'a>>, default: &[&str]) -> Result<Vec<String>, ConfError> {
@@ -164,40 +213,70 @@ impl Section<'_> {
         let in_files = assignments.filter(|found| found.section == self.name).map(|found| found.key.clone());
         let prefix = environment_name(&self.name, "");
         let variables = self.conf.environment.keys().filter_map(|variable| variable.strip_prefix(&prefix));
-        in_files.chain(variables.map(str::to_lowercase)).collect::<BTreeSet<_>>().into_iter().collect()
+        let keys: BTreeSet<_> = in_files.chain(variables.map(str::to_lowercase)).collect();
+        keys.into_iter().filter(|key| !self.is_skipped(key)).collect()
+    }
+
+    /// Whether [`Conf::read_thoroughly`] has found a mistake in an option, which now seems not to be set.
+    pub fn is_skipped(&self, key: &str) -> bool {
+        self.conf.is_skipped(&self.name, key)
     }
 
     /// An error that names the option and the place where it is set. `why` must not quote a secret.
     pub fn invalid<'a>(&self, name: impl Into<Name<'a>>, why: impl Display) -> ConfError {
         let name = name.into();
-        match self.setting(&name) {
+        let error = match self.setting(&name) {
             Some(setting) => setting.origin.error(why),
             None => ConfError::new(format!("[{}] {}: {why}", self.name, name.key)),
-        }
+        };
+        self.blame(&name, error)
+    }
+
+    /// Like `invalid`, for what does not stop a worker.
+    pub fn warn<'a>(&self, name: impl Into<Name<'a>>, why: impl Display) {
+        self.conf.warn(self.invalid(name, why));
+    }
+
+    fn blame(&self, name: &Name<'_>, error: ConfError) -> ConfError {
+        ConfError { place: Some((self.name.clone(), name.key.to_owned())), ..error }
     }
 
     fn convert<T>(
         &self,
         name: Name<'_>,
+        kind: Kind,
         convert: impl FnOnce(String) -> Result<Option<T>, &'static str>,
     ) -> Result<Option<T>, ConfError> {
-        let Some(setting) = self.setting(&name) else { return Ok(None) };
-        convert(self.expand(&setting)?).map_err(|why| match setting.origin {
-            Origin::File(..) if setting.value.contains('\n') => {
-                setting.origin.error(format!("{why} (the indented line below it is part of the value)"))
-            }
-            Origin::File(..) if setting.value.contains(['#', ';']) => {
-                setting.origin.error(format!("{why} (a comment needs a line of its own)"))
-            }
-            _ => setting.origin.error(why),
-        })
+        self.conf.note_asked(&self.name, &name, kind);
+        let Some(setting) = self.setting(&name).filter(|_| !self.is_skipped(name.key)) else { return Ok(None) };
+        let hint = match setting.origin {
+            Origin::File(..) if setting.value.contains('\n') => " (the indented line below it is part of the value)",
+            Origin::File(..) if setting.value.contains(['#', ';']) => " (a comment needs a line of its own)",
+            _ => "",
+        };
+        let convert = |text| convert(text).map_err(|why| setting.origin.error(format!("{why}{hint}")));
+        self.expand(&setting).and_then(convert).map_err(|error| self.blame(&name, error))
     }
 
     fn setting(&self, name: &Name<'_>) -> Option<Setting<'_>> {
         match self.query.iter().rfind(|(key, _)| key == name.key) {
             Some((key, value)) => Some(Setting { value, origin: Origin::Query(key) }),
-            None => self.conf.setting(&self.name, name),
+            None => self.conf.setting(&self.name, name).or_else(|| self.retired_settings(name).pop()),
         }
+    }
+
+    fn retired_settings(&self, name: &Name<'_>) -> Vec<Setting<'_>> {
+        let in_file = |file| {
+            let places = name.retired.iter();
+            places.flat_map(move |&(other, key)| settings_in(file, other.unwrap_or(&self.name), key))
+        };
+        let settings: Vec<_> = self.conf.files.iter().flat_map(in_file).collect();
+        if let Some(Setting { origin, .. }) = settings.last() {
+            let (section, key) = (&self.name, name.key);
+            let why = format!("counts here, as in Nova 26, but not in Nova 34. Write [{section}] {key}, or remove it");
+            self.conf.warn(origin.error(why));
+        }
+        settings
     }
 
     fn expand(&self, setting: &Setting<'_>) -> Result<String, ConfError> {

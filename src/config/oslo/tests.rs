@@ -50,7 +50,7 @@ fn default_places_serve_each_kind_of_source_that_is_not_given() {
         fs::create_dir_all(at(name).parent().unwrap()).unwrap();
         fs::write(at(name), "").unwrap();
     }
-    let paths = |given: &[ConfSource]| files::paths(given, &[at("home"), at("etc")]).unwrap();
+    let paths = |given: &[ConfSource]| files::paths(given, &[at("home"), at("etc")], drop).unwrap();
     assert_eq!(paths(&[]), ["home/nova.conf", "etc/nova-scheduler.conf", "etc/nova.conf.d/a.conf"].map(at));
     assert_eq!(paths(&[ConfSource::File(at("x"))]), ["etc/nova.conf.d/a.conf", "x"].map(at));
     assert_eq!(

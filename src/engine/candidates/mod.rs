@@ -18,7 +18,7 @@ use self::search::SearchEnd;
 use self::tree_context::{TreeContext, Usage};
 use super::query::validate;
 use crate::fleet::{NodeIndex, NodeSummary, Providers, TreeId};
-use crate::model::{Allocation, CandidateQuery, Cause, Reason};
+use crate::model::{Allocation, CandidateQuery, Cause, Node, Reason};
 
 /// One query on one state of the providers.
 ///
@@ -61,6 +61,14 @@ impl<'a> Search<'a> {
         let end =
             tree_context.search(tree, &mut |tree_context, picks| accept(found.insert(tree_context.allocation(picks))));
         found.filter(|_| end == SearchEnd::Found)
+    }
+
+    /// [`Self::why_not`] for a pinned instance too, which an older host serves from its VCPU by the `fallback` query.
+    pub fn why_neither(&self, fallback: Option<&Self>, node: &Node, tree: Option<TreeId>) -> Reason {
+        let reason = self.why_not(tree);
+        let can_pin = || node.numa.iter().flat_map(|numa| &numa.cells).any(|cell| !cell.dedicated_cpus.is_empty());
+        let other = fallback.filter(|_| reason.permanent && can_pin()).map(|fallback| fallback.why_not(tree));
+        other.filter(|other| !other.permanent).unwrap_or(reason)
     }
 
     /// Why a host has no candidate. A permanent cause is preferred to a temporary one.

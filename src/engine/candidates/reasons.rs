@@ -127,6 +127,9 @@ fn refused_amount(tree_context: &TreeContext, member: usize, class: usize, amoun
         Some(inventory) if tree_context.usage == Usage::Empty && is_held_back_by_max_unit(inventory, amount) => {
             Reason::never(Cause::OverMaxUnit(name.clone())).short(amount, inventory.max_unit)
         }
+        Some(inventory) if tree_context.usage == Usage::Real && inventory.is_all_reserved() => {
+            Reason::for_now(Cause::AllReserved(name.clone())).short(amount, 0)
+        }
         Some(inventory) if amount < inventory.min_unit => Reason::never(Cause::UnderMinUnit(name.clone())),
         Some(_) if amount <= headroom.largest => Reason::never(Cause::OffStepSize(name.clone())),
         _ => not_enough(name, amount, headroom.largest),
@@ -135,8 +138,8 @@ fn refused_amount(tree_context: &TreeContext, member: usize, class: usize, amoun
 
 /// Nova sets `max_unit` to the total, so it is worth naming only where the capacity would have done.
 fn is_held_back_by_max_unit(inventory: &Inventory, amount: i64) -> bool {
-    let unlimited = Inventory { max_unit: i64::MAX, ..inventory.clone() };
-    amount > inventory.max_unit && amount <= Headroom::with_usage(&unlimited, 0).largest
+    let unlimited = Inventory { max_unit: i64::MAX, ..inventory.emptied() };
+    amount > inventory.max_unit && amount <= Headroom::of(&unlimited).largest
 }
 
 /// A required trait of the unsuffixed group that none of its options has.

@@ -15,7 +15,7 @@ pub const ROOT: usize = 0;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Usage {
     Real,
-    /// As if nothing were allocated.
+    /// As if nothing were allocated, and no inventory were wholly reserved.
     Empty,
 }
 
@@ -204,8 +204,10 @@ impl<'a> TreeContext<'a> {
         for (member, headrooms) in self.members.iter().zip(self.headrooms.chunks_mut(classes.len())) {
             for inventory in &member.provider.inventories {
                 let Some(class) = classes.iter().position(|class| **class == inventory.class) else { continue };
-                headrooms[class] =
-                    Headroom::with_usage(inventory, if self.usage == Usage::Real { inventory.used } else { 0 });
+                headrooms[class] = match self.usage {
+                    Usage::Real => Headroom::of(inventory),
+                    Usage::Empty => Headroom::of(&inventory.emptied()),
+                };
             }
         }
     }

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use uuid::Uuid;
 
+use super::unoffered::evident_objection;
 use crate::engine::candidates::Search;
 use crate::engine::query::Queries;
 use crate::fleet::{Fleet, NodeIndex};
@@ -14,7 +15,7 @@ pub enum Candidates<'a> {
     /// A rebuild needs none.
     Unneeded,
     Mirror(&'a Queries),
-    Asked(&'a CandidateIndex),
+    Asked(&'a Queries, &'a CandidateIndex),
 }
 
 /// Placement's answers, indexed by provider.
@@ -58,12 +59,12 @@ impl CandidateIndex {
         self.reasons.insert(node, reason);
     }
 
-    fn why_not(&self, node: Uuid, taken: &Taken) -> Reason {
+    fn why_not(&self, node: Uuid, taken: &Taken) -> Option<Reason> {
         let used_up = self.on(node).flat_map(amounts).find_map(|(key, amount)| {
             let left = self.candidates.free.get(&key.0)?.get(&key.1)?.saturating_sub(*taken.0.get(&key)?);
             (left < amount).then(|| Reason::for_now(Cause::NotEnough(key.1)).short(amount, left))
         });
-        (used_up.or_else(|| self.reasons.get(&node).cloned())).unwrap_or_else(|| Reason::for_now(Cause::NotACandidate))
+        used_up.or_else(|| self.reasons.get(&node).cloned())
     }
 
     fn on(&self, node: Uuid) -> impl Iterator<Item = &Allocation> {
@@ -106,7 +107,7 @@ pub(super) struct CandidateSource<'a> {
 
 enum Lookup<'a> {
     Mirror { primary: Box<Search<'a>>, fallback: Option<Box<Search<'a>>> },
-    Asked { candidate_index: &'a CandidateIndex, taken: &'a Taken },
+    Asked { queries: &'a Queries, candidate_index: &'a CandidateIndex, taken: &'a Taken },
 }
 
 impl<'a> CandidateSource<'a> {
@@ -117,7 +118,7 @@ impl<'a> CandidateSource<'a> {
             Candidates::Mirror(queries) => {
                 Lookup::Mirror { primary: search(&queries.primary), fallback: queries.fallback.as_ref().map(search) }
             }
-            Candidates::Asked(candidate_index) => Lookup::Asked { candidate_index, taken },
+            Candidates::Asked(queries, candidate_index) => Lookup::Asked { queries, candidate_index, taken },
         };
         Some(Self { fleet, lookup })
     }
@@ -148,16 +149,21 @@ impl<'a> CandidateSource<'a> {
                 let tree = self.fleet.summaries()[id as usize].tree?;
                 primary.find(tree, accept).or_else(|| fallback.as_ref()?.find(tree, accept))
             }
-            Lookup::Asked { candidate_index, taken } => (candidate_index.on(self.fleet.host(id).node.uuid))
+            Lookup::Asked { candidate_index, taken, .. } => (candidate_index.on(self.fleet.host(id).node.uuid))
                 .find(|allocation| candidate_index.has_room(allocation, taken) && accept(allocation))
                 .cloned(),
         }
     }
 
     pub fn why_not(&self, id: NodeIndex) -> Reason {
+        let node = &self.fleet.host(id).node;
         match &self.lookup {
-            Lookup::Mirror { primary, .. } => primary.why_not(self.fleet.summaries()[id as usize].tree),
-            Lookup::Asked { candidate_index, taken } => candidate_index.why_not(self.fleet.host(id).node.uuid, taken),
+            Lookup::Mirror { primary, fallback } => {
+                primary.why_neither(fallback.as_deref(), node, self.fleet.summaries()[id as usize].tree)
+            }
+            Lookup::Asked { queries, candidate_index, taken } => (candidate_index.why_not(node.uuid, taken))
+                .or_else(|| evident_objection(self.fleet, id, &queries.primary))
+                .unwrap_or_else(|| Reason::for_now(Cause::NotACandidate)),
         }
     }
 }

@@ -11,12 +11,23 @@ pub(super) struct Funnel {
     /// In ascending order.
     pub survivors: Vec<NodeIndex>,
     pub steps: Vec<Step>,
+    /// Empty unless reasons are asked for.
+    pub removed: Vec<Removal>,
     gives_reasons: bool,
+}
+
+/// A host that was in scope as far as the step that removed it could tell.
+pub(super) struct Removal {
+    pub id: NodeIndex,
+    /// A position among the steps.
+    pub step: usize,
+    pub reason: Reason,
 }
 
 impl Funnel {
     pub fn new(fleet: &Fleet, gives_reasons: bool) -> Self {
-        Self { survivors: (0..fleet.hosts().len() as NodeIndex).collect(), steps: Vec::new(), gives_reasons }
+        let survivors = (0..fleet.hosts().len() as NodeIndex).collect();
+        Self { survivors, steps: Vec::new(), removed: Vec::new(), gives_reasons }
     }
 
     /// Runs a step, unless no host is left for it. A step that runs again adds to its earlier record.
@@ -34,7 +45,13 @@ impl Funnel {
         let entrants = if self.gives_reasons { self.survivors.clone() } else { Vec::new() };
         retain(&mut self.survivors)?;
         let removed = entrants.into_iter().filter(|id| self.survivors.binary_search(id).is_err());
-        let reasons = tally(fleet, removed.filter_map(|id| Some((id, why_not(id)?))));
+        let removed = removed.filter_map(|id| Some((id, why_not(id)?))).inspect(|(id, reason)| {
+            if !reason.cause.is_out_of_scope() {
+                let step = self.steps.iter().position(|step| step.kind == kind).unwrap_or(self.steps.len());
+                self.removed.push(Removal { id: *id, step, reason: reason.clone() });
+            }
+        });
+        let reasons = tally(fleet, removed);
         self.record(kind, before, reasons);
         Ok(())
     }
@@ -79,6 +96,6 @@ fn merge(tallies: &mut Vec<Tally>, more: impl IntoIterator<Item = Tally>) {
     tallies.extend(by_cause.into_values());
     // Causes that are equally common are listed alphabetically.
     tallies.sort_by_cached_key(|Tally { hosts, reason, .. }| {
-        (Reverse(*hosts), reason.cause.to_string(), reason.permanent)
+        (reason.cause.is_out_of_scope(), Reverse(*hosts), reason.cause.to_string(), reason.permanent)
     });
 }

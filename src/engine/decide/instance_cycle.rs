@@ -165,6 +165,26 @@ impl<'a> InstanceCycle<'a> {
         self.stages().map(verdict).collect()
     }
 
+    /// Keeps the hosts that lie in the part of the cloud that the request is for. If a step leaves none, gives that
+    /// step and its cause.
+    pub fn keep_in_scope(&self, hosts: &mut Vec<NodeIndex>) -> Option<(StepKind, Cause)> {
+        self.stages().find_map(|stage| {
+            let first = *hosts.first()?;
+            match &stage {
+                Stage::Cells(cells) => {
+                    hosts.retain(|&id| cells.objection(id).is_none_or(|it| !it.cause.is_out_of_scope()))
+                }
+                Stage::Destination => hosts.retain(|&id| self.naming_objection(id).is_none()),
+                // A filter may fail on a host that an earlier step has spared it.
+                Stage::Filter(at) if self.filters[*at].filter.is_a_scope() => {
+                    hosts.retain(|&id| self.filters[*at].filter.passes(id, None) != Ok(false));
+                }
+                Stage::Placement(_) | Stage::Filter(_) => {}
+            }
+            hosts.is_empty().then(|| Some((self.kind(&stage), self.why_not(&stage, first)?.cause)))?
+        })
+    }
+
     fn is_avoided(&self, id: NodeIndex) -> bool {
         self.input.avoid.contains(&self.context.fleet.host(id).node.uuid)
     }

@@ -3,11 +3,14 @@
 mod candidate_source;
 mod eligibility;
 mod funnel;
+mod inherit;
 mod inspection;
 mod instance_cycle;
+mod main_cause;
 mod ranking;
 #[cfg(test)]
 mod tests;
+mod unoffered;
 
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, LazyLock};
@@ -21,14 +24,18 @@ use self::candidate_source::Taken;
 pub use self::candidate_source::{CandidateIndex, Candidates};
 pub use self::eligibility::skips_filters;
 use self::funnel::Funnel;
+pub use self::inherit::{Inherited, recognise};
 pub use self::inspection::{Inspection, inspect};
 use self::instance_cycle::InstanceCycle;
 use self::ranking::Ranking;
+pub use self::unoffered::evident_objection;
 use super::group::GroupCounter;
-use super::query::Queries;
+use super::query::{self, Queries};
 use super::{GroupView, Policy, RuleContext, group};
 use crate::fleet::{Fleet, NodeIndex, Ticket};
-use crate::model::{Claim, Fault, Footprint, Member, Report, Request, Selection, Timestamp};
+use crate::model::{
+    Cause, Claim, Fault, Footprint, MainCause, Member, NetworkNeeds, Report, Request, Selection, StepKind, Timestamp,
+};
 
 /// How much a report says. Reasons cost several times as much as the decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +80,7 @@ impl<'a> DecisionInput<'a> {
             policy,
             candidates: match (queries, answer) {
                 (None, _) => Candidates::Unneeded,
-                (Some(_), Some(answer)) => Candidates::Asked(answer),
+                (Some(queries), Some(answer)) => Candidates::Asked(queries, answer),
                 (Some(queries), None) => Candidates::Mirror(queries),
             },
             named_node: queries.and_then(|queries| queries.named_node),
@@ -119,9 +126,21 @@ pub fn decide(fleet: &mut Fleet, input: &DecisionInput) -> (Result<Decision, Fau
     let mut report = std::mem::take(&mut partial.report);
     if result.is_err() {
         report.instance_index = partial.chosen.len();
+        report.main_cause = matches!(result, Err(Fault::NoValidHost(_))).then(|| partial.main_cause()).flatten();
         report.steps = std::mem::take(&mut partial.funnel.steps);
     }
+    let tallied = report.steps.iter_mut().flat_map(|step| &mut step.reasons).map(|tally| &mut tally.reason.cause);
+    for cause in tallied.chain(report.main_cause.as_mut().map(|main| &mut main.cause)) {
+        cause.name_aggregates(partial.fleet.aggregates().all());
+    }
     (result, report)
+}
+
+/// The report on a request that failed before it had a query.
+pub fn report_without_query(request: &Request, fleet: &Fleet, policy: &Policy, network: &NetworkNeeds) -> Report {
+    let cause = query::why_invalid(request, fleet, policy, network).map(|why| Cause::InvalidQuery(why.into()));
+    let main_cause = cause.map(|cause| MainCause { step: StepKind::Placement, cause, zone: None });
+    Report { hosts: fleet.hosts().len(), main_cause, ..Report::default() }
 }
 
 struct PartialDecision<'a> {
@@ -208,6 +227,15 @@ impl PartialDecision<'_> {
         Ok(selections)
     }
 
+    fn main_cause(&self) -> Option<MainCause> {
+        if self.input.detail == Detail::Counts {
+            return None;
+        }
+        let context = context(self.fleet, self.input, self.instance(self.chosen.len()), &self.group.view);
+        let cycle = InstanceCycle::new(self.input, context, &self.taken, true).ok()?;
+        main_cause::find(&cycle, &self.funnel, self.input.request)
+    }
+
     /// Ranks once more, with every instance placed.
     fn add_alternates(&mut self) -> Result<(), Fault> {
         let Some(&last) = self.chosen.last() else { return Ok(()) };
@@ -257,8 +285,7 @@ impl PartialDecision<'_> {
         };
         self.taken.add(&claim.allocation);
         if self.input.request.group.is_some() {
-            self.group
-                .add(self.fleet, Member { instance: claim.instance, host: selection.host.clone(), settled: false });
+            self.group.add(self.fleet, Member::claimed(claim.instance, selection.host.clone()));
         }
         self.decision.tickets.push(self.fleet.assume(claim.clone()));
         self.decision.claims.push(claim);

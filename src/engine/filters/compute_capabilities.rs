@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::support::attributes::{self, Attribute};
+use super::support::attributes::{self, Attribute, Subject};
 use super::support::by_platform::ByPlatform;
 use super::support::requirement::Requirement;
 use super::{Filter, FilterOptions, Preparation, ready};
@@ -58,21 +58,21 @@ impl<'a> Check<'a> {
         Self { root, below: steps.collect(), attribute, optional, requirement, memory: ByPlatform::default() }
     }
 
-    fn passes(&self, fleet: &Fleet, id: NodeIndex) -> Result<bool, Fault> {
-        let judge = || self.capability(fleet, id).map_or(Ok(self.optional), |text| self.requirement.is_met_by(&text));
+    fn passes(&self, subject: Subject) -> Result<bool, Fault> {
+        let judge = || self.capability(subject).map_or(Ok(self.optional), |text| self.requirement.is_met_by(&text));
         match self.attribute {
-            Some(Attribute::PerPlatform(_)) => self.memory.verdict(&fleet.host(id).node.platform, judge),
+            Some(Attribute::PerPlatform(_)) => self.memory.verdict(&subject.node.platform, judge),
             _ => judge(),
         }
     }
 
-    fn capability<'f>(&self, fleet: &'f Fleet, id: NodeIndex) -> Option<Cow<'f, str>> {
+    fn capability<'f>(&self, subject: Subject<'f>) -> Option<Cow<'f, str>> {
         let mut value = match self.attribute {
             // Nova cannot look inside the service, which is not a plain dictionary.
             Some(_) if self.root == "service" && !self.below.is_empty() => return None,
-            Some(attribute) => attribute.read(fleet, id),
+            Some(attribute) => attribute.read(subject),
             None => {
-                let stat = attributes::stat(&fleet.host(id).node, self.root)?;
+                let stat = attributes::stat(subject.node, self.root)?;
                 if self.below.is_empty() {
                     return Some(stat.into());
                 }
@@ -96,7 +96,7 @@ impl<'a> Check<'a> {
 impl Filter for Capabilities<'_> {
     fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
         for check in &self.checks {
-            if !check.passes(self.fleet, id)? {
+            if !check.passes(Subject::real(self.fleet, id))? {
                 return Ok(false);
             }
         }
@@ -104,16 +104,16 @@ impl Filter for Capabilities<'_> {
     }
 
     fn why_not(&self, id: NodeIndex) -> Reason {
-        let Some(check) = self.checks.iter().find(|check| check.passes(self.fleet, id) != Ok(true)) else {
-            return Reason::never(Cause::ExtraSpecsUnmet);
+        let unmet = |subject: Subject| {
+            let check = self.checks.iter().find(|check| check.passes(subject) != Ok(true))?;
+            let key = check.requirement.key().into();
+            Some(match check.capability(subject) {
+                None => Cause::CapabilityMissing { key },
+                Some(_) => Cause::CapabilityUnmet { key },
+            })
         };
-        let key = check.requirement.key().into();
-        match check.capability(self.fleet, id) {
-            None => Reason::never(Cause::CapabilityMissing { key }),
-            Some(_) => Reason {
-                permanent: !attributes::changes_with_use(check.root),
-                ..Reason::never(Cause::CapabilityUnmet { key })
-            },
-        }
+        let subject = Subject::real(self.fleet, id);
+        let reason = subject.if_emptied(unmet).map(Reason::never).or_else(|| unmet(subject).map(Reason::for_now));
+        reason.unwrap_or(Reason::never(Cause::ExtraSpecsUnmet))
     }
 }

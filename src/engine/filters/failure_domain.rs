@@ -14,7 +14,8 @@ pub(super) fn prepare<'a>(context: RuleContext<'a>, _: &'a FilterOptions) -> Pre
     if !is_asked || context.request.group.is_none() {
         return Ok(None);
     }
-    let taken: BTreeSet<&str> = (context.group.homes.iter().chain(context.group.members_on.keys()))
+    let members_hosts = context.group.members_on.keys().filter(|host| context.group.lives_on(host));
+    let taken: BTreeSet<&str> = (context.group.homes.iter().chain(members_hosts))
         .filter_map(|host| context.fleet.aggregates_of(host).find_map(|aggregate| aggregate.metadata.get(KEY)))
         .map(String::as_str)
         .collect();

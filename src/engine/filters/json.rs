@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use serde_json::Value;
 
-use super::support::attributes::{self, Attribute};
+use super::support::attributes::{self, Attribute, Subject};
 use super::support::faulty::Faulty;
 use super::support::hints;
 use super::{Filter, FilterOptions, Preparation, ready};
@@ -175,17 +175,23 @@ impl Operator {
     }
 }
 
-impl Filter for JsonQuery<'_> {
-    fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
-        let variables: Vec<_> = self.attributes.iter().map(|(_, attribute)| attribute.read(self.fleet, id)).collect();
-        Ok(match &*self.root.evaluate(&self.fleet.host(id).node, &variables)? {
+impl JsonQuery<'_> {
+    fn is_met_by(&self, subject: Subject) -> Result<bool, Fault> {
+        let variables: Vec<_> = self.attributes.iter().map(|(_, attribute)| attribute.read(subject)).collect();
+        Ok(match &*self.root.evaluate(subject.node, &variables)? {
             Value::Array(negations) => negations.iter().any(python::is_truthy),
             other => python::is_truthy(other),
         })
     }
+}
 
-    fn why_not(&self, _: NodeIndex) -> Reason {
-        let permanent = !self.attributes.iter().any(|(name, _)| attributes::changes_with_use(name));
+impl Filter for JsonQuery<'_> {
+    fn passes(&self, id: NodeIndex, _: Option<&Mappings>) -> Result<bool, Fault> {
+        self.is_met_by(Subject::real(self.fleet, id))
+    }
+
+    fn why_not(&self, id: NodeIndex) -> Reason {
+        let permanent = Subject::real(self.fleet, id).if_emptied(|subject| self.is_met_by(subject) != Ok(true));
         Reason { permanent, ..Reason::never(Cause::QueryHint) }
     }
 }

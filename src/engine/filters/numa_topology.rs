@@ -4,10 +4,10 @@ use std::cell::RefCell;
 
 use super::pci_passthrough::{or_any_candidate, placement_allots_devices};
 use super::{Filter, FilterOptions, Preparation, ready};
-use crate::engine::RuleContext;
 use crate::engine::numa::{self, PciAsk};
-use crate::fleet::{Fleet, NodeIndex};
-use crate::model::numa::{CpuSet, GuestNuma, HostNuma, NumaLimits};
+use crate::engine::{RuleContext, pci};
+use crate::fleet::{Fleet, HostState, NodeIndex};
+use crate::model::numa::{GuestNuma, HostNuma, NumaLimits};
 use crate::model::{Cause, Fault, Mappings, Misfit, Node, Reason, Request};
 
 struct NumaTopology<'a> {
@@ -72,16 +72,11 @@ impl NumaTopology<'_> {
         numa::fits(host, guest, Some(&limits), pci, self.pack)
     }
 
-    /// Devices are left out, since a host does not report those that are in use.
-    fn would_fit_if_empty(&self, node: &Node) -> bool {
-        let mut host = node.numa.as_deref().cloned().unwrap_or_default();
-        for cell in &mut host.cells {
-            cell.shared_cpus_used = 0;
-            cell.memory_used_mb = 0;
-            cell.pinned_cpus = CpuSet::default();
-            cell.pages.iter_mut().for_each(|pool| pool.used = 0);
-        }
-        self.fit(node, &host, None).is_ok()
+    /// Devices are left out where those in use are not known.
+    fn would_fit_if_empty(&self, host: &HostState) -> bool {
+        let (requests, mappings) = (&self.request.pci_requests, Some(or_any_candidate(None)));
+        let pci = pci::all_devices(host).map(|pools| PciAsk { pools, requests, mappings });
+        host.node.numa.as_ref().is_some_and(|numa| self.fit(&host.node, &numa.emptied(), pci).is_ok())
     }
 }
 
@@ -91,15 +86,15 @@ impl Filter for NumaTopology<'_> {
     }
 
     fn why_not(&self, id: NodeIndex) -> Reason {
-        let node = &self.fleet.host(id).node;
-        match self.check(node, None) {
+        let host = self.fleet.host(id);
+        match self.check(&host.node, None) {
             Ok(()) => Reason::for_now(Cause::OfferedDevicesNotNear),
             Err(Refusal::NoTopology) => Reason::never(Cause::NoNumaTopology),
             Err(Refusal::NoThreads) => Reason::never(Cause::NoHardwareThreads),
             Err(Refusal::Misfit(Misfit::TooFewCells { wanted, present })) => {
                 Reason::never(Cause::TooFewNumaCells).short(wanted as i64, present as i64)
             }
-            Err(Refusal::Misfit(misfit)) if self.would_fit_if_empty(node) => Reason::for_now(Cause::Numa(misfit)),
+            Err(Refusal::Misfit(misfit)) if self.would_fit_if_empty(host) => Reason::for_now(Cause::Numa(misfit)),
             Err(Refusal::Misfit(misfit)) => Reason::never(Cause::Numa(misfit)),
         }
     }

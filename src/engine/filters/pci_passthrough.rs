@@ -6,7 +6,7 @@ use super::{Filter, FilterOptions, Preparation, ready};
 use crate::engine::RuleContext;
 use crate::engine::pci::{self, Shortage};
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::pci::PciRequest;
+use crate::model::pci::{PciPool, PciRequest};
 use crate::model::{Cause, Fault, Mappings, Reason};
 
 struct PciPassthrough<'a> {
@@ -42,6 +42,22 @@ impl PciPassthrough<'_> {
     fn check(&self, id: NodeIndex, mappings: Option<&Mappings>) -> Result<(), Shortage> {
         pci::supports(&self.fleet.host(id).node.pci_pools, self.requests, Some(or_any_candidate(mappings)))
     }
+
+    /// `known` are all the devices that the host is known to have.
+    fn reason(&self, shortage: Shortage, known: &[PciPool]) -> Reason {
+        let Shortage::Devices { request, wanted, free } = shortage else {
+            return Reason::never(Cause::SplitPciProvider);
+        };
+        let request = &self.requests[request];
+        if let Some(mismatch) = pci::mismatch(request, known) {
+            return Reason::never(Cause::OtherKindOfDevice(mismatch.into()));
+        }
+        let cause = match request.alias_name.as_deref() {
+            Some(alias) => Cause::TooFewDevicesForAlias { alias: alias.into() },
+            None => Cause::TooFewDevicesForPort,
+        };
+        Reason::for_now(cause).short(wanted.into(), free.try_into().unwrap_or(i64::MAX))
+    }
 }
 
 impl Filter for PciPassthrough<'_> {
@@ -50,18 +66,12 @@ impl Filter for PciPassthrough<'_> {
     }
 
     fn why_not(&self, id: NodeIndex) -> Reason {
-        match self.check(id, None) {
-            Ok(()) => Reason::for_now(Cause::OfferedDevicesNotFree),
-            Err(Shortage::Devices { request, wanted, free }) => {
-                let cause = match self.requests.get(request).and_then(|request| request.alias_name.as_deref()) {
-                    Some(alias) => Cause::TooFewDevicesForAlias { alias: alias.into() },
-                    None => Cause::TooFewDevicesForPort,
-                };
-                // A host reports only its free devices, so a lack is known to be permanent only if it is empty.
-                let permanent = self.fleet.host(id).node.num_instances == 0;
-                Reason { permanent, ..Reason::for_now(cause) }.short(wanted.into(), free.try_into().unwrap_or(i64::MAX))
-            }
-            Err(Shortage::SplitProvider) => Reason::never(Cause::SplitPciProvider),
+        let host = self.fleet.host(id);
+        let Err(now) = self.check(id, None) else { return Reason::for_now(Cause::OfferedDevicesNotFree) };
+        match pci::all_devices(host).map(|all| (all, pci::supports(all, self.requests, Some(or_any_candidate(None))))) {
+            Some((all, Err(always))) => Reason { permanent: true, ..self.reason(always, all) },
+            Some((all, Ok(()))) => self.reason(now, all),
+            None => self.reason(now, &host.node.pci_pools),
         }
     }
 

@@ -73,6 +73,12 @@ pub trait Filter {
     /// Only for a host that did not pass.
     fn why_not(&self, id: NodeIndex) -> Reason;
 
+    /// Whether it marks out the part of the cloud that a request is for, by aggregates or by names. The hosts that it
+    /// removes then say little about why the request is refused.
+    fn is_a_scope(&self) -> bool {
+        false
+    }
+
     /// Whether the verdict depends on which of a host's allocation candidates is used.
     fn reads_mappings(&self) -> bool {
         false

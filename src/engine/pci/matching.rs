@@ -8,7 +8,7 @@ use crate::model::pci::{PciPool, PciRequest, PciSpec};
 use crate::model::python::is_yes;
 
 /// Keys of a spec that are for Placement, and are not tags of a pool.
-const PLACEMENT_KEYS: [&str; 4] = ["resource_class", "traits", "rp_uuids", "rp_uuid"];
+pub(super) const PLACEMENT_KEYS: [&str; 4] = ["resource_class", "traits", "rp_uuids", "rp_uuid"];
 
 /// Whether the pool has the tags of one of the request's specs.
 pub(super) fn matches(request: &PciRequest, pool: &PciPool) -> bool {

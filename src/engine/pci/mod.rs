@@ -1,11 +1,13 @@
 //! Taking an instance's PCI devices from a host's pools, as Nova's `PciDeviceStats` does.
 
 mod allocator;
+mod diagnosis;
 mod matching;
 #[cfg(test)]
 pub(super) mod tests;
 
 pub(super) use allocator::DeviceAllocator;
+pub use diagnosis::{all_devices, mismatch};
 use smallvec::SmallVec;
 
 use super::cell_set::cells_where;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::fleet::HostState;
 use crate::model::{Name, Node};
 use crate::scheduler::Scheduler;
 
@@ -17,15 +18,17 @@ pub(super) async fn of(scheduler: &Scheduler) -> BTreeMap<String, Vec<Tile>> {
     // Only pointers are copied while decisions wait.
     let (hosts, summaries, classes, cells) = scheduler
         .with_fleet(|fleet| {
-            let nodes: Vec<_> = fleet.hosts().iter().map(|host| host.node.clone()).collect();
+            let is_forced_down = |host: &HostState| host.service.as_ref().is_some_and(|service| service.forced_down);
+            let nodes: Vec<_> = fleet.hosts().iter().map(|host| (host.node.clone(), is_forced_down(host))).collect();
             (nodes, fleet.summaries().to_vec(), fleet.aggregates().classes().to_vec(), fleet.cells().to_vec())
         })
         .await;
     let policy = scheduler.policy();
     let (now_ms, down_time_ms) = (chrono::Utc::now().timestamp_millis(), policy.service_down_time.as_millis() as u64);
     let mut zones = BTreeMap::<String, Vec<Tile>>::new();
-    for (node, summary) in hosts.iter().zip(summaries) {
+    for ((node, is_forced_down), summary) in hosts.iter().zip(summaries) {
         let state = match summary.cell.map(|cell| &cells[usize::from(cell)]) {
+            _ if *is_forced_down => "down",
             Some(cell) if cell.disabled || !summary.enabled => "disabled",
             Some(cell) if cell.reachable && summary.is_up(now_ms, down_time_ms) => "up",
             _ => "down",

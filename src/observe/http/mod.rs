@@ -37,7 +37,7 @@ pub struct Readiness {
 #[derive(Deserialize)]
 struct ExplainForm {
     order: Order,
-    /// Takes the place of the order.
+    /// An instance whose stored request the order overrides.
     instance: Option<Uuid>,
     host: Option<String>,
 }
@@ -93,8 +93,8 @@ async fn readiness(State(shared): State<Arc<Shared>>) -> Response {
 
 async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
     let observer = &shared.observer;
-    let scheduler = observer.running.get().map(|running| &*running.scheduler);
-    ([(header::CONTENT_TYPE, OPEN_METRICS)], observer.metrics.render(observer.readiness().is_ok(), scheduler))
+    let running = observer.running.get();
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], observer.metrics.render(observer.readiness().is_ok(), running))
         .into_response()
 }
 
@@ -118,9 +118,9 @@ async fn explain(State(shared): State<Arc<Shared>>, Json(form): Json<ExplainForm
     // The computing goes on if the browser leaves, so a task of its own holds the permit until that has ended.
     let explained = tokio::spawn(async move {
         let _permit = permit;
-        let inquiry = form.instance.map_or_else(|| Inquiry::Order(Box::new(form.order)), Inquiry::Instance);
-        let request = inquiry.request(&backend, &scheduler).await?;
-        tools::explain(&scheduler, request, form.host.as_deref()).await
+        let inquiry = Inquiry { stored: form.instance, order: form.order, ..Inquiry::default() };
+        let question = inquiry.question(&backend, &scheduler).await?;
+        tools::explain(&backend, &scheduler, question, form.host.as_deref()).await
     });
     match explained.await {
         Ok(Ok(explanation)) => Json(explanation).into_response(),

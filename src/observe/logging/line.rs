@@ -20,6 +20,10 @@ impl Fields {
         self.0.extend(outer.0.iter().map(|(&name, value)| (name, value.clone())));
     }
 
+    pub fn request_id(&self) -> Option<String> {
+        self.0.get("request_id")?.as_str().map(String::from)
+    }
+
     /// `<time> <pid> <LEVEL> <module> [<request id>] <message> <name>=<value>…`
     pub fn text(mut self, metadata: &Metadata<'_>) -> String {
         let mut line = format!("{} {} {} {} ", now(), std::process::id(), metadata.level(), metadata.target());

@@ -2,6 +2,7 @@
 
 mod file;
 mod line;
+mod system;
 #[cfg(test)]
 mod tests;
 
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 
 pub use file::LogFile;
 use line::Fields;
+use system::{Journal, Syslog};
 use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber};
@@ -25,41 +27,60 @@ const SILENCED: [&str; 7] = ["lapin", "amq_protocol", "mysql", "reqwest", "hyper
 pub enum LogError {
     #[error("cannot open the log file {}: {error}", path.display())]
     Open { path: PathBuf, error: std::io::Error },
+    #[error("cannot make a socket for the journal: {0}")]
+    Journal(std::io::Error),
     #[error("logging has been set up already")]
     Repeated,
 }
 
 /// Sets up the process's log, and sends panics to it.
 pub fn init(options: &LogOptions) -> Result<(), LogError> {
-    tracing::subscriber::set_global_default(subscriber(options)?).map_err(|_| LogError::Repeated)?;
+    let (logger, unopened) = match Logger::new(options) {
+        Err(error @ LogError::Open { .. }) if options.file_is_optional => {
+            (Logger::new(&LogOptions { file: None, ..options.clone() })?, Some(error.to_string()))
+        }
+        logger => (logger?, None),
+    };
+    let subscriber = tracing_subscriber::registry().with(logger);
+    tracing::subscriber::set_global_default(subscriber).map_err(|_| LogError::Repeated)?;
     std::panic::set_hook(Box::new(|panic| {
         // A message that was formatted at run time can quote a request or a secret.
         let what = panic.payload().downcast_ref::<&str>().unwrap_or(&"message withheld");
         tracing::error!(at = panic.location().map(tracing::field::display), "panic: {what}");
     }));
-    for option in &options.unsupported {
-        tracing::warn!(
-            "[DEFAULT] {option} has no effect: the log goes to log_file or standard error, and logrotate can rotate it"
-        );
-    }
+    unopened.into_iter().chain(unreachable(options)).for_each(|why| tracing::warn!("{why}"));
     Ok(())
 }
 
-fn subscriber(options: &LogOptions) -> Result<impl Subscriber + use<>, LogError> {
-    let open = |path: &PathBuf| LogFile::open(path).map_err(|error| LogError::Open { path: path.clone(), error });
-    let file = options.file.as_ref().map(open).transpose()?;
-    let stderr = options.also_stderr || file.is_none();
-    Ok(tracing_subscriber::registry().with(Logger { level: options.level, json: options.json, file, stderr }))
+/// Says which of the machine's logs are asked for and not there. As in Nova, a worker starts without them.
+pub fn unreachable(options: &LogOptions) -> Vec<String> {
+    let syslog = options.syslog.and_then(|_| Syslog::connect().err()).map(|error| ("use_syslog", error));
+    let journal = options.journal.and_then(|_| Journal::reach().err()).map(|error| ("use_journal", error));
+    syslog.into_iter().chain(journal).map(|(option, error)| format!("[DEFAULT] {option} is on, but {error}")).collect()
 }
 
 struct Logger {
     level: Level,
     json: bool,
     file: Option<LogFile>,
+    syslog: Option<Syslog>,
+    journal: Option<Journal>,
     stderr: bool,
 }
 
 impl Logger {
+    fn new(options: &LogOptions) -> Result<Self, LogError> {
+        let open = |path: &PathBuf| LogFile::open(path).map_err(|error| LogError::Open { path: path.clone(), error });
+        Ok(Self {
+            level: options.level,
+            json: options.json,
+            file: options.file.as_ref().map(open).transpose()?,
+            syslog: options.syslog.map(Syslog::new),
+            journal: options.journal.map(Journal::new).transpose().map_err(LogError::Journal)?,
+            stderr: options.also_stderr || (options.file.is_none() && options.journal.is_none()),
+        })
+    }
+
     fn wants(&self, metadata: &Metadata<'_>) -> bool {
         let module = metadata.module_path().unwrap_or_default();
         if SILENCED.iter().any(|name| metadata.target().starts_with(name)) {
@@ -106,9 +127,14 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Logger {
             }
         }
         event.record(&mut fields);
+        let (level, request_id) = (*event.metadata().level(), self.journal.as_ref().and_then(|_| fields.request_id()));
         let line = if self.json { fields.json(event.metadata()) } else { fields.text(event.metadata()) };
-        let is_unwritten = self.file.as_ref().is_some_and(|file| file.append(&line).is_err());
-        if self.stderr || is_unwritten {
+        let sent = [
+            self.file.as_ref().map(|file| file.append(&line)),
+            self.journal.as_ref().map(|journal| journal.send(level, request_id.as_deref(), &line)),
+            self.syslog.as_ref().map(|syslog| syslog.send(level, &line)),
+        ];
+        if self.stderr || sent.iter().flatten().all(Result::is_err) {
             // There is nowhere left to report a failure.
             let _ = std::io::stderr().write_all(line.as_bytes());
         }

@@ -10,8 +10,9 @@ const HOSTILE: &str = "a\n2026-01-01 1 ERROR forged\r\u{1b}[2J\u{85}\u{2028}\u{2
 fn logged(level: Level, json: bool, write: impl FnOnce(&Path)) -> String {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("log");
-    let options = LogOptions { level, file: Some(path.clone()), also_stderr: false, json, unsupported: Vec::new() };
-    tracing::subscriber::with_default(subscriber(&options).unwrap(), || write(&path));
+    let options = LogOptions { file: Some(path.clone()), also_stderr: false, json, ..LogOptions::stderr(level) };
+    let subscriber = tracing_subscriber::registry().with(Logger::new(&options).unwrap());
+    tracing::subscriber::with_default(subscriber, || write(&path));
     fs::read_to_string(path).unwrap()
 }
 
@@ -51,7 +52,7 @@ fn a_warning_carries_its_request_id_at_any_level() {
 fn debug_does_not_open_the_dependencies_logs() {
     let text = logged(Level::DEBUG, false, |_| {
         tracing::error!(target: "lapin::io_loop", "planted");
-        tracing::error!(target: "mysql_async::conn", "planted");
+        tracing::error!(target: "hyper_util::client", "planted");
         tracing::debug!(target: "hyper_util::client", "planted");
         tracing::debug!("ours");
     });

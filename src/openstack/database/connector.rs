@@ -1,113 +1,146 @@
 //! Opens connections to one database.
 
-use std::path::Path;
-use std::time::Duration;
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
-use mysql_async::prelude::Queryable;
-use mysql_async::{ClientIdentity, Conn, DriverError, Error, IoError, OptsBuilder, SslOpts};
+use mysql_common::Value;
 use parking_lot::Mutex;
-use secrecy::ExposeSecret;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
 
+use super::protocol::{Connection, Error, Stream};
 use super::url::{Address, Encryption};
-use crate::tls::TlsOptions;
+use crate::tls::{self, Names};
 
-/// Spares the driver a query, and is far above any statement of ours.
-const LARGEST_PACKET: usize = 64 << 20;
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
+const REMEMBERED_OPENINGS: usize = 3;
 
 pub struct Connector {
     address: Address,
-    /// What the next connection tries; it is adjusted to what the server turns out to offer.
-    tls: Mutex<Option<SslOpts>>,
+    tls: Option<TlsConnector>,
+    /// Set once TLS that was not asked for has failed.
+    shuns_tls: AtomicBool,
     sync_wait: u32,
+    openings: Mutex<Openings>,
+}
+
+/// When the latest connections began to open, and when they were ready.
+#[derive(Default)]
+struct Openings(VecDeque<(Instant, Instant)>);
+
+impl Openings {
+    /// Connections that open at the same time count once, since one stall holds all of them up.
+    fn note(&mut self, began: Instant, ended: Instant) {
+        if self.0.front().is_none_or(|&(_, last_ended)| began >= last_ended) {
+            self.0.push_front((began, ended));
+            self.0.truncate(REMEMBERED_OPENINGS);
+        }
+    }
+
+    fn quickest(&self) -> Option<Duration> {
+        self.0.iter().map(|&(began, ended)| ended - began).min()
+    }
 }
 
 impl Connector {
     pub fn new(label: &str, address: Address, sync_wait: u32) -> Result<Self, String> {
-        crate::tls::install_provider();
         let tls = match &address.encryption {
-            // The driver cannot encrypt a socket, and nothing on one leaves the machine.
+            // Nothing on a socket leaves the machine.
             _ if address.socket.is_some() => None,
             Encryption::Off => None,
-            Encryption::IfOffered => Some(SslOpts::default().with_danger_accept_invalid_certs(true)),
-            Encryption::Required(options) => Some(driver_tls(label, options)?),
+            Encryption::IfOffered => Some(tls::unverified()),
+            Encryption::Required(options) => Some(
+                (options.client_config(label, Names::AltNamesOrCommonName, rustls::DEFAULT_VERSIONS))
+                    .map_err(|error| error.to_string())?,
+            ),
         };
-        Ok(Self { address, tls: Mutex::new(tls), sync_wait })
+        let tls = tls.map(|mut config| {
+            // PyMySQL never resumes a session, so a cloud's servers and proxies are not known to cope with that.
+            config.resumption = rustls::client::Resumption::disabled();
+            Arc::new(config).into()
+        });
+        Ok(Self { address, tls, shuns_tls: AtomicBool::new(false), sync_wait, openings: Mutex::default() })
     }
 
-    pub async fn open(&self) -> Result<Conn, Error> {
-        let tls = self.tls.lock().clone();
-        let mut connection = match Conn::new(self.options(tls.clone())).await {
-            Ok(connection) => connection,
-            Err(error) => {
-                let Some(other) = tls.and_then(|tls| self.second_try(tls, &error)) else { return Err(error) };
-                let connection = Conn::new(self.options(other.clone())).await?;
-                *self.tls.lock() = other;
-                connection
-            }
-        };
+    /// How long the server may stay silent.
+    pub fn patience(&self) -> Duration {
+        self.address.read_timeout
+    }
+
+    /// A time within which a new connection ought to open, going by the last few.
+    pub fn allowance(&self) -> Duration {
+        self.openings.lock().quickest().map_or(self.address.connect_timeout, |took| took * 2)
+    }
+
+    pub async fn open(&self) -> Result<Connection, Error> {
+        let began = Instant::now();
+        let mut connection = self.log_in().await?;
         // Outside autocommit, a connection would go on seeing the moment of its first read.
-        connection.query_drop("SET autocommit = 1").await?;
-        let galera: Option<(String, String)> = connection.query_first("SHOW VARIABLES LIKE 'wsrep_on'").await?;
-        if galera.is_some_and(|(_, value)| value == "ON") {
-            connection.query_drop(format!("SET SESSION wsrep_sync_wait = {}", self.sync_wait | 1)).await?;
+        connection.query("SET autocommit = 1", &mut drop).await?;
+        let mut is_galera = false;
+        let mut note = |row: mysql_common::Row| is_galera = row.as_ref(1) == Some(&Value::from("ON"));
+        connection.query("SHOW VARIABLES LIKE 'wsrep_on'", &mut note).await?;
+        if is_galera {
+            connection.query(&format!("SET SESSION wsrep_sync_wait = {}", self.sync_wait | 1), &mut drop).await?;
         }
+        self.openings.lock().note(began, Instant::now());
         Ok(connection)
     }
 
-    /// The TLS settings, if any, with which the configuration allows trying again after this failure.
-    fn second_try(&self, tls: SslOpts, error: &Error) -> Option<Option<SslOpts>> {
-        match &self.address.encryption {
-            Encryption::IfOffered if is_tls_failure(error) => Some(None),
-            // The driver's own switch for this has no effect, so expect a name that the certificate does have.
-            Encryption::Required(options) if !options.verify_name => {
-                Some(Some(tls.with_danger_tls_hostname_override(Some(presented_name(&error.to_string())?))))
+    async fn log_in(&self) -> Result<Connection, Error> {
+        let tls = self.tls.as_ref().filter(|_| !self.shuns_tls.load(Ordering::Relaxed));
+        match Connection::log_in(self.dial().await?, &self.address, tls).await {
+            // The server may have only ciphers that are too old for us.
+            Err(Error::Tls(_)) if self.address.encryption == Encryption::IfOffered => {
+                let connection = Connection::log_in(self.dial().await?, &self.address, None).await?;
+                self.shuns_tls.store(true, Ordering::Relaxed);
+                Ok(connection)
             }
-            _ => None,
+            outcome => outcome,
         }
     }
 
-    fn options(&self, tls: Option<SslOpts>) -> OptsBuilder {
-        OptsBuilder::default()
-            .ip_or_hostname(&self.address.host)
-            .tcp_port(self.address.port)
-            .socket(self.address.socket.as_ref())
-            .prefer_socket(false)
-            .user(self.address.user.as_ref())
-            .pass(self.address.password.as_ref().map(ExposeSecret::expose_secret))
-            .db_name(Some(&self.address.database))
-            .ssl_opts(tls)
-            .tcp_keepalive(Some(Duration::from_secs(30)))
-            .max_allowed_packet(Some(LARGEST_PACKET))
-            .wait_timeout(Some(3600))
-            .stmt_cache_size(48)
+    /// As in PyMySQL, the name look-up has only the resolver's own time limits.
+    async fn dial(&self) -> Result<Box<dyn Stream>, Error> {
+        let Address { host, port, socket, connect_timeout, .. } = &self.address;
+        if let Some(path) = socket {
+            return Ok(Box::new(UnixStream::connect(path).await?));
+        }
+        let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable).into();
+        for address in lookup_host((host.as_str(), *port)).await? {
+            match timeout(*connect_timeout, TcpStream::connect(address)).await {
+                Ok(Ok(stream)) => {
+                    stream.set_nodelay(true)?;
+                    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE))?;
+                    return Ok(Box::new(stream));
+                }
+                Ok(Err(error)) => failure = error.into(),
+                Err(_) => failure = Error::Silent(*connect_timeout),
+            }
+        }
+        Err(failure)
     }
 }
 
-pub fn is_tls_failure(error: &Error) -> bool {
-    match error {
-        Error::Driver(DriverError::NoClientSslFlagFromServer) | Error::Io(IoError::Tls(_)) => true,
-        Error::Io(IoError::Io(error)) => error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()),
-        _ => false,
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// The first name that rustls lists when a certificate is not valid for the expected one.
-fn presented_name(message: &str) -> Option<String> {
-    let (_, names) = message.split_once("only valid for ")?;
-    let (name, _) = names.split_once('(')?.1.split_once(')')?;
-    Some(name.trim_matches('"').replace('*', "any"))
-}
-
-fn driver_tls(label: &str, options: &TlsOptions) -> Result<SslOpts, String> {
-    // The driver builds its own settings, but this finds bad files now, and warns if verification is off.
-    options.client_config(label).map_err(|error| error.to_string())?;
-    let file = |path: &Path| path.to_owned().into();
-    let identity = (options.cert_file.as_ref())
-        .map(|cert| ClientIdentity::new(file(cert), file(options.key_file.as_ref().unwrap_or(cert))));
-    let tls = SslOpts::default().with_client_identity(identity);
-    if !options.verify_chain {
-        return Ok(tls.with_danger_accept_invalid_certs(true));
+    #[test]
+    fn one_stall_does_not_make_a_server_count_as_slow_but_a_run_of_slow_connections_does() {
+        let quickest = |spans: &[(u64, u64)]| {
+            let (zero, mut openings) = (Instant::now(), Openings::default());
+            let at = |seconds| zero + Duration::from_secs(seconds);
+            spans.iter().for_each(|&(began, ended)| openings.note(at(began), at(ended)));
+            openings.quickest().map(|took| took.as_secs())
+        };
+        assert_eq!(quickest(&[]), None);
+        assert_eq!(quickest(&[(0, 1), (10, 19), (11, 19), (12, 19), (13, 19)]), Some(1));
+        assert_eq!(quickest(&[(0, 1), (10, 14), (20, 25), (30, 36)]), Some(4));
     }
-    let roots = options.trusted_certificates()?.into_iter().map(|cert| cert.to_vec().into()).collect();
-    Ok(tls.with_disable_built_in_roots(true).with_root_certs(roots))
 }

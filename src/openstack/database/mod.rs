@@ -1,21 +1,21 @@
 //! A small pool of connections to one MariaDB or MySQL database, on which nothing waits for ever.
 
 mod connector;
+mod protocol;
 mod query;
 mod row;
 pub mod url;
 
-use std::pin::pin;
+use std::future::pending;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Error, Params};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use self::connector::{Connector, is_tls_failure};
+use self::connector::Connector;
+use self::protocol::{Connection, Error, TakeRow};
 pub use self::query::*;
 pub use self::row::{Row, RowError};
 use self::url::Address;
@@ -26,13 +26,10 @@ use crate::single_flight::SingleFlight;
 const CONNECTIONS: usize = 8;
 /// A connection that has been unused for this long is closed, unless it is the last.
 const IDLE_LIFE: Duration = Duration::from_secs(30);
-/// How long a statement runs before a second connection checks on the server, and how long that check may take.
-/// Together they tell a hung server from a long statement.
+/// How long we wait before a second connection checks on the server, and how long a server that is usually quick may
+/// take over that check. Together they tell a hung server from a long statement.
 const PROBE_AFTER: Duration = Duration::from_secs(1);
 const PROBE_TIME: Duration = Duration::from_secs(2);
-/// A pooled connection that stays silent for this long, while the server answers new ones, was probably cut.
-const POOLED_SILENCE: Duration = Duration::from_secs(3);
-const LONGEST_STATEMENT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{database}: {cause}")]
@@ -40,6 +37,8 @@ pub struct DbError {
     pub kind: DbErrorKind,
     database: String,
     cause: String,
+    /// The server itself reported it, so it does not hang.
+    pub is_reply: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +78,7 @@ pub struct Database {
     /// A cheap statement that touches the tables we depend on, so that a lock on one counts as a hang.
     probe: &'static str,
     /// The most recently used comes last.
-    idle: Mutex<Vec<(Conn, Instant)>>,
+    idle: Mutex<Vec<(Connection, Instant)>>,
     permits: Semaphore,
     /// When the last probe ended, and how.
     last_probe: SingleFlight<(Instant, Result<(), DbError>)>,
@@ -129,7 +128,7 @@ impl Database {
         Ok(parsed)
     }
 
-    /// Ignores any rows, and returns how many changed. The statement is sent twice if its first connection was dead.
+    /// Ignores any rows, and returns how many changed. The statement is sent again only if its connection broke.
     pub async fn execute(&self, query: Query) -> Result<u64, DbError> {
         self.run(&query.statement, &mut drop).await
     }
@@ -141,85 +140,85 @@ impl Database {
     }
 
     async fn probe_now(&self) -> (Instant, Result<(), DbError>) {
-        let attempt = async { self.connector.open().await?.query_drop(self.probe).await };
-        let outcome = match timeout(PROBE_TIME, attempt).await {
-            Ok(outcome) => outcome.map_err(|error| self.explain(&error)),
-            Err(_) => Err(self.unavailable("it does not answer")),
-        };
+        let attempt = async { self.connector.open().await?.query(self.probe, &mut drop).await };
+        let outcome = attempt.boxed().await.map_err(|error| self.explain(&error));
         if outcome.is_err() {
             self.idle.lock().clear();
         }
         (Instant::now(), outcome)
     }
 
-    async fn run(
-        &self,
-        statement: &Statement,
-        take: &mut (dyn FnMut(mysql_async::Row) + Send),
-    ) -> Result<u64, DbError> {
+    /// Ends if the server seems to hang, long before a statement would give up. A caller that can do without this
+    /// database runs it beside its work.
+    pub async fn stalled(&self) -> DbError {
+        loop {
+            sleep(PROBE_AFTER).await;
+            match timeout(PROBE_TIME + self.connector.allowance(), self.probe()).await {
+                Ok(Err(error)) if error.kind == DbErrorKind::Unavailable && !error.is_reply => return error,
+                Ok(_) => {}
+                Err(_) => {
+                    self.idle.lock().clear();
+                    return self.unavailable("it does not answer");
+                }
+            }
+        }
+    }
+
+    async fn run(&self, statement: &Statement, take: TakeRow<'_>) -> Result<u64, DbError> {
         if statement.text.is_empty() {
             return Ok(0);
         }
-        let watchdog = async {
-            let began = Instant::now();
-            while began.elapsed() < LONGEST_STATEMENT {
-                sleep(PROBE_AFTER).await;
-                if let Some(error) = self.probe().await.err().filter(|error| error.kind == DbErrorKind::Unavailable) {
-                    return error;
-                }
-            }
-            self.unavailable("a statement took over a minute")
-        };
-        // Boxed, since the driver's futures are large and callers hold many of them.
-        let work = self.run_unwatched(statement, take).boxed();
-        tokio::select! {
-            biased;
-            outcome = work => outcome.map_err(|error| self.explain(&error)),
-            error = watchdog => Err(error),
-        }
+        // Boxed, since the future is large and callers hold many of them.
+        self.run_in_turn(statement, take).boxed().await.map_err(|error| self.explain(&error))
     }
 
-    async fn run_unwatched(
-        &self,
-        statement: &Statement,
-        take: &mut (dyn FnMut(mysql_async::Row) + Send),
-    ) -> Result<u64, Error> {
-        let _permit = self.permits.acquire().await;
-        let pooled = self.idle.lock().pop();
-        if let Some((connection, _)) = pooled {
-            let heard = std::sync::atomic::AtomicBool::new(false);
-            let has_heard = || heard.load(std::sync::atomic::Ordering::Relaxed);
-            let mut noting = |row| {
-                heard.store(true, std::sync::atomic::Ordering::Relaxed);
-                take(row);
-            };
-            let mut attempt = pin!(self.run_on(connection, statement, &mut noting));
-            match timeout(POOLED_SILENCE, &mut attempt).await {
-                Ok(Err(error)) if is_lost_connection(&error) && !has_heard() => {}
-                Ok(outcome) => return outcome,
-                Err(_) if has_heard() => return attempt.await,
-                Err(_) => {}
-            }
-            // What cut one connection has cut the others.
-            self.idle.lock().clear();
-        }
-        self.run_on(self.connector.open().await?, statement, take).await
-    }
-
-    async fn run_on(
-        &self,
-        mut connection: Conn,
-        statement: &Statement,
-        take: &mut (dyn FnMut(mysql_async::Row) + Send),
-    ) -> Result<u64, Error> {
-        let values =
-            if statement.values.is_empty() { Params::Empty } else { Params::Positional(statement.values.clone()) };
-        let mut result = connection.exec_iter(statement.text.as_str(), values).await?;
-        let changed = result.affected_rows();
-        while let Some(row) = result.next().await? {
+    async fn run_in_turn(&self, statement: &Statement, take: TakeRow<'_>) -> Result<u64, Error> {
+        let patience = self.connector.patience();
+        let _permit = timeout(patience, self.permits.acquire()).await.map_err(|_| Error::Silent(patience))?;
+        let mut has_rows = false;
+        let mut noting = |row| {
+            has_rows = true;
             take(row);
+        };
+        match self.run_on(self.live_connection().await?, statement, &mut noting).await {
+            Err(error) if is_lost_connection(&error) && !has_rows => {
+                // What cut one connection has cut the others.
+                self.idle.lock().clear();
+                self.run_on(self.connector.open().await?, statement, take).await
+            }
+            outcome => outcome,
         }
-        result.drop_result().await?;
+    }
+
+    /// A pooled connection may have been cut without a word. So, as in oslo.db, it is pinged first; silence after a
+    /// statement then means that the server is working on it.
+    async fn live_connection(&self) -> Result<Connection, Error> {
+        let Some((mut pooled, _)) = self.idle.lock().pop() else { return self.connector.open().await };
+        let replacement = async {
+            sleep(PROBE_AFTER).await;
+            match self.connector.open().await {
+                // A server that has too many connections may still answer the ping.
+                Err(Error::Server { .. }) => pending().await,
+                opened => opened,
+            }
+        };
+        let settled = tokio::select! {
+            pinged = pooled.ping() => match pinged {
+                Ok(()) => return Ok(pooled),
+                Err(error @ Error::Silent(_)) => Some(Err(error)),
+                Err(_) => None,
+            },
+            opened = replacement => Some(opened),
+        };
+        self.idle.lock().clear();
+        match settled {
+            Some(outcome) => outcome,
+            None => self.connector.open().await,
+        }
+    }
+
+    async fn run_on(&self, mut connection: Connection, statement: &Statement, take: TakeRow<'_>) -> Result<u64, Error> {
+        let changed = connection.execute(&statement.text, &statement.values, take).await?;
         let mut idle = self.idle.lock();
         idle.retain(|(_, since)| since.elapsed() < IDLE_LIFE);
         idle.push((connection, Instant::now()));
@@ -231,25 +230,18 @@ impl Database {
     }
 
     fn error(&self, kind: DbErrorKind, cause: String) -> DbError {
-        DbError { kind, database: self.label.clone(), cause }
+        DbError { kind, database: self.label.clone(), cause, is_reply: false }
     }
 
     fn explain(&self, error: &Error) -> DbError {
-        let (kind, cause) = match error {
-            Error::Server(error) => {
-                let kind = match error.code {
-                    1044 | 1045 | 1049 | 1142 | 1143 | 1698 | 3159 => DbErrorKind::Denied,
-                    1054 | 1146 => DbErrorKind::Schema,
-                    1062 => DbErrorKind::Duplicate,
-                    _ => DbErrorKind::Unavailable,
-                };
-                (kind, format!("{} (error {})", error.message, error.code))
-            }
-            Error::Io(cause) if !is_tls_failure(error) => (DbErrorKind::Unavailable, cause.to_string()),
-            _ if is_tls_failure(error) => (DbErrorKind::Denied, format!("TLS failed: {error}")),
-            _ => (DbErrorKind::Unavailable, error.to_string()),
+        let kind = match error {
+            Error::Server { code: 1044 | 1045 | 1049 | 1142 | 1143 | 1698 | 3159, .. } => DbErrorKind::Denied,
+            Error::Server { code: 1054 | 1146, .. } => DbErrorKind::Schema,
+            Error::Server { code: 1062, .. } => DbErrorKind::Duplicate,
+            Error::Tls(_) | Error::NoTls | Error::Login(_) => DbErrorKind::Denied,
+            Error::Server { .. } | Error::Io(_) | Error::Silent(_) | Error::Garbled => DbErrorKind::Unavailable,
         };
-        self.error(kind, cause)
+        DbError { is_reply: matches!(error, Error::Server { .. }), ..self.error(kind, error.to_string()) }
     }
 }
 
@@ -257,7 +249,8 @@ impl Database {
 fn is_lost_connection(error: &Error) -> bool {
     match error {
         // Not ready (Galera), shutting down, a deadlock, a statement that a proxy forgot, killed, gone, idle too long.
-        Error::Server(error) => matches!(error.code, 1047 | 1053 | 1213 | 1243 | 1927 | 2006 | 2013 | 4031),
+        Error::Server { code, .. } => matches!(code, 1047 | 1053 | 1213 | 1243 | 1927 | 2006 | 2013 | 4031),
+        Error::Silent(_) => false,
         _ => true,
     }
 }

@@ -3,7 +3,8 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use mysql_async::Value;
+use mysql_common::Value;
+use mysql_common::value::convert::from_value_opt;
 
 use super::Row;
 use crate::model::Timestamp;
@@ -44,7 +45,7 @@ impl Query {
 
 impl<K: Copy> Layout<K> {
     /// `None` for a row that belongs to none of a union's selects.
-    pub fn name(&mut self, row: mysql_async::Row) -> Option<(K, Row)> {
+    pub fn name(&mut self, row: mysql_common::Row) -> Option<(K, Row)> {
         match self {
             Self::Plain(kind, names) => {
                 let sent = || row.columns_ref().iter().map(|column| column.name_str().into_owned()).collect();
@@ -53,7 +54,7 @@ impl<K: Copy> Layout<K> {
             }
             Self::Union(selects) => {
                 let mut values = row.unwrap();
-                let (kind, names) = selects.get(mysql_async::from_value_opt::<usize>(values.pop()?).ok()?)?;
+                let (kind, names) = selects.get(from_value_opt::<usize>(values.pop()?).ok()?)?;
                 Some((*kind, Row::new(names.clone(), values)))
             }
         }
@@ -147,20 +148,26 @@ impl List {
     }
 }
 
-/// SQL for a checksum of some columns. A sum of these changes when any row does.
+/// SQL for a checksum of some columns.
 pub fn checksum_of(columns: &[&str]) -> String {
     let columns: Vec<_> = columns.iter().map(|column| format!("IFNULL({column}, '~')")).collect();
     format!("CRC32(CONCAT_WS(',', {}))", columns.join(", "))
 }
 
-/// A column named `checksum` that holds one row's checksum.
-pub fn row_checksum(expression: &str) -> String {
-    format!("{expression} AS checksum")
+/// A column named `checksum` that holds what one row adds to a [`summed_checksum`].
+pub fn row_checksum(checksum: &str) -> String {
+    format!("{} AS checksum", scrambled(checksum))
 }
 
-/// A column named `checksum` that holds the sum of the rows' checksums.
-pub fn summed_checksum(expression: &str) -> String {
-    format!("SUM({expression}) AS checksum")
+/// A column named `checksum` that changes when any of the rows does, and does not depend on their order.
+pub fn summed_checksum(checksum: &str) -> String {
+    format!("SUM({}) AS checksum", scrambled(checksum))
+}
+
+/// A CRC is linear, so two rows that swap a value have the same bits flipped, and their plain sum often stays as it
+/// was. Writing the CRC in decimal and taking another removes that pattern, at far less cost than MD5.
+fn scrambled(checksum: &str) -> String {
+    format!("CRC32({checksum})")
 }
 
 /// A column that gives a zoneless UTC time in the form that [`Row::time`] reads.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use mysql_async::Value;
+use mysql_common::Value;
 use uuid::Uuid;
 
 use crate::model::Timestamp;

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
@@ -11,6 +12,10 @@ use secrecy::SecretString;
 use crate::tls::TlsOptions;
 
 const DEFAULT_PORT: u16 = 3306;
+/// PyMySQL's default.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// As long as Nova waits for a cell. PyMySQL itself would wait for ever.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Where a database is and how to log in.
 #[derive(Clone, Debug)]
@@ -22,6 +27,10 @@ pub struct Address {
     pub password: Option<SecretString>,
     pub database: String,
     pub encryption: Encryption,
+    /// For TCP to connect, to each of the host's addresses.
+    pub connect_timeout: Duration,
+    /// How long the server may stay silent.
+    pub read_timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,7 +102,8 @@ impl Address {
                 settings.entry(key.into()).or_insert_with(|| percent_decode_str(text).decode_utf8_lossy().into_owned());
             }
         }
-        for (key, value) in default_file(&settings)? {
+        // PyMySQL takes its time limits from the URL alone.
+        for (key, value) in default_file(&settings)?.into_iter().filter(|(key, _)| !key.ends_with("_timeout")) {
             settings.entry(key).or_insert(value);
         }
         Self::from_settings(settings)
@@ -102,7 +112,14 @@ impl Address {
     fn from_settings(mut settings: Settings) -> Result<Self, String> {
         let encryption = encryption(&settings)?;
         let port = settings.get("port").map(|port| port.parse()).transpose();
+        let seconds = |key: &str, usual| match settings.get(key).map(|text| text.parse::<u32>()) {
+            None => Ok(usual),
+            Some(Ok(seconds @ 1..)) => Ok(Duration::from_secs(seconds.into())),
+            Some(_) => Err(format!("{key} must be a whole number of seconds, above zero")),
+        };
         Ok(Self {
+            connect_timeout: seconds("connect_timeout", CONNECT_TIMEOUT)?,
+            read_timeout: seconds("read_timeout", READ_TIMEOUT)?,
             port: port.map_err(|_| "has a port that is not a number from 0 to 65535")?.unwrap_or(DEFAULT_PORT),
             host: settings.remove("host").unwrap_or_else(|| "localhost".into()),
             socket: settings.remove("unix_socket"),
@@ -150,8 +167,10 @@ fn default_file(settings: &Settings) -> Result<Settings, String> {
         None if group.is_some() => "/etc/my.cnf".into(),
         None => return Ok(Settings::new()),
     };
-    // PyMySQL passes over a file that it cannot read, but the file may be what asks for TLS.
-    let text = std::fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let text = std::fs::read(&path).unwrap_or_else(|error| {
+        tracing::warn!("cannot read {}: {error}; as in Nova, its options go unused, those for TLS too", path.display());
+        Vec::new()
+    });
     Ok(option_group(&String::from_utf8_lossy(&text), group.map_or("client", String::as_str)))
 }
 

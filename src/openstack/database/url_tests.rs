@@ -54,7 +54,7 @@ fn a_bad_url_is_explained_without_its_password() {
         ("mysql://nova:a@hush@db/nova", "%40"),
         ("mysql://nova:hush@db", "names no database"),
         ("mysql://nova:hush@db/nova?ssl_verify_cert=perhaps", "ssl_verify_cert must be"),
-        ("mysql://nova:hush@db/nova?read_default_file=/absent/my.cnf", "cannot read /absent/my.cnf"),
+        ("mysql://nova:hush@db/nova?read_timeout=0", "read_timeout must be"),
     ] {
         let error = Address::parse(url, "").unwrap_err();
         assert!(error.contains(cause) && !error.contains("hush"), "{error}");
@@ -76,6 +76,18 @@ fn tls_that_is_asked_for_is_required_and_verified_unless_turned_off() {
 }
 
 #[test]
+fn time_limits_come_from_the_url_and_not_from_an_option_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "[client]\nconnect-timeout = 0\n").unwrap();
+    let limits = |query: &str| {
+        let address = parse(&format!("mysql://db/nova?{query}"));
+        (address.connect_timeout.as_secs(), address.read_timeout.as_secs())
+    };
+    assert_eq!(limits(&format!("read_default_file={}", file.path().display())), (10, 60));
+    assert_eq!(limits("connect_timeout=30&read_timeout=600"), (30, 600));
+}
+
+#[test]
 fn an_option_file_fills_in_what_the_url_lacks() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let text = "\u{feff}!includedir /etc/my.cnf.d\r\n[mysqld]\r\nport=1\r\n[client]\r\n# user=no\r\nuser = filed\r\n\
@@ -87,6 +99,7 @@ fn an_option_file_fills_in_what_the_url_lacks() {
     assert_eq!(found, (Some("filed"), Some("a#b=c"), "db", 3306));
     assert_eq!(address.encryption, Encryption::Required(tls("ssl_ca=/ca.pem")));
     assert_eq!(parse(&format!("{url}&read_default_group=second")).port, 2);
+    assert_eq!(parse(&format!("{url}.gone")).user, None);
 }
 
 #[test]

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
 use foldhash::{HashMap, HashSet};
-use mysql_async::Value;
+use mysql_common::Value;
 use uuid::Uuid;
 
 use super::hosts::{
     ARRIVAL_CHECKSUM, HostReader, HostRows, INSTANCE_CHECKSUM, NODE_CHECKSUMS, NodeRow, PROPERTIES, PROPERTY_CHECKSUM,
 };
-use super::migrations::UNDER_WAY;
+use super::migrations;
 use super::services::{self, ServiceList};
 use super::versions::ServiceVersions;
 use crate::model::{FleetUpdate, Name, NodeRef, Timestamp};
@@ -22,8 +22,8 @@ use crate::openstack::database::{DbError, Query, Row, RowError, Union, datetime,
 use crate::scheduler::Refresh;
 
 const LIVE_NODES: &str = "compute_nodes WHERE deleted = 0";
-/// Changes when a node comes or goes. An index covers it.
-const NODE_SET_CHECKSUM: &str = "SUM(CRC32(id)) AS checksum";
+/// Its sum changes when a node comes or goes. An index covers it.
+const NODE_SET_CHECKSUM: &str = "CRC32(id)";
 
 /// A host's instances are read again for this long after one of them was saved. Nova deletes an instance without
 /// touching `updated_at`, but always moments after saving it.
@@ -75,8 +75,9 @@ struct CellChecksums {
     services: Option<i64>,
     /// By host; only in a full refresh.
     instances: HashMap<String, i64>,
-    /// Hosts on which an instance or a migration was saved lately; only in an incremental refresh.
-    recently_saved: Vec<String>,
+    /// Hosts to read whatever their checksums are: those on which an instance or a migration was saved lately, and
+    /// those that were summed together.
+    doubtful: Vec<String>,
 }
 
 impl CellChecksums {
@@ -96,9 +97,13 @@ impl CellChecksums {
             }
             Kind::Services => self.services = Some(row.int_or_zero("checksum")?),
             Kind::Instances => {
-                *self.instances.entry(row.text_or_empty("host")?.into()).or_default() += row.int_or_zero("checksum")?;
+                let hosts = [row.text_or_empty("host")?, row.text_or_empty("last_host")?];
+                *self.instances.entry(hosts[0].to_string()).or_default() += row.int_or_zero("checksum")?;
+                if hosts[0] != hosts[1] {
+                    self.doubtful.extend(hosts.map(String::from));
+                }
             }
-            Kind::RecentlySaved => self.recently_saved.extend(row.nullable_text("host")?.map(String::from)),
+            Kind::RecentlySaved => self.doubtful.extend(row.nullable_text("host")?.map(String::from)),
         }
         Ok(())
     }
@@ -205,7 +210,7 @@ impl CellSyncState {
     /// The hosts that these nodes were on, and those whose instances may have changed.
     fn hosts_to_read(&self, found: &CellChecksums, kind: Refresh, nodes: &[Uuid]) -> Vec<Name> {
         let mut hosts: Vec<_> = nodes.iter().filter_map(|uuid| self.nodes.get(uuid)?.host.clone()).collect();
-        let watched = found.recently_saved.iter().map(String::as_str).chain(self.unsettled.iter().map(|host| &**host));
+        let watched = found.doubtful.iter().map(String::as_str).chain(self.unsettled.iter().map(|host| &**host));
         hosts.extend(watched.filter_map(|host| self.instances.get_key_value(host)).map(|(host, _)| host.clone()));
         if kind == Refresh::Full {
             let differs = |(host, checksum): &(&Name, &i64)| found.instances.get(&***host).unwrap_or(&0) != *checksum;
@@ -259,7 +264,7 @@ impl CellSyncState {
         let mut union = Union::default();
         services::select_checksum(&mut union, Kind::Services, down_time);
         union
-            .select(Kind::NodeSet, &[NODE_SET_CHECKSUM], LIVE_NODES, &[])
+            .select(Kind::NodeSet, &[&summed_checksum(NODE_SET_CHECKSUM)], LIVE_NODES, &[])
             .select(Kind::SmallNode, &node, &format!("{LIVE_NODES} AND updated_at >= ?"), &since)
             .select(Kind::SmallNode, &node, &format!("{LIVE_NODES} AND uuid >= ? AND uuid < ?"), &in_turn)
             .select(Kind::RecentlySaved, &["host"], "instances WHERE updated_at >= ?", &since)
@@ -280,18 +285,19 @@ fn uuid_range(turn: usize, turns: usize) -> [Value; 2] {
 }
 
 fn full_query(image_properties: bool) -> Query<Kind> {
-    let arrivals = format!("migrations m WHERE {} GROUP BY m.dest_compute", *UNDER_WAY);
-    // Grouping by a number takes half the time. Two hosts whose names have the same CRC are merely read again.
-    let instances = "instances i WHERE i.deleted = 0 GROUP BY CRC32(i.host)";
     let mut union = Union::default();
-    union
-        .select(Kind::NodeSet, &[NODE_SET_CHECKSUM], LIVE_NODES, &[])
-        .select(Kind::WholeNode, &["uuid", &NODE_CHECKSUMS[0], &NODE_CHECKSUMS[1]], LIVE_NODES, &[])
-        .select(Kind::Instances, &["MIN(i.host) AS host", &summed_checksum(INSTANCE_CHECKSUM)], instances, &[])
-        .select(Kind::Instances, &["m.dest_compute AS host", &summed_checksum(ARRIVAL_CHECKSUM)], &arrivals, &[]);
+    union.select(Kind::NodeSet, &[&summed_checksum(NODE_SET_CHECKSUM)], LIVE_NODES, &[]);
+    union.select(Kind::WholeNode, &["uuid", &NODE_CHECKSUMS[0], &NODE_CHECKSUMS[1]], LIVE_NODES, &[]);
+    // Grouping by a number takes half the time. If two names have the same CRC, the row shows both.
+    let mut sum_by = |host: &str, checksum, from: &str| {
+        let (first, last) = (format!("MIN({host}) AS host"), format!("MAX({host}) AS last_host"));
+        let from = format!("{from} GROUP BY CRC32({host})");
+        union.select(Kind::Instances, &[&first, &last, &summed_checksum(checksum)], &from, &[]);
+    };
+    sum_by("i.host", INSTANCE_CHECKSUM, "instances i WHERE i.deleted = 0");
+    sum_by("m.dest_compute", ARRIVAL_CHECKSUM, &migrations::with_a_task());
     if image_properties {
-        let from = format!("{PROPERTIES} GROUP BY i.host");
-        union.select(Kind::Instances, &["i.host", &summed_checksum(PROPERTY_CHECKSUM)], &from, &[]);
+        sum_by("i.host", PROPERTY_CHECKSUM, &format!("instances i {PROPERTIES}"));
     }
     union.finish()
 }

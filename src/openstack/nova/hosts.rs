@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use uuid::Uuid;
 
 use super::cells::CellMapping;
-use super::migrations::{UNDER_WAY, UNFINISHED};
+use super::migrations;
 use super::nodes::{LARGE_COLUMNS, NodeParser, SMALL_COLUMNS};
 use crate::model::{HostInstances, Name, Node, Service};
 use crate::openstack::database::{CHUNK, DbError, List, Row, RowError, Union, checksum_of, row_checksum, seconds};
@@ -17,7 +17,6 @@ enum Kind {
     Service,
     Instance,
     Arrival,
-    Departure,
     ImageProperty,
 }
 
@@ -27,12 +26,14 @@ pub static NODE_CHECKSUMS: LazyLock<[String; 2]> = LazyLock::new(|| {
     [format!("{small} AS small_checksum"), format!("{} AS large_checksum", checksum_of(LARGE_COLUMNS))]
 });
 pub static LAST_SEEN: LazyLock<String> = LazyLock::new(|| seconds("COALESCE(last_seen_up, created_at)", "last_seen"));
-pub const INSTANCE_CHECKSUM: &str = "CRC32(i.uuid)";
+pub const INSTANCE_CHECKSUM: &str = "CRC32(CONCAT(i.uuid, i.vm_state <=> 'soft-delete'))";
 pub const ARRIVAL_CHECKSUM: &str = "CRC32(CONCAT(m.id, m.instance_uuid))";
 pub const PROPERTY_CHECKSUM: &str = "CRC32(CONCAT_WS('=', s.`key`, s.value))";
-/// Like Nova, this takes deleted metadata rows too.
-pub const PROPERTIES: &str = "instances i JOIN instance_system_metadata s ON s.instance_uuid = i.uuid \
+/// Follows `instances i`. Like Nova, this takes deleted metadata rows too.
+pub const PROPERTIES: &str = "STRAIGHT_JOIN instance_system_metadata s ON s.instance_uuid = i.uuid \
                               WHERE i.deleted = 0 AND s.`key` LIKE 'image|_%' ESCAPE '|'";
+/// The only index that finds a host's live instances without its deleted ones, or those of other hosts.
+pub const HOST_INDEX: &str = "instances_host_deleted_cleaned_idx";
 
 /// A node's row as it was read.
 pub struct NodeRow {
@@ -47,8 +48,6 @@ pub struct HostRows {
     pub instances: HostInstances,
     /// The sum of the instances' checksums.
     pub checksum: i64,
-    /// Unfinished migrations away from here, which hold their instances' allocations. Sorted.
-    pub departures: Vec<Uuid>,
 }
 
 /// A node that was asked for and is not here is gone. Every host that was asked for is here.
@@ -76,6 +75,7 @@ impl HostReader<'_> {
     /// on a host that was not named.
     pub async fn read(&self, nodes: &[Uuid], hosts: impl IntoIterator<Item = Name>) -> Result<Details, DbError> {
         let database = &self.cell.link.database;
+        let has_index = self.cell.link.has_host_index().await?;
         let mut details = Details::default();
         let mut union = Union::default();
         let columns = [&["uuid", &NODE_CHECKSUMS[0], &NODE_CHECKSUMS[1]], SMALL_COLUMNS, LARGE_COLUMNS].concat();
@@ -90,7 +90,7 @@ impl HostReader<'_> {
             unread.dedup();
             details.hosts.extend(unread.iter().map(|host| (host.clone(), HostRows::default())));
             for chunk in unread.chunks(CHUNK) {
-                self.select_hosts(&mut union, &List::of(chunk));
+                self.select_hosts(&mut union, &List::of(chunk), has_index);
                 database.each(union.finish(), |kind, row| self.add(kind, row, &mut details)).await?;
             }
             database.each(union.finish(), |kind, row| self.add(kind, row, &mut details)).await?;
@@ -100,8 +100,8 @@ impl HostReader<'_> {
                 break;
             }
         }
-        for HostRows { instances, departures, .. } in details.hosts.values_mut() {
-            for uuids in [&mut instances.uuids, &mut instances.arriving, departures] {
+        for HostRows { instances, .. } in details.hosts.values_mut() {
+            for uuids in [&mut instances.uuids, &mut instances.soft_deleted, &mut instances.arriving] {
                 uuids.sort_unstable();
                 uuids.dedup();
                 uuids.shrink_to_fit();
@@ -110,23 +110,21 @@ impl HostReader<'_> {
         Ok(details)
     }
 
-    fn select_hosts(&self, union: &mut Union<Kind>, hosts: &List) {
+    fn select_hosts(&self, union: &mut Union<Kind>, hosts: &List, has_index: bool) {
         let services = "services WHERE host IN (?) AND `binary` = 'nova-compute' AND deleted = 0";
         // Left to itself, the optimiser may prefer the index that begins with `deleted`, and scan every instance.
-        let instances = "instances i WHERE i.host IN (?) AND i.deleted + 0 = 0";
-        let arrivals = format!("migrations m WHERE m.dest_compute IN (?) AND {}", *UNDER_WAY);
-        // A stuck migration can still hold an allocation, which must not pass for a claim in flight.
-        let departures = format!("migrations m WHERE m.source_compute IN (?) AND {UNFINISHED}");
-        let instance = ["i.host", &row_checksum(INSTANCE_CHECKSUM), "i.uuid"];
+        let table = if has_index { format!("instances i FORCE INDEX ({HOST_INDEX})") } else { "instances i".into() };
+        let instances = format!("{table} WHERE i.host IN (?) AND i.deleted = 0");
+        let arrivals = format!("{} AND m.dest_compute IN (?)", migrations::with_a_task());
+        let instance = ["i.host", &row_checksum(INSTANCE_CHECKSUM), "i.uuid", "i.vm_state"];
         let arrival = ["m.dest_compute AS host", &row_checksum(ARRIVAL_CHECKSUM), "m.instance_uuid"];
         union
             .select_in(Kind::Service, &service_columns(), services, hosts)
-            .select_in(Kind::Instance, &instance, instances, hosts)
-            .select_in(Kind::Arrival, &arrival, &arrivals, hosts)
-            .select_in(Kind::Departure, &["m.source_compute AS host", "m.uuid"], &departures, hosts);
+            .select_in(Kind::Instance, &instance, &instances, hosts)
+            .select_in(Kind::Arrival, &arrival, &arrivals, hosts);
         if self.image_properties {
             let columns = ["i.host", &row_checksum(PROPERTY_CHECKSUM), "s.`key`", "s.value"];
-            union.select_in(Kind::ImageProperty, &columns, &format!("{PROPERTIES} AND i.host IN (?)"), hosts);
+            union.select_in(Kind::ImageProperty, &columns, &format!("{table} {PROPERTIES} AND i.host IN (?)"), hosts);
         }
     }
 
@@ -143,10 +141,13 @@ impl HostReader<'_> {
             }
             (_, None) => {}
             (Kind::Service, Some(host)) => host.service = Some(self.service(row)?),
-            (Kind::Departure, Some(host)) => host.departures.extend(row.uuid("uuid")?),
             (Kind::Instance, Some(host)) => {
                 host.checksum += row.int_or_zero("checksum")?;
-                host.instances.uuids.extend(row.uuid("uuid")?);
+                let uuid = row.uuid("uuid")?;
+                host.instances.uuids.extend(uuid);
+                if row.text_or_empty("vm_state")? == "soft-delete" {
+                    host.instances.soft_deleted.extend(uuid);
+                }
             }
             (Kind::Arrival, Some(host)) => {
                 host.checksum += row.int_or_zero("checksum")?;

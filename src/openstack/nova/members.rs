@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::cells::CellMapping;
-use super::migrations::UNDER_WAY;
+use super::migrations;
 use crate::model::{Fault, GroupRule, Member, Name, ServerGroup};
 use crate::openstack::Cloud;
 use crate::openstack::cache::TtlCache;
@@ -115,19 +115,28 @@ impl MemberState {
 
 pub async fn locate_members(cloud: &Cloud, group: &ServerGroup) -> Result<Vec<Member>, Fault> {
     let mappings = cloud.mappings(group).await?;
-    let states = cloud.states(&mappings).await?;
+    let (states, answered) = cloud.states(&mappings).await;
+    let is_silent = |cell: Uuid| !answered.contains(&cell);
+    // A member in a silent cell is found by its allocation. One that is missed is on a host that cannot be chosen now,
+    // which harms no policy but affinity.
+    let needs_all = group.policy == GroupRule::Affinity;
+    let mut cells = mappings.values().filter(|mapping| !mapping.being_deleted).filter_map(|mapping| mapping.cell);
+    if needs_all && let Some(cell) = cells.find(|cell| is_silent(*cell)) {
+        return Err(Fault::Internal(format!("an affinity group has members in cell {cell}, which does not answer")));
+    }
     let mut members = BTreeSet::new();
     let mut in_motion = Vec::new();
     for (&instance, mapping) in &mappings {
         match states.get(&instance) {
-            // Nova leaves these out of the hosts that affinity allows, and counts them for every other policy.
-            Some(state) if state.soft_deleted && group.policy == GroupRule::Affinity => {}
             Some(state) if state.live => {
                 let hosts = state.hosts.iter().map(|host| cloud.parser.names.get(host));
-                members.extend(hosts.map(|host| Member { instance, host, settled: true }));
+                members.extend(
+                    hosts.map(|host| Member { soft_deleted: state.soft_deleted, ..Member::settled(instance, host) }),
+                );
                 in_motion.extend(state.moving.then_some(instance));
             }
-            None if !mapping.being_deleted && mapping.cell != Some(Uuid::nil()) => in_motion.push(instance),
+            // Nova writes an instance's row before it maps it to the cell, so a mapped one without a row is archived.
+            None if !mapping.being_deleted && mapping.cell.is_none_or(is_silent) => in_motion.push(instance),
             _ => {}
         }
     }
@@ -137,10 +146,13 @@ pub async fn locate_members(cloud: &Cloud, group: &ServerGroup) -> Result<Vec<Me
         on_providers.entry(providers).or_default().push(instance);
     }
     for (providers, instances) in on_providers {
-        let hosts = cloud.hosts_of(&providers).await?;
+        let hosts = match cloud.hosts_of(&providers).await {
+            Err(_) if !needs_all => continue,
+            hosts => hosts?,
+        };
         for (instance, host) in instances.iter().flat_map(|it| hosts.iter().map(|host| (*it, host.clone()))) {
-            if !members.contains(&Member { instance, host: host.clone(), settled: true }) {
-                members.insert(Member { instance, host, settled: false });
+            if !members.contains(&Member::settled(instance, host.clone())) {
+                members.insert(Member::claimed(instance, host));
             }
         }
     }
@@ -188,11 +200,13 @@ impl Cloud {
         }
     }
 
-    async fn states(&self, mappings: &BTreeMap<Uuid, Mapping>) -> Result<BTreeMap<Uuid, MemberState>, Fault> {
+    /// Also returns the cells that answered, and cell0, which has no hosts to ask about.
+    async fn states(&self, mappings: &BTreeMap<Uuid, Mapping>) -> (BTreeMap<Uuid, MemberState>, Vec<Uuid>) {
         let cells = self.cells();
         let reads = cells.iter().map(|cell| {
             let may_be_here = mappings.iter().filter(|(_, mapping)| mapping.cell.is_none_or(|uuid| uuid == cell.uuid));
-            cell.reach(false, states_in(cell, may_be_here.map(|(instance, _)| *instance).collect()))
+            let instances: Vec<_> = may_be_here.map(|(instance, _)| *instance).collect();
+            async move { cell.reach(false, || states_in(cell, &instances)).await }
         });
         let mut answered = vec![Uuid::nil()];
         let mut states: BTreeMap<_, MemberState> = BTreeMap::new();
@@ -202,13 +216,7 @@ impl Cloud {
                 states.entry(instance).or_default().merge(state);
             }
         }
-        let mut needed = mappings.values().filter(|mapping| !mapping.being_deleted).filter_map(|mapping| mapping.cell);
-        match needed.find(|cell| !answered.contains(cell)) {
-            Some(cell) => {
-                Err(Fault::Internal(format!("a server group has members in cell {cell}, which does not answer")))
-            }
-            None => Ok(states),
-        }
+        (states, answered)
     }
 
     /// The providers that each of these consumers uses, or their roots. One that uses none may be left out.
@@ -239,7 +247,7 @@ impl Cloud {
         for cell in self.cells().iter() {
             let from = "compute_nodes WHERE uuid IN (?) AND deleted = 0";
             let host = |row: &Row| Ok(row.nullable_text("host")?.map(|host| self.parser.names.get(&host)));
-            let read = cell.link.database.read(Query::select_in(&["host"], from, &List::of(providers)), host);
+            let read = || cell.link.database.read(Query::select_in(&["host"], from, &List::of(providers)), host);
             let found = cell.reach(false, read).await;
             all_answered &= found.is_some();
             hosts.extend(found.into_iter().flatten().flatten());
@@ -251,16 +259,17 @@ impl Cloud {
     }
 }
 
-async fn states_in(cell: &CellMapping, instances: Vec<Uuid>) -> Result<BTreeMap<Uuid, MemberState>, DbError> {
+async fn states_in(cell: &CellMapping, instances: &[Uuid]) -> Result<BTreeMap<Uuid, MemberState>, DbError> {
     let instance = ["uuid AS instance_uuid", "host", "deleted", "vm_state", "task_state"];
     let migration = ["m.instance_uuid", "m.source_compute", "m.dest_compute"];
-    let migrations = format!("migrations m WHERE m.instance_uuid IN (?) AND {}", *UNDER_WAY);
+    let [moves, ending_evacuations] = migrations::of_instances();
     let mut states: BTreeMap<_, MemberState> = BTreeMap::new();
     for chunk in instances.chunks(CHUNK) {
         let list = List::of(chunk);
         let query = Union::default()
             .select_in(CellTable::Instances, &instance, "instances WHERE uuid IN (?)", &list)
-            .select_in(CellTable::Migrations, &migration, &migrations, &list)
+            .select_in(CellTable::Migrations, &migration, &moves, &list)
+            .select_in(CellTable::Migrations, &migration, &ending_evacuations, &list)
             .finish();
         let add = |table, row: &Row| match (table, row.uuid("instance_uuid")?) {
             (CellTable::Instances, Some(instance)) => states.entry(instance).or_default().add_instance(row),

@@ -1,25 +1,46 @@
-//! Which rows of `migrations m` count, as conditions in SQL.
+//! Which rows of `migrations m` count, as the `FROM` and `WHERE` clauses of a select.
+//!
+//! Ended migrations stay in the table for as long as their instances live, and no index begins with the status. So
+//! these selects never search the table by host. Writing `deleted + 0` keeps the database from the indexes that begin
+//! with `deleted`, through which it would read every migration.
 
-use std::sync::LazyLock;
+/// The row has not ended. An `accepted` row is left out, since its destination is only the host that the user named.
+/// The scheduler may not have been asked yet, and once it has, the allocation shows where the instance is going.
+const IN_PROGRESS: &str = "m.deleted + 0 = 0 AND m.status NOT IN \
+    ('accepted', 'confirmed', 'reverted', 'error', 'failed', 'completed', 'cancelled', 'done')";
+/// An index on `instances o` finds these.
+const HAS_A_MOVES_TASK: &str =
+    "(o.task_state = 'migrating' OR o.task_state LIKE 'resize%' OR o.task_state LIKE 'rebuild%')";
 
-/// The row has not ended. Nova leaves such rows behind when a service dies during a move, and never ends them.
-pub const UNFINISHED: &str =
-    "m.deleted = 0 AND m.status NOT IN ('confirmed', 'reverted', 'error', 'failed', 'completed', 'cancelled', 'done')";
+/// The moves that have a task running. An instance that only awaits a resize's confirmation is on its new host already.
+pub fn with_a_task() -> String {
+    under_way(HAS_A_MOVES_TASK)
+}
 
-/// The move is really happening: the row is its instance's newest, and the instance's own state bears it out.
-///
-/// An `accepted` row is left out, since its destination is only the host that the user named. The scheduler may not
-/// have been asked yet, and once it has, the allocation shows where the instance is going.
-pub static UNDER_WAY: LazyLock<String> = LazyLock::new(|| {
-    let is_newest =
-        "m.id = (SELECT MAX(l.id) FROM migrations l WHERE l.instance_uuid = m.instance_uuid AND l.deleted + 0 = 0)";
+/// Two selects that together give the moves under way of the instances in a list.
+pub fn of_instances() -> [String; 2] {
     // An evacuation clears the task before it sets the new host, and may stop the instance in between.
-    let is_moving = "CASE m.migration_type \
-        WHEN 'live-migration' THEN o.task_state = 'migrating' \
-        WHEN 'evacuation' THEN o.task_state LIKE 'rebuild%' \
-            OR COALESCE(m.updated_at, m.created_at) > UTC_TIMESTAMP() - INTERVAL 1 HOUR \
-        ELSE o.task_state LIKE 'resize%' OR o.vm_state = 'resized' END";
-    // Unlike a join, a subquery for one value cannot make the database start from all the instances.
-    let instance = "instances o WHERE o.uuid = m.instance_uuid AND o.deleted + 0 = 0";
-    format!("{UNFINISHED} AND m.status <> 'accepted' AND (SELECT {is_moving} FROM {instance}) AND {is_newest}")
-});
+    let ending_evacuations = format!(
+        "migrations m WHERE m.instance_uuid IN (?) AND m.updated_at > UTC_TIMESTAMP() - INTERVAL 1 HOUR \
+         AND m.migration_type = 'evacuation' AND {IN_PROGRESS} AND m.id = {}",
+        newest_of("m.instance_uuid")
+    );
+    [under_way(&format!("o.uuid IN (?) AND ({HAS_A_MOVES_TASK} OR o.vm_state = 'resized')")), ending_evacuations]
+}
+
+/// Nova leaves a row in progress for ever when a service dies during a move. So a row counts only if it is its
+/// instance's newest, and the instance's own state bears it out.
+fn under_way(instances: &str) -> String {
+    format!(
+        "instances o STRAIGHT_JOIN migrations m ON m.id = {} \
+         WHERE {instances} AND o.deleted + 0 = 0 AND {IN_PROGRESS} AND CASE m.migration_type \
+         WHEN 'live-migration' THEN o.task_state = 'migrating' \
+         WHEN 'evacuation' THEN o.task_state LIKE 'rebuild%' \
+         ELSE o.task_state LIKE 'resize%' OR o.vm_state = 'resized' END",
+        newest_of("o.uuid")
+    )
+}
+
+fn newest_of(instance: &str) -> String {
+    format!("(SELECT MAX(l.id) FROM migrations l WHERE l.instance_uuid = {instance})")
+}

@@ -4,6 +4,8 @@ pub mod aggregates;
 mod catalog;
 pub mod cell_sync;
 pub mod cells;
+mod evidence;
+pub mod history;
 pub mod hosts;
 pub mod members;
 mod migrations;

@@ -130,8 +130,9 @@ impl Cloud {
 
     async fn discover_in(&self, cell: &CellMapping, found: &mut Vec<String>) -> Result<(), DbError> {
         let database = &cell.link.database;
-        let unmapped = Query::new("SELECT id, host FROM compute_nodes WHERE deleted = 0 AND mapped < 1", []);
-        let nodes = database.read(unmapped, |row| Ok((row.int("id")?, row.nullable_text("host")?.map(String::from))));
+        let unmapped = || Query::new("SELECT id, host FROM compute_nodes WHERE deleted = 0 AND mapped < 1", []);
+        let nodes =
+            || database.read(unmapped(), |row| Ok((row.int("id")?, row.nullable_text("host")?.map(String::from))));
         for (id, host) in cell.reach(false, nodes).await.unwrap_or_default() {
             let Some(host) = host else { continue };
             let mapping = Query::new("SELECT id FROM host_mappings WHERE host = ?", [host.as_str().into()]);

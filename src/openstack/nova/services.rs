@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
 use foldhash::HashMap;
-use mysql_async::Value;
+use mysql_common::Value;
 
 use super::hosts::{HostReader, service_columns};
 use super::service::is_up;

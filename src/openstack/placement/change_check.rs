@@ -1,7 +1,7 @@
 //! A cheap look at whether anything has been written through Placement's API.
 
 use super::trees::PROVIDER_CHECKSUM;
-use crate::openstack::database::{Database, DbError, Query, Row};
+use crate::openstack::database::{Database, DbError, Query, Row, summed_checksum};
 
 /// When the `consumers` table was last written. NULL if that was so recent that another write could get the same
 /// timestamp, if the server does not know, or on MySQL, which may answer from a cache that is a day old.
@@ -20,7 +20,7 @@ pub struct ChangeCheck {
 impl ChangeCheck {
     /// Counting the consumers costs most, so the last count is kept while their table has not been written.
     pub async fn read(database: &Database, last: Option<Self>) -> Result<Self, DbError> {
-        let providers = format!("SELECT SUM({PROVIDER_CHECKSUM}) FROM resource_providers p");
+        let providers = format!("SELECT {} FROM resource_providers p", summed_checksum(PROVIDER_CHECKSUM));
         let query =
             Query::new(format!("SELECT ({providers}) AS providers, ({SETTLED_WRITE}) AS consumers_written"), []);
         let read = |row: &Row| Ok((row.int_or_zero("providers")?, row.nullable_int("consumers_written")?));

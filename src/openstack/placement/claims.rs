@@ -6,15 +6,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use super::write::Outcome;
-use super::{Holding, PARALLEL_READS, Placement, ProviderAllocations};
-use crate::model::{Caller, Claim, Fault, Request};
+use super::{PARALLEL_READS, Placement, ProviderAllocations};
+use crate::model::{Caller, Claim, Fault, Holding, ProviderAllocation, Request};
 use crate::openstack::http::{HttpError, HttpErrorKind};
 use crate::retry::Backoff;
-use crate::scheduler::{ClaimError, Receipt, Written};
+use crate::scheduler::{ClaimError, Earlier, Receipt, Written};
 
-const ATTEMPTS: usize = 10;
+pub(super) const ATTEMPTS: usize = 10;
 /// How often a write is sent, at most, to a Placement that does not answer it.
-const UNANSWERED_ATTEMPTS: usize = 3;
+pub(super) const UNANSWERED_ATTEMPTS: usize = 3;
 /// When the answer to a write is lost, we look whether it happened after each of these pauses.
 const LOOKS: [Duration; 3] = [Duration::ZERO, Duration::from_millis(250), Duration::from_millis(750)];
 /// A claim on a deleted provider fails, but leaves its consumer behind with this generation. No GET shows that.
@@ -23,6 +23,8 @@ const EMPTY_CONSUMER: i64 = 0;
 /// A write that is being attempted.
 struct Attempt<'a> {
     claims: &'a [Claim],
+    /// What the consumers may hold already, if anything else has to be looked into first.
+    sources: Option<&'a [Holding]>,
     receipt: Receipt,
     generations: Vec<Option<i64>>,
     /// Set once an answer has been lost; from then on a failure no longer proves that nothing was written.
@@ -34,17 +36,26 @@ impl Attempt<'_> {
         self.receipt.entries.iter().zip(holdings).all(|(entry, held)| entry.after == held.by_provider)
     }
 
-    /// Prepares the next try after a generation conflict, from what the consumers really hold. That is kept, as the
-    /// source of an evacuation, unless `earlier` shows it to be a write of our own whose answer was lost.
-    fn rebase(&mut self, holdings: Vec<Holding>, earlier: impl Fn(Uuid) -> Option<Written>) {
-        let explained = self.generations.iter().zip(&holdings).any(|(sent, held)| *sent != held.generation);
+    fn is_preceded(&self, holdings: &[Holding]) -> bool {
+        let is_new = |sources: &[Holding], index: usize, held: &Holding| {
+            !held.by_provider.is_empty() && sources.get(index).is_none_or(|known| known.by_provider != held.by_provider)
+        };
+        self.sources
+            .is_some_and(|sources| holdings.iter().enumerate().any(|(index, held)| is_new(sources, index, held)))
+    }
+
+    fn has_generations_of(&self, holdings: &[Holding]) -> bool {
+        self.generations.iter().zip(holdings).all(|(sent, held)| *sent == held.generation)
+    }
+
+    /// Prepares a try from what the consumers really hold. That is kept, as the source of an evacuation.
+    fn rebase(&mut self, holdings: Vec<Holding>) {
         // If no generation explains the conflict, an empty consumer caused it, and we take that over. But not while a
         // write of ours may be under way, since that write may have just created it.
-        let empty = (!explained && self.doubt.is_none()).then_some(EMPTY_CONSUMER);
+        let empty = (self.has_generations_of(&holdings) && self.doubt.is_none()).then_some(EMPTY_CONSUMER);
         for (index, held) in holdings.into_iter().enumerate() {
             let entry = &mut self.receipt.entries[index];
-            let own = earlier(entry.consumer).filter(|written| is_still_ours(written, &held));
-            entry.before = own.map_or(held.by_provider, |written| written.before);
+            entry.before = held.by_provider;
             entry.after = merge(&entry.before, &self.claims[index].allocation.by_provider);
             entry.generation = Some(held.generation.unwrap_or(EMPTY_CONSUMER).saturating_add(1));
             self.generations[index] = held.generation.or(empty);
@@ -74,8 +85,23 @@ fn is_still_ours(written: &Written, held: &Holding) -> bool {
     held.by_provider == written.after && held.generation <= written.generation
 }
 
+/// A write of our own whose answer was lost is about to be undone, so it counts as what it replaced.
+fn discount(mut held: Holding, doubtful: Option<Written>) -> Holding {
+    if let Some(written) = doubtful.filter(|written| is_still_ours(written, &held)) {
+        held.by_provider = written.before;
+    }
+    held
+}
+
 impl Placement {
-    pub async fn claim(&self, claims: &[Claim], request: &Request, caller: &Caller) -> Result<Receipt, ClaimError> {
+    /// `sources` are what the consumers were found to hold, if anyone has looked.
+    pub async fn claim(
+        &self,
+        claims: &[Claim],
+        request: &Request,
+        caller: &Caller,
+        sources: &[Holding],
+    ) -> Result<Receipt, ClaimError> {
         let entry = |claim: &Claim| Written {
             consumer: claim.instance,
             before: ProviderAllocations::new(),
@@ -85,14 +111,18 @@ impl Placement {
         let entries = claims.iter().map(entry).collect();
         let receipt = Receipt { project_id: request.project_id.clone(), user_id: request.user_id.clone(), entries };
         let generation = |claim: &Claim| self.left_empty.get(&claim.instance).map(|()| EMPTY_CONSUMER);
-        let mut attempt =
-            Attempt { claims, receipt, generations: claims.iter().map(generation).collect(), doubt: None };
+        let generations = claims.iter().map(generation).collect();
+        let mut attempt = Attempt { claims, sources: caller.call.map(|_| sources), receipt, generations, doubt: None };
+        if !sources.is_empty() {
+            attempt.rebase(sources.to_vec());
+        }
         match (self.write_claims(&mut attempt, caller).await, attempt.doubt.take()) {
             (Ok(()), _) => {
                 claims.iter().for_each(|claim| self.left_empty.forget(&claim.instance));
                 Ok(attempt.receipt)
             }
-            (Err(error), None) => Err(error),
+            // A write in doubt has a generation that is out of date by now, so it can no longer happen.
+            (Err(error), None) | (Err(error @ ClaimError::Preceded), _) => Err(error),
             (Err(_), Some(cause)) => {
                 for entry in &attempt.receipt.entries {
                     self.doubtful.put(entry.consumer, entry.clone());
@@ -125,18 +155,23 @@ impl Placement {
                     }
                     return Err(attempt.refusal(&detail));
                 }
-                Outcome::Contended => pauses.wait().await,
+                Outcome::Overtaken if attempt.doubt.is_none() => self.bring_back_consumers(attempt, caller).await,
+                Outcome::Contended | Outcome::Overtaken => pauses.wait().await,
                 Outcome::ConsumerChanged => {
-                    let holdings = self.holdings(&attempt.receipt, caller).await.map_err(failed)?;
+                    let holdings = self.settled_holdings(attempt, caller).await.map_err(failed)?;
                     if attempt.doubt.is_some() && attempt.is_written(&holdings) {
                         return Ok(());
                     }
-                    conflicts += 1;
+                    let holdings = self.discount_all(claimants(attempt.claims), holdings);
+                    if attempt.is_preceded(&holdings) {
+                        return Err(ClaimError::Preceded);
+                    }
+                    conflicts += usize::from(holdings.iter().any(|held| held.generation.is_some()));
                     // One conflict only shows that the consumer is not new; another, that someone else is at work.
                     if conflicts > 1 {
                         return Err(ClaimError::Failed(update_failed(&attempt.receipt)));
                     }
-                    attempt.rebase(holdings, |consumer| self.doubtful.get(&consumer));
+                    attempt.rebase(holdings);
                 }
                 Outcome::NotSent(error) => {
                     unanswered += 1;
@@ -166,17 +201,54 @@ impl Placement {
         Err(ClaimError::Refused { providers: Vec::new() })
     }
 
-    pub async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<(), Fault> {
+    /// Placement makes a consumer before it writes the allocations, so an empty one may be another worker's write of
+    /// the same call that is still under way. That gets time to end.
+    async fn settled_holdings(&self, attempt: &Attempt<'_>, caller: &Caller) -> Result<Vec<Holding>, HttpError> {
+        let mut holdings = Vec::new();
+        for pause in LOOKS {
+            tokio::time::sleep(pause).await;
+            holdings = self.holdings(&attempt.receipt, caller).await?;
+            if !attempt.has_generations_of(&holdings) {
+                break;
+            }
+        }
+        Ok(holdings)
+    }
+
+    /// When two writes make one consumer at the same time, and the one that made its row loses, Placement deletes the
+    /// row. The winner's allocations stay, but no GET shows them, and our next write would replace them. A claim on
+    /// a provider that does not exist makes the row again, and changes nothing else.
+    async fn bring_back_consumers(&self, attempt: &Attempt<'_>, caller: &Caller) {
+        let nowhere = [(Uuid::nil(), ProviderAllocation { resources: [("VCPU".into(), 1)].into() })].into();
+        let new = claimants(attempt.claims).zip(&attempt.generations).filter(|(_, generation)| generation.is_none());
+        let writes: Vec<_> = new.map(|(consumer, _)| (consumer, &nowhere, None)).collect();
+        self.write(&attempt.receipt, &writes, caller).await;
+    }
+
+    pub async fn earlier(&self, instances: &[Uuid], caller: &Caller) -> Result<Earlier, HttpError> {
+        let holdings =
+            self.discount_all(instances.iter().copied(), self.holdings_of(instances.to_vec(), caller).await?);
+        let is_empty = holdings.iter().all(|held| held.by_provider.is_empty());
+        Ok(if is_empty { Earlier::Nothing } else { Earlier::Holdings(holdings) })
+    }
+
+    fn discount_all(&self, consumers: impl Iterator<Item = Uuid>, holdings: Vec<Holding>) -> Vec<Holding> {
+        consumers.zip(holdings).map(|(consumer, held)| discount(held, self.doubtful.get(&consumer))).collect()
+    }
+
+    pub async fn undo(&self, receipt: &Receipt, caller: &Caller) -> Result<bool, Fault> {
         let mut pauses = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
         for _ in 0..ATTEMPTS {
             let holdings = self.holdings(receipt, caller).await?;
+            let is_taken_over = (receipt.entries.iter().zip(&holdings))
+                .any(|(entry, held)| held.by_provider == entry.after && !is_still_ours(entry, held));
             let writes: Vec<_> = (receipt.entries.iter().zip(holdings))
                 .filter(|(entry, held)| is_still_ours(entry, held) && entry.before != entry.after)
                 .map(|(entry, held)| (entry.consumer, &entry.before, held.generation))
                 .collect();
             match self.write(receipt, &writes, caller).await {
-                Outcome::Written => return Ok(()),
-                Outcome::ConsumerChanged | Outcome::Contended => pauses.wait().await,
+                Outcome::Written => return Ok(!is_taken_over),
+                Outcome::ConsumerChanged | Outcome::Contended | Outcome::Overtaken => pauses.wait().await,
                 Outcome::NotSent(error) | Outcome::Unknown(error) => return Err(error.into()),
                 Outcome::Refused { detail } => {
                     return Err(Fault::Internal(format!("Placement refused to undo a claim: {detail:?}")));
@@ -186,10 +258,18 @@ impl Placement {
         Err(Fault::Internal("cannot undo a claim: others keep writing to its consumer or providers".into()))
     }
 
-    async fn holdings(&self, receipt: &Receipt, caller: &Caller) -> Result<Vec<Holding>, HttpError> {
-        let reads: Vec<_> = receipt.entries.iter().map(|entry| self.holding(entry.consumer, Some(caller))).collect();
+    pub(super) async fn holdings(&self, receipt: &Receipt, caller: &Caller) -> Result<Vec<Holding>, HttpError> {
+        self.holdings_of(receipt.entries.iter().map(|entry| entry.consumer).collect(), caller).await
+    }
+
+    pub(super) async fn holdings_of(&self, consumers: Vec<Uuid>, caller: &Caller) -> Result<Vec<Holding>, HttpError> {
+        let reads: Vec<_> = consumers.into_iter().map(|consumer| self.holding(consumer, Some(caller))).collect();
         stream::iter(reads).buffered(PARALLEL_READS).try_collect().await
     }
+}
+
+fn claimants(claims: &[Claim]) -> impl Iterator<Item = Uuid> {
+    claims.iter().map(|claim| claim.instance)
 }
 
 fn update_failed(receipt: &Receipt) -> Fault {

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::model::{Allocation, ProviderAllocation};
+use crate::model::Allocation;
 
 fn by_provider(amounts: impl IntoIterator<Item = (u128, i64)>) -> ProviderAllocations {
     let vcpus = |amount| ProviderAllocation { resources: [("VCPU".into(), amount)].into() };
@@ -17,12 +17,13 @@ fn rebased(held: ProviderAllocations, in_doubt: bool, earlier: Option<Written>) 
     }];
     let mut attempt = Attempt {
         claims: &claims,
+        sources: None,
         receipt: Receipt { entries: vec![Written::default()], ..Receipt::default() },
         generations: vec![None],
         doubt: in_doubt.then(|| HttpErrorKind::Lost.because("cut")),
     };
     let generation = (!held.is_empty()).then_some(5);
-    attempt.rebase(vec![Holding { by_provider: held, generation, written: None }], |_| earlier.clone());
+    attempt.rebase(vec![discount(Holding { by_provider: held, generation, ..Holding::default() }, earlier)]);
     (attempt.receipt.entries.remove(0), attempt.generations[0])
 }
 

@@ -10,7 +10,8 @@ use uuid::Uuid;
 
 use super::{Capacity, InventoryRecord, ORDINARY_TIME, PARALLEL_READS, Placement, Problem, ProviderAllocations};
 use crate::model::{
-    Allocation, AllocationCandidates, CandidateQuery, Fault, Inventory, MAX_AMOUNT, Name, Provider, Tree,
+    Allocation, AllocationCandidates, CandidateQuery, Fault, Inventory, MAX_AMOUNT, MISC_SHARES_VIA_AGGREGATE, Name,
+    Provider, Resources, Tree,
 };
 use crate::openstack::Cloud;
 use crate::openstack::http::HttpError;
@@ -59,10 +60,11 @@ impl Placement {
             return Ok(Default::default());
         }
         let Answer { allocation_requests: allocations, provider_summaries } = reply.json()?;
+        // No inventory has a total of 0, so one without capacity is wholly reserved. Its size does not show.
         let inventory = |(class, Capacity { capacity, used })| Inventory {
             class,
-            total: capacity,
-            reserved: 0,
+            total: if capacity == 0 { MAX_AMOUNT } else { capacity },
+            reserved: if capacity == 0 { MAX_AMOUNT } else { 0 },
             min_unit: 1,
             max_unit: MAX_AMOUNT,
             step_size: 1,
@@ -81,6 +83,11 @@ impl Placement {
     pub async fn may_claim(&self) -> Result<bool, HttpError> {
         let reply = self.send(Method::POST, &["allocations"], &[], Some(&json!({})), ORDINARY_TIME, None).await?;
         Ok(!matches!(reply.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN))
+    }
+
+    async fn list(&self, filter: Option<(&str, String)>) -> Result<Vec<Listed>, Fault> {
+        let query: Vec<_> = filter.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+        Ok(self.get(&["resource_providers"], &query, None).await?.json::<Listing>()?.resource_providers)
     }
 
     async fn describe(&self, listed: Listed) -> Result<(Uuid, Provider), Fault> {
@@ -112,9 +119,39 @@ impl Placement {
 impl Cloud {
     /// Every tree in full, at four calls a provider. `progress` hears how many providers of how many are done.
     pub async fn list_trees(&self, progress: impl Fn(usize, usize)) -> Result<Vec<Tree>, Fault> {
-        let listing: Listing = self.placement.get(&["resource_providers"], &[], None).await?.json()?;
-        let all = listing.resource_providers.len();
-        let reads = stream::iter(listing.resource_providers).map(|listed| self.placement.describe(listed));
+        self.describe_all(self.placement.list(None).await?, progress).await
+    }
+
+    /// The trees that these providers are in, in full.
+    pub async fn trees_of(&self, providers: &[Uuid]) -> Result<Vec<Tree>, Fault> {
+        let mut listed = BTreeMap::new();
+        for provider in providers {
+            let tree = self.placement.list(Some(("in_tree", provider.to_string()))).await?;
+            listed.extend(tree.into_iter().map(|provider| (provider.uuid, provider)));
+        }
+        self.describe_all(listed.into_values().collect(), |_, _| {}).await
+    }
+
+    pub async fn sharing_providers(&self) -> Result<Vec<Uuid>, Fault> {
+        let listed = self.placement.list(Some(("required", MISC_SHARES_VIA_AGGREGATE.into()))).await?;
+        Ok(listed.iter().map(|provider| provider.uuid).collect())
+    }
+
+    /// The providers in one of Placement's aggregates.
+    pub async fn providers_in(&self, aggregate: Uuid) -> Result<Vec<Uuid>, Fault> {
+        let listed = self.placement.list(Some(("member_of", aggregate.to_string()))).await?;
+        Ok(listed.iter().map(|provider| provider.uuid).collect())
+    }
+
+    /// What each consumer holds of a provider.
+    pub async fn consumers_of(&self, provider: Uuid) -> Result<BTreeMap<Uuid, Resources>, Fault> {
+        let consumers = self.placement.usage(provider).await?.consumers;
+        Ok(consumers.into_iter().map(|(consumer, held)| (consumer, held.resources)).collect())
+    }
+
+    async fn describe_all(&self, listed: Vec<Listed>, progress: impl Fn(usize, usize)) -> Result<Vec<Tree>, Fault> {
+        let all = listed.len();
+        let reads = stream::iter(listed).map(|listed| self.placement.describe(listed));
         // A snapshot reads for minutes and is in no hurry, so it leaves more of Placement to the cloud's users.
         let read = reads.buffered(PARALLEL_READS / 2).enumerate().map(|(position, provider)| {
             progress(position + 1, all);

@@ -3,6 +3,7 @@
 mod batch;
 mod change_check;
 mod claims;
+mod confirm;
 mod listing;
 pub mod mirror;
 mod overfill;
@@ -24,13 +25,13 @@ use super::http::{self, HttpError, HttpErrorKind, Reply};
 use super::keystone::{Session, with_request_id};
 use super::{ServiceOptions, StartError};
 use crate::model::{
-    Allocation, AllocationCandidates, Caller, CandidateQuery, Fault, Inventory, Name, ProviderAllocation, Resources,
-    Timestamp,
+    Allocation, AllocationCandidates, Caller, CandidateQuery, Fault, Holding, Inventory, Name, ProviderAllocation,
+    Resources, Timestamp,
 };
 use crate::scheduler::Written;
 
 const MICROVERSION: (u32, u32) = (1, 36);
-const ORDINARY_TIME: Duration = Duration::from_secs(20);
+const ORDINARY_TIME: Duration = http::PATIENCE;
 /// Candidates of a large cloud, or a claim for thousands of instances.
 const LONG_TIME: Duration = Duration::from_secs(120);
 /// How many calls one piece of work may have under way in Placement at a time.
@@ -45,17 +46,6 @@ pub struct Placement {
     /// Consumers that a claim of ours on a deleted provider has left behind empty.
     left_empty: TtlCache<Uuid, ()>,
     batcher: Batcher<write::Outcome>,
-}
-
-/// What one consumer holds.
-#[derive(Debug, Default, Deserialize)]
-pub struct Holding {
-    #[serde(rename = "allocations")]
-    pub by_provider: ProviderAllocations,
-    #[serde(rename = "consumer_generation")]
-    pub generation: Option<i64>,
-    #[serde(skip)]
-    pub written: Option<Timestamp>,
 }
 
 /// Who uses one provider.
@@ -163,6 +153,12 @@ impl Placement {
             ),
             _ => return Ok(reply.json::<Value>().map(drop)?),
         }))
+    }
+
+    /// Asks for one candidate, which reaches tables and rights that [`Self::check`] does not.
+    pub async fn try_candidates(&self) -> Result<(), HttpError> {
+        let query = [("resources", "VCPU:1"), ("limit", "1")].map(|(key, value)| (key.into(), value.into()));
+        self.get(&["allocation_candidates"], &query, None).await?.json::<Value>().map(drop)
     }
 
     pub async fn lacks_trait(&self, name: &str) -> Result<bool, HttpError> {

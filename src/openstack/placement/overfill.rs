@@ -5,14 +5,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use chrono::TimeDelta;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use uuid::Uuid;
 
 use super::mirror::Mirror;
 use super::{InventoryRecord, PARALLEL_READS, Placement, trees};
-use crate::model::{Caller, Claim, Fault, Inventory, Name, Resources};
+use crate::model::{Caller, Claim, Fault, Inventory, Name, Resources, Timestamp};
 use crate::openstack::database::{CHUNK, List, Query, Row};
+
+/// Writes that overlap in a busy Placement can be dated this far apart.
+const SAME_MOMENT: TimeDelta = TimeDelta::seconds(5);
 
 /// Each with its provider.
 type Inventories = Vec<(Uuid, Inventory)>;
@@ -25,22 +29,55 @@ impl Placement {
         mirror: Option<&Mirror>,
         caller: &Caller,
     ) -> Result<bool, Fault> {
+        Ok(!self.overfilled_by(claims, mirror, caller).await?.is_empty())
+    }
+
+    /// Whether these claims, `written` at that time, share an overfilled provider with others of the same moment, and
+    /// would have fitted without those. A provider that an operator has made smaller does not look like that.
+    pub async fn was_raced(
+        &self,
+        claims: &[Claim],
+        written: Timestamp,
+        mirror: Option<&Mirror>,
+        caller: &Caller,
+    ) -> Result<bool, Fault> {
+        let ours: BTreeSet<Uuid> = claims.iter().map(|claim| claim.instance).collect();
+        for (provider, inventory) in self.overfilled_by(claims, mirror, caller).await? {
+            let mut others = self.usage(provider).await?.consumers;
+            others.retain(|consumer, _| !ours.contains(consumer));
+            let holdings = self.holdings_of(others.keys().copied().collect(), caller).await?;
+            let rivals = others.values().zip(holdings).filter(|(_, held)| held.written >= Some(written - SAME_MOMENT));
+            let taken: i64 = rivals.filter_map(|(used, _)| used.resources.get(&inventory.class)).sum();
+            if inventory.used - taken <= inventory.capacity() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn overfilled_by(
+        &self,
+        claims: &[Claim],
+        mirror: Option<&Mirror>,
+        caller: &Caller,
+    ) -> Result<Inventories, Fault> {
         let mut claimed: BTreeMap<Uuid, BTreeSet<&Name>> = BTreeMap::new();
         for (provider, allocation) in claims.iter().flat_map(|claim| &claim.allocation.by_provider) {
             claimed.entry(*provider).or_default().extend(allocation.resources.keys());
         }
         let providers: Vec<Uuid> = claimed.keys().copied().collect();
-        let inventories = match mirror {
+        let mut inventories = match mirror {
             Some(mirror) => mirrored_inventories(mirror, &providers).await?,
             None => {
                 let reads: Vec<_> = providers.iter().map(|provider| self.inventories(*provider, caller)).collect();
                 stream::iter(reads).buffer_unordered(PARALLEL_READS).try_concat().await?
             }
         };
-        Ok(inventories.iter().any(|(provider, inventory)| {
+        inventories.retain(|(provider, inventory)| {
             inventory.used > inventory.capacity()
                 && claimed.get(provider).is_some_and(|classes| classes.contains(&inventory.class))
-        }))
+        });
+        Ok(inventories)
     }
 
     async fn inventories(&self, provider: Uuid, caller: &Caller) -> Result<Inventories, Fault> {

@@ -21,7 +21,8 @@ pub enum Table {
 
 pub const PROVIDER_CHECKSUM: &str =
     "CRC32(CONCAT_WS(',', p.id, p.uuid, p.generation, p.name, p.root_provider_id, p.parent_provider_id))";
-/// A cheap checksum of usage. Every write through the API gives a consumer's rows new ids, and an index covers both.
+/// A cheap checksum of usage, which an index covers. Removals only lower its sum, so they cannot cancel each other, and
+/// every other write through the API also raises the provider's generation.
 pub const USAGE_CHECKSUM: &str = "(x.id + x.used)";
 /// Leaves out the consumer, which the index lacks and which has no bearing on capacity.
 pub const ALLOCATION_CHECKSUM: &str = "CRC32(CONCAT_WS(',', x.id, x.resource_class_id, x.used))";

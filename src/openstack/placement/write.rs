@@ -22,6 +22,8 @@ pub(super) enum Outcome {
     ConsumerChanged,
     /// Others wrote to the same providers at the same time.
     Contended,
+    /// Another wrote to one of the consumers at the same time, and won.
+    Overtaken,
     Refused {
         detail: String,
     },
@@ -41,6 +43,7 @@ impl Outcome {
         match (reply.status.as_u16(), Problem::of(&reply)) {
             (204, _) => Self::Written,
             (409, Some(problem)) if problem.detail.contains("consumer generation conflict") => Self::ConsumerChanged,
+            (409, Some(problem)) if problem.detail.contains("concurrently updated the data") => Self::Overtaken,
             (409, Some(problem)) if problem.code == "placement.concurrent_update" => Self::Contended,
             (400 | 409, Some(problem)) => Self::Refused { detail: problem.detail },
             (300..=499, _) => Self::NotSent(HttpErrorKind::Misconfigured.because(reply.unexpected().message)),
@@ -62,7 +65,7 @@ impl Placement {
         let own = bodies(owner, writes);
         let send = |bodies, is_shared: bool| self.send_bodies(bodies, (!is_shared).then_some(caller));
         match self.batcher.send(&own, send).await {
-            Some(Sent { outcome: outcome @ (Outcome::Written | Outcome::Unknown(_)), .. })
+            Some(Sent { outcome: outcome @ (Outcome::Written | Outcome::Overtaken | Outcome::Unknown(_)), .. })
             | Some(Sent { outcome, was_shared: false }) => outcome,
             Some(_) => self.send_bodies(own, Some(caller)).await,
             None => Outcome::Unknown(HttpErrorKind::Lost.because("the request that was to send this claim failed")),
@@ -112,7 +115,9 @@ mod tests {
         let race = "placement.concurrent_update";
         assert!(matches!(outcome(204, ""), Outcome::Written));
         assert!(matches!(outcome(409, &problem(race, "consumer generation conflict - ...")), Outcome::ConsumerChanged));
-        assert!(matches!(outcome(409, &problem(race, "Inventory changed")), Outcome::Contended));
+        let lost = |what| outcome(409, &problem(race, &format!("Another thread concurrently updated {what}. Please")));
+        assert!(matches!(lost("the resource provider data"), Outcome::Contended));
+        assert!(matches!(lost("the data"), Outcome::Overtaken));
         assert!(matches!(outcome(409, &problem("placement.undefined_code", "full")), Outcome::Refused { .. }));
         assert!(matches!(outcome(403, "<html>"), Outcome::NotSent(_)));
         for status in [200, 500, 502, 503, 504] {

@@ -1,5 +1,6 @@
 //! Making one connection, to whichever broker answers.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,14 +8,17 @@ use lapin::tcp::RustlsConnector;
 use lapin::uri::{AMQPAuthority, AMQPQueryString, AMQPScheme, AMQPUri, AMQPUserInfo, SASLMechanism};
 use lapin::{AsyncTcpStream, Connection, ConnectionProperties};
 use secrecy::ExposeSecret;
+use tokio::time::timeout;
 
 use super::{LinkError, Session};
 use crate::rpc::{BrokerOptions, LoginMethod, Node};
-use crate::tls::TlsError;
+use crate::tls::{Names, TlsError, TlsFailure};
 
-/// For one broker: name look-up, TCP, TLS and login together.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// What kombu allows for TCP, for TLS, and for each of the login's three exchanges. The name look-up is not timed.
+const STEP_TIME: Duration = Duration::from_secs(5);
+const STEPS: u32 = 5;
 
+#[derive(Clone)]
 pub struct Connector {
     options: Arc<BrokerOptions>,
     /// In the order in which they will be tried.
@@ -26,7 +30,8 @@ pub struct Connector {
 impl Connector {
     pub fn new(options: Arc<BrokerOptions>, name: &str) -> Result<Self, TlsError> {
         let peer = format!("RabbitMQ at {}", options.addresses());
-        let tls = options.tls.as_ref().map(|tls| tls.trust.client_config_with_versions(&peer, &tls.versions));
+        let tls = (options.tls.as_ref())
+            .map(|tls| tls.trust.client_config(&peer, Names::AltNamesOrCommonName, &tls.versions));
         let mut nodes = options.nodes.clone();
         fastrand::shuffle(&mut nodes);
         let name = format!("novasched:{}:{name}", std::process::id());
@@ -35,32 +40,49 @@ impl Connector {
 
     /// Tries each broker once, starting after the one that was used last.
     pub async fn connect(&mut self) -> Result<Session, LinkError> {
-        let mut failures = Vec::new();
-        for _ in 0..self.nodes.len() {
+        let (mut failures, mut code) = (Vec::new(), None);
+        for untried in (0..self.nodes.len()).rev() {
             let node = self.nodes[0].clone();
             self.nodes.rotate_left(1);
-            match tokio::time::timeout(CONNECT_TIMEOUT, self.open(&node)).await {
-                Ok(Ok(connection)) => return Ok(Session::new(connection, node.to_string())),
-                Ok(Err(error)) => failures.push(format!("{node}: {}", LinkError::from(error))),
-                Err(_) => failures.push(format!("{node}: no answer in {} s", CONNECT_TIMEOUT.as_secs())),
+            // A slow broker is waited for only when no other is left to try.
+            let patience = if untried == 0 { STEP_TIME * STEPS } else { STEP_TIME };
+            match self.open(&node, patience).await {
+                Ok(connection) => return Ok(Session::new(connection, node.to_string())),
+                Err(error) => {
+                    // A refusal counts only if every broker gives it.
+                    code = error.code.filter(|_| failures.is_empty() || code == error.code);
+                    failures.push(format!("{node}: {error}"));
+                }
             }
         }
-        Err(LinkError::new(failures.join("; ")))
+        Err(LinkError { code, text: failures.join("; ") })
     }
 
-    async fn open(&self, node: &Node) -> lapin::Result<Connection> {
-        let tls = self.tls.clone();
+    async fn open(&self, node: &Node, patience: Duration) -> Result<Connection, LinkError> {
+        let found = tokio::net::lookup_host((node.host.as_str(), node.port)).await;
+        let addresses: Vec<_> = found.map_err(|error| LinkError::new(error.to_string()))?.collect();
+        let (tls, host) = (self.tls.clone(), node.host.clone());
         let properties = ConnectionProperties::default().with_connection_name(self.name.as_str().into());
-        let dial = async move |uri: AMQPUri, runtime: _| {
-            let AMQPAuthority { host, port, .. } = uri.authority;
-            let addresses: Vec<_> = tokio::net::lookup_host((host.clone(), port)).await?.collect();
-            let stream = AsyncTcpStream::connect(&runtime, addresses).await?;
+        let dial = async move |_: AMQPUri, runtime: _| {
+            let mut stream = Err(io::ErrorKind::AddrNotAvailable.into());
+            for &address in &addresses {
+                let attempt = timeout(STEP_TIME, AsyncTcpStream::connect(&runtime, address)).await;
+                stream = attempt.unwrap_or_else(|_| Err(io::Error::new(io::ErrorKind::TimedOut, no_answer(STEP_TIME))));
+                if stream.is_ok() {
+                    break;
+                }
+            }
             Ok(match &tls {
-                Some(tls) => stream.into_rustls(tls, &host).await?,
-                None => stream,
+                Some(tls) => stream?.into_rustls(tls, &host).await?,
+                None => stream?,
             })
         };
-        Connection::connector(self.uri(node), lapin::runtime::default_runtime()?, dial, properties).await
+        let login = Connection::connector(self.uri(node), lapin::runtime::default_runtime()?, dial, properties);
+        let outcome = timeout(patience, login).await.map_err(|_| LinkError::new(no_answer(patience)))?;
+        outcome.map_err(|error| match TlsFailure::behind(&error) {
+            Some(failure) => LinkError::new(format!("TLS failed: {failure}")),
+            None => error.into(),
+        })
     }
 
     fn uri(&self, node: &Node) -> AMQPUri {
@@ -84,4 +106,8 @@ impl Connector {
             },
         }
     }
+}
+
+fn no_answer(patience: Duration) -> String {
+    format!("no answer in {} s", patience.as_secs())
 }

@@ -1,6 +1,6 @@
 //! One connection, from login to loss.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions, QueueDeclareOptions};
@@ -13,22 +13,26 @@ use tokio_util::sync::CancellationToken;
 use crate::rpc::message::Packet;
 
 /// A broker that still sends heartbeats can leave an operation unanswered, for example during a memory alarm.
-const OPERATION_TIMEOUT: Duration = Duration::from_secs(30);
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(60);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
-const STATUS_POLL: Duration = Duration::from_millis(250);
+pub(super) const STATUS_POLL: Duration = Duration::from_millis(250);
+/// RabbitMQ gives a silent connection up only after two heartbeats, which are at least a second apart.
+const SURELY_OPEN_FOR: Duration = Duration::from_secs(1);
 const MOST_PUBLISHING_CHANNELS: usize = 64;
 
 const REPLY_SUCCESS: u16 = 200;
+const ACCESS_REFUSED: u16 = 403;
 const NOT_FOUND: u16 = 404;
 const RESOURCE_LOCKED: u16 = 405;
 const PRECONDITION_FAILED: u16 = 406;
+const NOT_ALLOWED: u16 = 530;
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{text}")]
 pub struct LinkError {
     /// AMQP's reply code, if the broker refused something.
-    code: Option<u16>,
-    text: String,
+    pub(super) code: Option<u16>,
+    pub(super) text: String,
 }
 
 impl LinkError {
@@ -42,6 +46,34 @@ impl LinkError {
 
     pub fn is_locked(&self) -> bool {
         self.code == Some(RESOURCE_LOCKED)
+    }
+
+    /// Whether the user lacks a right.
+    pub fn is_denial(&self) -> bool {
+        self.code == Some(ACCESS_REFUSED)
+    }
+
+    pub fn is_failed_precondition(&self) -> bool {
+        self.code == Some(PRECONDITION_FAILED)
+    }
+
+    /// Whether a queue or an exchange exists with other settings.
+    pub fn is_mismatch(&self) -> bool {
+        self.is_failed_precondition() && self.text.contains("inequivalent")
+    }
+
+    /// Whether the broker has said no to our account or our settings. Trying again soon is then of little use.
+    pub fn needs_an_operator(&self) -> bool {
+        matches!(self.code, Some(ACCESS_REFUSED | PRECONDITION_FAILED | NOT_ALLOWED)) || self.demands_durable_queues()
+    }
+
+    /// From 4.3 on, RabbitMQ by default has no queues that are neither durable nor exclusive.
+    pub fn demands_durable_queues(&self) -> bool {
+        self.text.contains("transient_nonexcl_queues")
+    }
+
+    fn is_too_large(&self) -> bool {
+        self.code == Some(PRECONDITION_FAILED) && self.text.contains("message size")
     }
 
     pub fn is_durability_mismatch(&self) -> bool {
@@ -71,9 +103,16 @@ impl From<ShortStringError> for LinkError {
 
 /// Awaits one operation on the broker, but not for ever.
 pub async fn within<T>(operation: impl Future<Output = lapin::Result<T>>) -> Result<T, LinkError> {
-    match tokio::time::timeout(OPERATION_TIMEOUT, operation).await {
+    within_time(OPERATION_TIMEOUT, operation).await
+}
+
+pub async fn within_time<T>(
+    limit: Duration,
+    operation: impl Future<Output = lapin::Result<T>>,
+) -> Result<T, LinkError> {
+    match tokio::time::timeout(limit, operation).await {
         Ok(outcome) => Ok(outcome?),
-        Err(_) => Err(LinkError::new(format!("RabbitMQ did not answer in {} s", OPERATION_TIMEOUT.as_secs()))),
+        Err(_) => Err(LinkError::new(format!("RabbitMQ did not answer in {} s", limit.as_secs()))),
     }
 }
 
@@ -83,6 +122,8 @@ pub enum Published {
     Confirmed,
     /// No queue took it.
     Returned,
+    /// It is over the broker's `max_message_size`, so no queue ever will.
+    TooLarge(LinkError),
     /// It never left this process.
     NotSent(LinkError),
     /// It may or may not be in a queue.
@@ -92,7 +133,11 @@ pub enum Published {
 pub struct Session {
     connection: Connection,
     address: String,
+    /// Whether this broker is known to refuse transient queues, and ours may be durable instead.
+    pub makes_queues_durable: bool,
     lost: CancellationToken,
+    /// When we sent the latest question about a queue that the broker has answered.
+    heard_us_at: Mutex<Instant>,
     /// lapin can attach a returned message to another message's confirm, so a channel carries one publish at a time.
     idle_channels: Mutex<Vec<Channel>>,
     channel_permits: Semaphore,
@@ -103,7 +148,9 @@ impl Session {
         Self {
             connection,
             address,
+            makes_queues_durable: false,
             lost: CancellationToken::new(),
+            heard_us_at: Mutex::new(Instant::now()),
             idle_channels: Mutex::default(),
             channel_permits: Semaphore::new(MOST_PUBLISHING_CHANNELS),
         }
@@ -115,6 +162,19 @@ impl Session {
 
     pub fn is_alive(&self) -> bool {
         self.connection.status().connected()
+    }
+
+    /// During a memory or disk alarm, RabbitMQ reads nothing more from a connection that has published.
+    pub fn is_blocked(&self) -> bool {
+        self.connection.status().blocked()
+    }
+
+    /// Returns once the broker has lately heard us, or the connection has ended.
+    pub async fn check(&self) {
+        if self.heard_us_at.lock().elapsed() > SURELY_OPEN_FOR {
+            // Any answer will do, and so will a failure.
+            let _ = self.channel().await;
+        }
     }
 
     /// Resolves when [`Self::watch`] has seen the connection end.
@@ -176,6 +236,7 @@ impl Session {
             Ok(Confirmation::Ack(Some(_))) => Published::Returned,
             Ok(_) => Published::Unconfirmed(LinkError::new("the queue did not accept the message")),
             Err(error) if error.is_not_found() => return Published::Returned,
+            Err(error) if error.is_too_large() => return Published::TooLarge(error),
             Err(error) => return Published::Unconfirmed(error),
         };
         self.idle_channels.lock().push(channel);
@@ -186,8 +247,10 @@ impl Session {
     pub async fn consumers(&self, queue: ShortString) -> Result<Option<u32>, LinkError> {
         let (channel, _permit) = self.borrow_channel().await?;
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        let asked_at = Instant::now();
         match within(channel.queue_declare(queue, passive, FieldTable::default())).await {
             Ok(queue) => {
+                *self.heard_us_at.lock() = asked_at;
                 self.idle_channels.lock().push(channel);
                 Ok(Some(queue.consumer_count()))
             }

@@ -1,12 +1,19 @@
 //! Exchanges and queues, declared as oslo.messaging declares them.
 
+pub(super) mod rehearsal;
+
+use std::time::Duration;
+
 use lapin::ExchangeKind;
-use lapin::options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions};
+use lapin::options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions, QueueDeleteOptions};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 
+use super::session::within_time;
 use super::{LinkError, Session, within};
 use crate::rpc::{BrokerOptions, QueueManager, QueueOptions, unique_id};
 
+/// RabbitMQ takes over a minute to say that the node of a queue is gone.
+const DECLARE_TIME: Duration = Duration::from_secs(120);
 const MOST_WORKERS_PER_HOST: u32 = 1024;
 const PRIVATE_QUEUE_LENGTH: i64 = 10_000;
 const PRIVATE_QUEUE_BYTES: i64 = 64 << 20;
@@ -166,25 +173,37 @@ impl Queue {
         Ok(())
     }
 
+    fn is_durable_on(&self, session: &Session, by_configuration: bool) -> bool {
+        by_configuration || (session.makes_queues_durable && !self.options.exclusive)
+    }
+
     /// Declares the exchange, the queue and the binding.
     pub async fn declare(&self, session: &Session) -> Result<(), LinkError> {
         let name = ShortString::try_new(&self.name)?;
         let exchange_is_durable = self.exchange.declare(session).await?;
         // Python gives up the queue's durability with the exchange's, and must be able to declare it after us.
         let must_be_durable = self.arguments.contains_key("x-queue-type");
-        let durable = self.options.durable && (exchange_is_durable || must_be_durable);
-        with_either_durability(durable, |durable| {
+        let durable = self.is_durable_on(session, self.options.durable && (exchange_is_durable || must_be_durable));
+        let declare = |durable| {
             let (name, options) = (name.clone(), QueueDeclareOptions { durable, ..self.options });
             async move {
-                let (exchange, key) = (ShortString::try_new(&self.exchange.name)?, ShortString::try_new(&self.key)?);
                 let channel = session.channel().await?;
-                within(channel.queue_declare(name.clone(), options, self.arguments.clone())).await?;
-                within(channel.queue_bind(name, exchange, key, QueueBindOptions::default(), FieldTable::default()))
-                    .await
+                within_time(DECLARE_TIME, channel.queue_declare(name, options, self.arguments.clone())).await.map(drop)
             }
-        })
-        .await?;
-        Ok(())
+        };
+        match with_either_durability(durable, &declare).await {
+            // A classic queue lives on one node, and the cluster remembers it after that node has gone. As in
+            // oslo.messaging, it is deleted, with any calls in it, so that it can be made anew on a node that is up.
+            Err(error) if error.is_not_found() && !must_be_durable => {
+                tracing::warn!(queue = self.name, %error, "deleting a queue whose node is gone");
+                within(session.channel().await?.queue_delete(name.clone(), QueueDeleteOptions::default())).await?;
+                with_either_durability(durable, &declare).await?
+            }
+            declared => declared?,
+        };
+        let (exchange, key) = (ShortString::try_new(&self.exchange.name)?, ShortString::try_new(&self.key)?);
+        let channel = session.channel().await?;
+        within(channel.queue_bind(name, exchange, key, QueueBindOptions::default(), FieldTable::default())).await
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use chrono::{DateTime, NaiveDateTime, Utc};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -22,7 +23,7 @@ pub struct Context {
     pub is_admin: bool,
     pub roles: Vec<String>,
     pub auth_token: Option<SecretString>,
-    /// Only notifications need these, so they stay unparsed.
+    /// These are seldom needed, so they stay unparsed.
     others: Arc<Vec<(String, Box<RawValue>)>>,
 }
 
@@ -56,6 +57,12 @@ impl Context {
                 entries.into_iter().filter(|(key, _)| may_pass_on(key)).map(|(k, v)| (k, v.to_owned())).collect(),
             ),
         }
+    }
+
+    /// When the API took the request that this message is a part of.
+    pub fn began(&self) -> Option<DateTime<Utc>> {
+        let (_, raw) = self.others.iter().find(|(key, _)| key == "timestamp")?;
+        serde_json::from_str::<NaiveDateTime>(raw.get()).ok().map(|time| time.and_utc())
     }
 
     /// Adds the `_context_*` keys to a message, with a null token.

@@ -14,7 +14,7 @@ use crate::rpc::unique_id;
 /// After decompression. A cast from a host with 2,000 instances takes 10 to 30 MiB.
 pub const LARGEST_MESSAGE: usize = 64 << 20;
 
-const COMPRESSION_HEADER: &str = "compression";
+pub(super) const COMPRESSION_HEADER: &str = "compression";
 const PERSISTENT: u8 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

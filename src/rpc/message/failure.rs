@@ -40,6 +40,22 @@ impl Failure {
         Self::new("novasched", "MalformedMessage", format!("The message was refused: {why}."))
     }
 
+    pub fn answer_too_large(bytes: usize) -> Self {
+        let message = format!(
+            "The answer takes {bytes} bytes, which is over the broker's max_message_size. Nothing was placed. \
+             Ask for fewer instances at a time."
+        );
+        Self::new("novasched", "AnswerTooLarge", message)
+    }
+
+    pub fn too_many_deliveries(count: u32, request_id: &str) -> Self {
+        let message = format!(
+            "The message was given to a worker {count} times, and each time the worker or its connection ended before \
+             the answer. It will not be tried again. Look up request {request_id}."
+        );
+        Self::new("novasched", "TooManyDeliveries", message)
+    }
+
     /// Tells the caller only where the operator can look.
     pub fn unexpected(request_id: &str) -> Self {
         Self::new("novasched", "InternalError", format!("An unexpected error occurred. Look up request {request_id}."))

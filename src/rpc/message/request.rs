@@ -104,6 +104,11 @@ pub fn decode(body: &[u8], properties: &BasicProperties, largest: usize) -> Resu
     }
 }
 
+/// Where to answer a message that is not to be parsed.
+pub fn find_address(body: &[u8], properties: &BasicProperties) -> Option<ReplyAddress> {
+    ReplyAddress::plain(properties).or_else(|| salvage_address(&inflate(body, properties).ok()?))
+}
+
 /// The top-level keys that mean something to oslo.messaging.
 #[derive(Default)]
 struct Fields<'a> {

@@ -1,26 +1,29 @@
-//! Serving a topic: each message is taken once, when there is room for it, and handed to a [`Handler`].
+//! Serving a topic: each message is taken when there is room for it, handed to a [`Handler`], and acknowledged once
+//! it has been answered.
 
+mod custody;
+mod dispatcher;
+mod others;
 mod recent;
 mod responder;
+mod retry;
 mod slot;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
-use recent::Recent;
-use responder::Replies;
+use dispatcher::{Ack, Dispatcher, Intake};
 pub use responder::{Delivery, Responder};
+use retry::Retries;
+pub(super) use retry::RetryQueues;
 use serde_json::value::RawValue;
 pub use slot::Slot;
 use slot::Slots;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-use tracing::Instrument;
 
-use super::link::{Queue, Received, Subscription};
-use super::message::{self, Body, Decoded, LARGEST_MESSAGE, Malformed};
+use super::link::{Queue, Subscription};
+use super::message::{Body, LARGEST_MESSAGE};
 use super::{Broker, Context, Failure};
 
 /// Many calls run at once, so they get less room than casts. A real one takes tens of kilobytes.
@@ -28,7 +31,6 @@ pub(super) const LARGEST_CALL: usize = 8 << 20;
 /// The per-host queue has slots of its own, so that a health probe is answered under overload.
 const HOST_SLOTS: usize = 8;
 const CAST_PREFETCH: u16 = 16;
-const REMEMBERED_IDS: usize = 4096;
 
 #[derive(Debug, Clone)]
 pub struct ServerOptions {
@@ -79,138 +81,108 @@ pub struct Rejection {
 #[async_trait]
 pub trait Handler: Send + Sync + 'static {
     /// Runs in a task of its own, within a span that holds `request_id`, and is never cancelled.
-    /// Fanout casts come one at a time, in order.
+    /// Fanout casts come one at a time, in order. Any other message comes again if its worker goes away before the end.
     async fn handle(&self, incoming: Incoming);
 
     /// Hears of malformed, oversized and repeated messages.
     fn rejected(&self, rejection: Rejection);
+
+    /// What to tell an oslo.messaging caller in place of a failure that the server itself has found.
+    fn for_oslo(&self, failure: Failure) -> Failure {
+        failure
+    }
 }
 
 pub struct Server {
     broker: Broker,
     options: ServerOptions,
     consuming: watch::Sender<bool>,
+    has_others: watch::Sender<Option<bool>>,
 }
 
 impl Server {
     pub fn new(broker: &Broker, options: ServerOptions) -> Self {
-        Self { broker: broker.clone(), options, consuming: watch::Sender::new(false) }
+        Self {
+            broker: broker.clone(),
+            options,
+            consuming: watch::Sender::new(false),
+            has_others: watch::Sender::new(None),
+        }
     }
 
-    /// True while all of the shared, per-host and fanout queues are being consumed.
+    /// True while all of the shared, per-host and fanout queues are being consumed, and there is a connection to answer on.
     pub fn consuming(&self) -> watch::Receiver<bool> {
         self.consuming.subscribe()
+    }
+
+    /// Whether another kind of scheduler may share the queue, so that calls are acknowledged before they run.
+    pub fn has_others(&self) -> watch::Receiver<Option<bool>> {
+        self.has_others.subscribe()
     }
 
     /// Serves until `stop`, then gives back the messages that it has not begun and waits for those that it has.
     pub async fn run(self, handler: Arc<dyn Handler>, stop: CancellationToken) {
         let ServerOptions { topic, host, concurrency } = &self.options;
         let (broker, options) = (&self.broker, self.broker.options());
+        let concurrency = (*concurrency).max(1);
+        let limited = |prefetch| options.queues.limit_prefetch(prefetch);
         // Enough to hide the round trip of an acknowledgement, and little enough to leave overload in the broker.
-        let prefetch = (concurrency / 8).clamp(1, 8) as u16;
-        let shared = Subscription::new(broker, Queue::topic(options, topic), prefetch);
-        let own = Subscription::new(broker, Queue::topic(options, &format!("{topic}.{host}")), 1);
-        let fanout = Subscription::new(broker, Queue::fanout(options, topic), CAST_PREFETCH);
-        let states = [shared.consuming(), own.consuming(), fanout.consuming()];
-        let dispatcher = Dispatcher {
-            handler,
-            replies: Arc::new(Replies::new(broker.clone())),
-            seen: Mutex::new(Recent::new(REMEMBERED_IDS)),
-            tasks: TaskTracker::new(),
-            stop,
-        };
+        let ahead = limited((concurrency / 8).clamp(1, 8) as u16);
+        let intake =
+            |slots, ahead, ack| Intake { slots: Slots::new(slots), size: slots, ahead, ack, largest: LARGEST_CALL };
+        let calls = intake(concurrency, ahead, Ack::AfterUnlessShared);
+        let (retries, lone_retries) = (Intake { ack: Ack::After, ..calls.clone() }, intake(1, 0, Ack::After));
+        let own_calls = intake(HOST_SLOTS, 1, Ack::AfterUnlessShared);
+        let casts = Intake { largest: LARGEST_MESSAGE, ..intake(1, limited(CAST_PREFETCH), Ack::Before) };
+
+        let RetryQueues { first, later, workers } = RetryQueues::new(options, topic);
+        let subscribe =
+            |queue, intake: &Intake| Subscription::new(broker, queue, intake.prefetch(intake.ack != Ack::Before));
+        let mut retry = subscribe(first.clone(), &retries);
+        let mut lone_retry = subscribe(later.clone(), &lone_retries);
+        let mut shared = subscribe(Queue::topic(options, topic), &calls).marked_on(workers.clone());
+        let mut own = subscribe(Queue::topic(options, &format!("{topic}.{host}")), &own_calls);
+        let mut fanout = subscribe(Queue::fanout(options, topic), &casts);
+        let (publishing, is_publishing) = watch::channel(false);
+        let states = [shared.consuming(), own.consuming(), fanout.consuming(), is_publishing];
+        let watch_others = others::watch(broker, topic, &workers, shared.consuming(), &self.has_others);
+        let queues = [(first.name, retry.consuming()), (later.name, lone_retry.consuming())];
+        let dispatcher = Dispatcher::new(broker, handler, Retries { queues }, self.has_others(), stop.clone());
         tokio::join!(
-            dispatcher.serve(shared, (*concurrency).max(1), LARGEST_CALL),
-            dispatcher.serve(own, HOST_SLOTS, LARGEST_CALL),
-            dispatcher.serve(fanout, 1, LARGEST_MESSAGE),
-            report_consuming(states, &self.consuming),
+            dispatcher.serve(&mut shared, calls),
+            dispatcher.serve(&mut retry, retries),
+            dispatcher.serve(&mut lone_retry, lone_retries),
+            dispatcher.serve(&mut own, own_calls),
+            dispatcher.serve(&mut fanout, casts),
+            stop.run_until_cancelled(watch_others),
+            stop.run_until_cancelled(report_publishing(broker, publishing)),
+            async {
+                stop.run_until_cancelled(report_consuming(states, &self.consuming)).await;
+                self.consuming.send_replace(false);
+            },
         );
-        dispatcher.tasks.close();
-        dispatcher.tasks.wait().await;
+        tokio::join!(fanout.close(), dispatcher.drain());
+        futures_util::future::join_all([shared, retry, lone_retry, own].map(Subscription::close)).await;
+    }
+}
+
+async fn report_publishing(broker: &Broker, is_connected: watch::Sender<bool>) {
+    loop {
+        let session = broker.publishing().await;
+        is_connected.send_replace(true);
+        session.lost().await;
+        is_connected.send_replace(false);
     }
 }
 
 /// Ends as soon as one of the subscriptions does.
-async fn report_consuming(mut states: [watch::Receiver<bool>; 3], all: &watch::Sender<bool>) {
+async fn report_consuming(mut states: [watch::Receiver<bool>; 4], all: &watch::Sender<bool>) {
     loop {
         let now = states.iter_mut().map(|state| *state.borrow_and_update()).filter(|&up| up).count() == states.len();
         all.send_if_modified(|before| std::mem::replace(before, now) != now);
         let changes = states.iter_mut().map(|state| Box::pin(state.changed()));
         if futures_util::future::select_all(changes).await.0.is_err() {
-            all.send_replace(false);
             return;
         }
     }
-}
-
-struct Dispatcher {
-    handler: Arc<dyn Handler>,
-    replies: Arc<Replies>,
-    seen: Mutex<Recent<()>>,
-    tasks: TaskTracker,
-    stop: CancellationToken,
-}
-
-impl Dispatcher {
-    async fn serve(&self, mut subscription: Subscription, slots: usize, largest: usize) {
-        let slots = Slots::new(slots);
-        while let Some(delivery) = self.stop.run_until_cancelled(subscription.next()).await {
-            let permit = tokio::select! {
-                biased;
-                () = self.stop.cancelled() => break,
-                () = subscription.interrupted() => continue,
-                permit = slots.acquire() => permit,
-            };
-            // Acknowledging first makes delivery at most once: a second run of a call would repeat its effects.
-            let Some(received) = subscription.take(delivery).await else { continue };
-            let decode = move |Received { body, properties }| message::decode(&body, &properties, largest);
-            let slot = |bytes| slots.slot(permit, bytes, self.tasks.token());
-            match received.read(decode).await {
-                Some(Ok(request)) => {
-                    let (Body::Oslo { args: json, .. } | Body::Plain(json)) = &request.body;
-                    let slot = slot(json.get().len());
-                    self.dispatch(request, slot);
-                }
-                Some(Err(malformed)) => self.reject(*malformed, slot(0)),
-                None => {}
-            }
-        }
-        subscription.close().await;
-    }
-
-    fn dispatch(&self, request: Decoded, slot: Slot) {
-        let Decoded { body, context, unique_id, reply, heartbeat } = request;
-        if unique_id.is_some_and(|id| self.seen.lock().insert(id, ()).is_some()) {
-            return self
-                .reject(Malformed { why: "it repeats an earlier message".to_owned(), context, reply: None }, slot);
-        }
-        let span = request_span(&context);
-        let responder = reply.map(|address| self.replies.responder(address, &context, heartbeat, slot.clone()));
-        let handler = Arc::clone(&self.handler);
-        // A panic ends this task alone, and the responder that it drops tells the caller.
-        let work = async move {
-            handler.handle(Incoming::new(body, context, responder)).await;
-            drop(slot);
-        };
-        tokio::spawn(work.instrument(span));
-    }
-
-    fn reject(&self, Malformed { why, context, reply }: Malformed, slot: Slot) {
-        let span = request_span(&context);
-        let responder = reply.map(|address| self.replies.responder(address, &context, None, slot.clone()));
-        let handler = Arc::clone(&self.handler);
-        let work = async move {
-            let failure = Failure::malformed(&why);
-            handler.rejected(Rejection { context, why, answered: responder.is_some() });
-            if let Some(responder) = responder {
-                responder.fail(failure).await;
-            }
-            drop(slot);
-        };
-        tokio::spawn(work.instrument(span));
-    }
-}
-
-fn request_span(context: &Context) -> tracing::Span {
-    tracing::info_span!("request", request_id = context.request_id, global_request_id = context.global_request_id)
 }

@@ -14,7 +14,8 @@ use tracing::Instrument;
 use super::recent::Recent;
 use super::slot::Slot;
 use crate::retry::Backoff;
-use crate::rpc::link::{Published, Session};
+use crate::rpc::client::REPLY_QUEUE_PREFIX;
+use crate::rpc::link::{LinkError, Published, Session};
 use crate::rpc::message::{self, Packet, ReplyAddress};
 use crate::rpc::{Broker, Context, Failure};
 
@@ -28,6 +29,8 @@ const OUTAGE_WINDOW: Duration = Duration::from_secs(60);
 const GONE_FOR: Duration = Duration::from_secs(60);
 const REMEMBERED_QUEUES: usize = 256;
 const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to.";
+/// Nobody declares such a queue a second time. The broker names those that begin with `amq.`.
+const UNIQUE_QUEUES: [&str; 2] = ["amq.", REPLY_QUEUE_PREFIX];
 
 /// What became of an answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,9 +55,23 @@ impl Responder {
     /// the broker or the caller's queue is missing.
     ///
     /// A plain caller gets the result as the whole body, and a failure as `{"error": {"type": …, "message": …}}`.
-    pub fn send<T: Serialize>(mut self, outcome: Result<T, Failure>) -> impl Future<Output = Delivery> + Send + use<T> {
+    pub fn send<T: Serialize>(self, outcome: Result<T, Failure>) -> impl Future<Output = Delivery> + Send + use<T> {
+        let offered = self.offer(outcome);
+        async move {
+            match offered.await {
+                Ok(delivery) => delivery,
+                Err(too_large) => too_large.tell_the_caller().await,
+            }
+        }
+    }
+
+    /// The same, but leaves time to take back what the answer rests on before the caller hears that it was too large.
+    pub fn offer<T: Serialize>(
+        mut self,
+        outcome: Result<T, Failure>,
+    ) -> impl Future<Output = Result<Delivery, TooLarge>> + Send + use<T> {
         self.heartbeats = None;
-        let call = self.call.take().expect("only `send` and `drop` take the call");
+        let call = self.call.take().expect("only `offer` and `drop` take the call");
         let (outcome, is_intended) = match outcome.map(|result| to_raw_value(&result)) {
             Ok(Ok(result)) => (Ok(result), true),
             Ok(Err(error)) => {
@@ -66,13 +83,29 @@ impl Responder {
         // Encoding and compressing happen here, so that the caller can choose the thread for a large answer.
         let packet = call.packet(outcome);
         async move {
-            let delivery = call.deliver(packet).await;
-            if is_intended { delivery } else { Delivery::Undelivered }
+            let delivery = call.deliver(packet).await?;
+            Ok(if is_intended { delivery } else { Delivery::Undelivered })
         }
     }
 
     pub fn slot(&self) -> &Slot {
-        &self.call.as_ref().expect("only `send` and `drop` take the call").slot
+        &self.call().slot
+    }
+
+    /// What the sender has set to tell this call from its others, if anything.
+    pub fn call_id(&self) -> Option<String> {
+        match (&self.call().address, &self.slot().custody().message_id) {
+            (ReplyAddress::Oslo { msg_id, .. }, _) => Some(msg_id.clone()),
+            (ReplyAddress::Plain { correlation_id: None, .. }, None) => None,
+            (ReplyAddress::Plain { queue, correlation_id }, message_id) => {
+                let [one, other] = [correlation_id, message_id].map(|id| id.as_ref().map_or("", |id| id.as_str()));
+                Some(serde_json::json!([queue.as_str(), one, other]).to_string())
+            }
+        }
+    }
+
+    fn call(&self) -> &Call {
+        self.call.as_ref().expect("only `offer` and `drop` take the call")
     }
 
     pub async fn fail(self, failure: Failure) -> Delivery {
@@ -88,6 +121,20 @@ impl Drop for Responder {
             let packet = call.packet(Err(Failure::unexpected(&call.request_id)));
             runtime.spawn(call.deliver(packet).in_current_span());
         }
+    }
+}
+
+/// A call whose answer the broker has refused for its size.
+pub struct TooLarge {
+    call: Box<Call>,
+    bytes: usize,
+}
+
+impl TooLarge {
+    pub async fn tell_the_caller(self) -> Delivery {
+        let packet = self.call.packet(Err(Failure::answer_too_large(self.bytes)));
+        let _ = self.call.deliver(packet).await;
+        Delivery::Undelivered
     }
 }
 
@@ -115,12 +162,19 @@ impl Call {
         }
     }
 
-    async fn deliver(self, packet: Packet) -> Delivery {
-        let delivery = self.replies.deliver(&self.address, &packet, &self.slot).await;
-        if delivery != Delivery::Delivered {
-            tracing::warn!(queue = self.address.queue().as_str(), ?delivery, "gave up sending a reply");
+    async fn deliver(self, packet: Packet) -> Result<Delivery, TooLarge> {
+        let queue = self.address.queue().as_str();
+        match self.replies.deliver(&self.address, &packet, &self.slot).await {
+            Ok(Delivery::Delivered) => Ok(Delivery::Delivered),
+            Ok(delivery) => {
+                tracing::warn!(queue, ?delivery, "gave up sending a reply");
+                Ok(delivery)
+            }
+            Err(error) => {
+                tracing::error!(queue, %error, "a reply is over the broker's max_message_size");
+                Err(TooLarge { call: Box::new(self), bytes: packet.body.len() })
+            }
         }
-        delivery
     }
 }
 
@@ -160,11 +214,12 @@ impl Replies {
         loop {
             tokio::time::sleep(period).await;
             // Whatever becomes of this one, the next may yet arrive in time.
-            attempt(&*self.broker.session().await, &address, &message::reply(msg_id, None)).await;
+            attempt(&*self.broker.publishing().await, &address, &message::reply(msg_id, None)).await;
         }
     }
 
-    async fn deliver(&self, address: &ReplyAddress, packet: &Packet, slot: &Slot) -> Delivery {
+    /// Fails if the packet is too large for the broker.
+    async fn deliver(&self, address: &ReplyAddress, packet: &Packet, slot: &Slot) -> Result<Delivery, LinkError> {
         slot.exchange_for(Arc::clone(&self.sending).acquire_owned().await.expect("the semaphore is never closed"));
         let window = self.broker.options().resend_window;
         let mut deadline = Instant::now() + window.max(OUTAGE_WINDOW);
@@ -172,9 +227,12 @@ impl Replies {
         let mut failure = Delivery::Undelivered;
         let mut is_resending = false;
         let queue = address.queue().as_str();
-        while let Ok(session) = tokio::time::timeout_at(deadline, self.broker.session()).await {
+        while let Ok(session) = tokio::time::timeout_at(deadline, self.broker.publishing()).await {
             match attempt(&session, address, packet).await {
-                Published::Confirmed => return Delivery::Delivered,
+                Published::Confirmed => return Ok(Delivery::Delivered),
+                // After an unconfirmed attempt on another node, with another limit, the caller may have it all the same.
+                Published::TooLarge(_) if failure == Delivery::Unknown => break,
+                Published::TooLarge(error) => return Err(error),
                 Published::NotSent(error) => tracing::debug!(%error, "could not send a reply"),
                 Published::Unconfirmed(error) => {
                     tracing::debug!(%error, "a reply was not confirmed");
@@ -198,11 +256,11 @@ impl Replies {
             }
             tokio::time::sleep_until(deadline.min(Instant::now() + backoff.next_delay())).await;
         }
-        failure
+        Ok(failure)
     }
 
     fn may_come_back(&self, queue: &str) -> bool {
-        !queue.starts_with(DIRECT_REPLY_TO)
+        !UNIQUE_QUEUES.iter().any(|prefix| queue.starts_with(prefix))
             && self.gone_since.lock().get(queue).is_none_or(|since| since.elapsed() > GONE_FOR)
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::custody::Custody;
 
 /// Requests that are only waiting may take this much memory in all. Further ones keep their slots.
 const WAITING_BYTES: usize = 64 << 20;
@@ -28,23 +29,31 @@ impl Slots {
         self.running.clone().acquire_owned().await.expect("the semaphore is never closed")
     }
 
-    pub fn slot(&self, permit: OwnedSemaphorePermit, bytes: usize, unfinished: TaskTrackerToken) -> Slot {
-        Slot { slots: self.clone(), permit: Arc::new(Mutex::new(permit)), bytes, _unfinished: unfinished }
+    pub fn free(&self) -> usize {
+        self.running.available_permits()
+    }
+
+    pub fn slot(&self, permit: OwnedSemaphorePermit, bytes: usize, custody: Custody) -> Slot {
+        Slot { slots: self.clone(), permit: Arc::new(Mutex::new(permit)), bytes, custody: Arc::new(custody) }
     }
 }
 
 /// A request's share of the server. It holds one permit at a time: for running or for waiting, then for sending, then
-/// perhaps for resending. The server does not finish draining while any slot exists.
+/// perhaps for resending. The message is acknowledged when the last clone is dropped.
 #[derive(Clone)]
 pub struct Slot {
     slots: Slots,
     permit: Arc<Mutex<OwnedSemaphorePermit>>,
     /// The size of the request's message.
     bytes: usize,
-    _unfinished: TaskTrackerToken,
+    custody: Arc<Custody>,
 }
 
 impl Slot {
+    pub fn custody(&self) -> &Custody {
+        &self.custody
+    }
+
     /// Lets another request run while this one waits, with `more_bytes` in memory besides its message. Returns false,
     /// and keeps the slot, if those that wait already leave no room for that.
     pub fn pause(&self, more_bytes: usize) -> bool {
@@ -68,12 +77,15 @@ impl Slot {
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
+    use lapin::BasicProperties;
+    use tokio::time::Instant;
     use tokio_util::task::TaskTracker;
 
     use super::*;
 
     fn take(slots: &Slots, bytes: usize) -> Option<Slot> {
-        Some(slots.slot(slots.acquire().now_or_never()?, bytes, TaskTracker::new().token()))
+        let custody = Custody::new(&BasicProperties::default(), Instant::now(), false, &TaskTracker::new());
+        Some(slots.slot(slots.acquire().now_or_never()?, bytes, custody))
     }
 
     #[test]

@@ -7,19 +7,26 @@ use uuid::Uuid;
 use super::{Cycle, Proposal, Retry, Stage, timed};
 use crate::model::{Claim, Fault, Member};
 use crate::scheduler::claims::{ClaimGuard, Write};
-use crate::scheduler::{Placed, task_failed};
+use crate::scheduler::{Intent, Placed, task_failed};
 
 impl Cycle<'_> {
     pub(super) async fn claim(&mut self, proposal: Proposal) -> Stage<Placed> {
         let Proposal { selections, claims: guard, members: members_then, .. } = proposal;
+        let instances = guard.claims().iter().map(|claim| claim.instance).collect();
         if guard.claims().is_empty() {
-            return Ok(Placed { selections, guard: None });
+            return Ok(Placed { selections, instances, guard: None });
         }
-        let scheduler = self.scheduler;
-        let write = scheduler.writes.spawn(guard.write(self.request.clone()).in_current_span());
-        let (guard, write) = timed(&scheduler.clock, &mut self.timings.claim, write).await.map_err(task_failed)?;
+        self.slot.before_claim().await?;
+        self.confirm_sources().await?;
+        let (scheduler, request) = (self.scheduler, self.request.clone());
+        let intent = Intent { selections, heeds_earlier: self.heeds_earlier(), sources: self.known.sources.clone() };
+        let write = async move { (guard.write(request, &intent).await, intent.selections) };
+        let write = scheduler.writes.spawn(write.in_current_span());
+        let ((guard, write), selections) =
+            timed(&scheduler.clock, &mut self.timings.claim, write).await.map_err(task_failed)?;
         match write {
             Write::Done => {}
+            Write::Preceded => return Err(Retry::Preceded.into()),
             Write::Refused { providers } => return Err(Retry::Refused(at_fault(guard.claims(), providers)).into()),
             Write::Failed(fault) => {
                 let _ = guard.undo("the claim failed").await;
@@ -35,15 +42,18 @@ impl Cycle<'_> {
         let lost = "another claim took the same room at the same time";
         let guard = undo_if_raced(guard, race, lost, "the providers' usage could not be read").await?;
 
-        let chosen = (guard.claims().iter().zip(&selections)).map(|(claim, hosts)| Member {
-            instance: claim.instance,
-            host: hosts[0].host.clone(),
-            settled: false,
-        });
+        let chosen = (guard.claims().iter().zip(&selections))
+            .map(|(claim, hosts)| Member::claimed(claim.instance, hosts[0].host.clone()));
         let race = self.find_group_race(chosen.collect(), members_then).await;
         let lost = "another member of the server group claimed at the same time";
-        let guard = undo_if_raced(guard, race, lost, "the server group's members could not be read").await?;
-        Ok(Placed { selections, guard: Some(guard) })
+        let mut guard = undo_if_raced(guard, race, lost, "the server group's members could not be read").await?;
+
+        if self.has_hard_policy() {
+            let is_confirmed = timed(&scheduler.clock, &mut self.timings.claim, guard.confirm()).await;
+            let race = is_confirmed.map(|is| (!is).then_some(Retry::Preceded));
+            guard = undo_if_raced(guard, race, "another has changed it", "it could not be confirmed").await?;
+        }
+        Ok(Placed { selections, instances, guard: Some(guard) })
     }
 }
 

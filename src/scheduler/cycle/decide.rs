@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 use uuid::Uuid;
 
-use super::{Answer, BYTES_A_CANDIDATE, Cycle, Knowledge, Proposal, Retry, Stage, Stop, timed};
+use super::refusal::Refusal;
+use super::{Answer, BYTES_A_CANDIDATE, Cycle, Knowledge, Proposal, Retry, Stage, timed};
 use crate::blocking;
 use crate::engine::query::{self, Queries};
 use crate::engine::{self, Decision, DecisionInput, Detail, Policy};
@@ -37,7 +38,7 @@ impl Cycle<'_> {
         let policy = scheduler.policy.clone();
         let queries = self.with_fleet(move |fleet, known, request| known.queries(request, fleet, &policy)).await;
         self.report = Report { hosts: scheduler.counts().nodes, ..Report::default() };
-        let Some(queries) = queries.map_err(|fault| self.doubt(fault))? else { return Ok(()) };
+        let Some(queries) = queries.map_err(|fault| self.doubt(fault.into()))? else { return Ok(()) };
         if self.known.answer.as_ref().is_none_or(|answer| answer.queries != queries) {
             let edit: fn(&mut CandidateQuery) =
                 if self.retries.truncated > 0 { sandbox::without_limit } else { |_| {} };
@@ -45,7 +46,7 @@ impl Cycle<'_> {
             let candidates = timed(&scheduler.clock, &mut self.timings.ask, asking).await?;
             let bytes = candidates.allocations.len() * BYTES_A_CANDIDATE;
             let candidates = blocking::if_large(bytes, || sandbox::indexed(candidates));
-            self.known.answer = Some(Answer { queries, candidates, is_outdated: false });
+            self.known.answer = Some(Answer { queries, candidates, refused: HashSet::default() });
         }
         Ok(())
     }
@@ -63,7 +64,9 @@ impl Cycle<'_> {
             let policy = &*scheduler.policy;
             let queries = match known.queries(request, fleet, policy) {
                 Ok(queries) => queries,
-                Err(fault) => return (Err(fault), Report { hosts: fleet.hosts().len(), ..Report::default() }, None),
+                Err(fault) => {
+                    return (Err(fault.into()), Report { hosts: fleet.hosts().len(), ..Report::default() }, None);
+                }
             };
             let verified: Option<HashSet<Uuid>> = prefers_verified.then(|| known.verified.keys().copied().collect());
             let answer = known.answer.as_ref().map(|answer| &answer.candidates);
@@ -86,7 +89,7 @@ impl Cycle<'_> {
                 let shared_providers = shared_providers(fleet, &selections);
                 Proposal { selections, claims, shared_providers, members, revision: fleet.revision() }
             });
-            (proposal, report, queries)
+            (proposal.map_err(|fault| Refusal::new(fault, fleet, known, request)), report, queries)
         };
         let proposal;
         (proposal, self.report, self.queries) = self.with_fleet(job).await;
@@ -97,18 +100,7 @@ impl Cycle<'_> {
         if asked.zip(self.queries.as_ref()).is_some_and(|(asked, now)| asked != now) {
             return Err(Retry::Overturned { silent: Vec::new() }.into());
         }
-        proposal.map_err(|fault| self.doubt(fault))
-    }
-
-    /// A refusal is final only when nothing more could turn it into a host.
-    fn doubt(&self, fault: Fault) -> Stop {
-        let is_truncated = self.known.answer.as_ref().is_some_and(|answer| answer.candidates.is_truncated());
-        match fault {
-            Fault::NoValidHost(_) if is_truncated && self.retries.truncated == 0 => Retry::Truncated.into(),
-            Fault::NoValidHost(_) if self.known.refresh_after.is_some() => Retry::StaleRefusal.into(),
-            Fault::NoValidHost(_) if self.should_wait_for_members() => Retry::UnsettledMembers.into(),
-            fault => fault.into(),
-        }
+        proposal.map_err(|refusal| self.doubt(refusal))
     }
 }
 

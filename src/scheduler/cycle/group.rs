@@ -12,8 +12,6 @@ use crate::model::{Fault, GroupRule, Member, Request};
 const MOST_WAITS_WHILE_SPLIT: u32 = 15;
 /// A soft group may have spread for good reason, so it gets about 2 s.
 const MOST_SOFT_WAITS_WHILE_SPLIT: u32 = 6;
-/// How often a refusal is put off because claims of the group's members may yet be undone.
-const MOST_WAITS_FOR_MEMBERS: u32 = 2;
 /// After this many races a soft policy settles for the host that it has.
 const MOST_SOFT_RACES: u32 = 10;
 
@@ -37,13 +35,6 @@ impl Cycle<'_> {
         } else {
             Err(Fault::GaveUp("members of the affinity group hold claims on different hosts".into()).into())
         }
-    }
-
-    /// Whether claims that may yet be undone could be all that stands in the request's way.
-    pub(super) fn should_wait_for_members(&self) -> bool {
-        matches!(self.enforced_policy(), Some(GroupRule::Affinity | GroupRule::AntiAffinity { .. }))
-            && self.retries.unsettled_members < MOST_WAITS_FOR_MEMBERS
-            && self.known.members().iter().any(|member| !member.settled)
     }
 
     /// Locates the members again, now that `chosen` are claimed, and compares with where they were `then`.
@@ -70,7 +61,7 @@ impl Cycle<'_> {
         Ok(self.with_fleet(clashes).await.then_some(Retry::GroupRace))
     }
 
-    async fn locate_members(&mut self) -> Result<(), Fault> {
+    pub(super) async fn locate_members(&mut self) -> Result<(), Fault> {
         if self.request.group.is_some() {
             let members = self.scheduler.locate_members(&self.request);
             self.known.members = Some(timed(&self.scheduler.clock, &mut self.timings.verify, members).await?);
@@ -78,7 +69,11 @@ impl Cycle<'_> {
         Ok(())
     }
 
-    fn enforced_policy(&self) -> Option<GroupRule> {
+    pub(super) fn has_hard_policy(&self) -> bool {
+        matches!(self.enforced_policy(), Some(GroupRule::Affinity | GroupRule::AntiAffinity { .. }))
+    }
+
+    pub(super) fn enforced_policy(&self) -> Option<GroupRule> {
         let group = self.request.group.as_ref().filter(|_| !engine::skips_filters(&self.request))?;
         self.scheduler.policy.enforces(group.policy).then_some(group.policy)
     }

@@ -4,7 +4,10 @@
 mod claim;
 mod decide;
 mod group;
+mod inherit;
+mod refusal;
 mod retry;
+mod take_over;
 mod verify;
 
 use std::collections::BTreeSet;
@@ -22,7 +25,8 @@ use crate::engine::CandidateIndex;
 use crate::engine::query::Queries;
 use crate::environment::Clock;
 use crate::fleet::Fleet;
-use crate::model::{Caller, Fault, Member, NetworkNeeds, Report, Request, Selection};
+use crate::model::why::GivenRefusal;
+use crate::model::{CallKind, Caller, Fault, Holding, Member, Name, NetworkNeeds, Report, Request, Selection};
 
 /// Most retries do not wait, so without this limit a request could keep the databases busy until its deadline.
 const MOST_ROUNDS: u32 = 200;
@@ -34,18 +38,27 @@ pub(super) struct Cycle<'a> {
     request: Arc<Request>,
     caller: Arc<Caller>,
     slot: &'a dyn Slot,
+    began: Instant,
     rng: Rng,
     known: Knowledge,
     retries: Retries,
-    /// These three are for the [`Outcome`]. The first two are those of the latest decision.
+    /// The rest are for the [`Outcome`]. The first two are those of the latest decision.
     report: Report,
     queries: Option<Queries>,
     timings: Timings,
+    is_inherited: bool,
+    earlier_refusal: Option<GivenRefusal>,
 }
 
 /// What a request has found out in its rounds so far.
 #[derive(Default)]
 struct Knowledge {
+    /// Whether to look for what another delivery of the call has left, before anything is decided.
+    must_look_back: bool,
+    /// By instance, what it holds that is not this call's.
+    sources: Vec<Holding>,
+    /// Whether those are yet to be confirmed.
+    has_new_sources: bool,
     network: NetworkNeeds,
     /// Where the members of the server group are. `None` if they are yet to be located.
     members: Option<Vec<Member>>,
@@ -57,6 +70,10 @@ struct Knowledge {
     verified_providers: BTreeSet<Uuid>,
     /// Nodes that are not to be chosen again.
     avoid: HashSet<Uuid>,
+    /// A cell whose nodes are avoided because it did not answer.
+    silent_cell: Option<Uuid>,
+    /// By instance and host, since when each of the server group's open claims has been seen.
+    claims_first_seen: HashMap<(Uuid, Name), Instant>,
     /// A refusal is final only after a full refresh that began later than this. `None` once there has been one.
     refresh_after: Option<Instant>,
 }
@@ -64,8 +81,8 @@ struct Knowledge {
 struct Answer {
     queries: Queries,
     candidates: CandidateIndex,
-    /// Whether a refused claim has shown that Placement would now answer otherwise.
-    is_outdated: bool,
+    /// The nodes on which a claim was refused, which shows that Placement would now answer otherwise.
+    refused: HashSet<Uuid>,
 }
 
 /// A decision whose claims are assumed in the fleet, but not yet written.
@@ -82,17 +99,21 @@ struct Proposal {
 
 impl<'a> Cycle<'a> {
     pub fn new(scheduler: &'a Arc<Scheduler>, request: Arc<Request>, caller: Arc<Caller>, slot: &'a dyn Slot) -> Self {
+        let must_look_back = slot.may_be_repeat() || caller.call.is_some_and(|call| call.kind == CallKind::Keyed);
         Self {
             scheduler,
             request,
             caller,
             slot,
+            began: scheduler.clock.now(),
             rng: scheduler.fork_rng(),
-            known: Knowledge { refresh_after: Some(scheduler.clock.now()), ..Knowledge::default() },
+            known: Knowledge { must_look_back, refresh_after: Some(scheduler.clock.now()), ..Knowledge::default() },
             retries: Retries::default(),
             report: Report::default(),
             queries: None,
             timings: Timings::default(),
+            is_inherited: false,
+            earlier_refusal: None,
         }
     }
 
@@ -101,8 +122,8 @@ impl<'a> Cycle<'a> {
         let result = tokio::time::timeout(limit, self.rounds())
             .await
             .unwrap_or_else(|_| Err(Fault::GaveUp(format!("the request did not end within {} s", limit.as_secs()))));
-        let Self { report, queries, timings, retries, .. } = self;
-        Outcome { result, report, queries, timings, conflicts: retries.conflicts() }
+        let Self { report, queries, timings, retries, is_inherited, earlier_refusal, .. } = self;
+        Outcome { result, report, queries, timings, conflicts: retries.conflicts(), is_inherited, earlier_refusal }
     }
 
     async fn rounds(&mut self) -> Result<Placed, Fault> {
@@ -121,6 +142,18 @@ impl<'a> Cycle<'a> {
     }
 
     async fn round(&mut self) -> Stage<Placed> {
+        if std::mem::take(&mut self.known.must_look_back)
+            && let Some(placed) = self.inherit().await?
+        {
+            return Ok(placed);
+        }
+        match self.place().await {
+            Err(Stop::Fail(fault)) => self.fail_unless_preceded(fault).await,
+            other => other,
+        }
+    }
+
+    async fn place(&mut self) -> Stage<Placed> {
         self.catch_up().await?;
         self.look_at_group().await?;
         self.ask_placement().await?;

@@ -23,6 +23,10 @@ pub(super) enum Stop {
 }
 
 pub(super) enum Retry {
+    /// The ledger has something that may come from another delivery of this call.
+    Preceded,
+    /// That cannot be read now, or may yet be undone.
+    UnsettledEarlier,
     /// The only members of an affinity group are claims on different hosts, and some of those will be undone.
     SplitGroup,
     /// No host was found, but `max_placement_results` cut Placement's answer short.
@@ -56,6 +60,8 @@ impl From<Fault> for Stop {
 /// How often the request has gone round again for each reason. The stages read these to know when to stop trying.
 #[derive(Default)]
 pub(super) struct Retries {
+    pub preceded: u32,
+    pub unsettled_earlier: u32,
     pub split_group: u32,
     pub truncated: u32,
     pub unsettled_members: u32,
@@ -86,6 +92,16 @@ impl Cycle<'_> {
     pub(super) async fn prepare_for(&mut self, retry: Retry) -> Result<(), Fault> {
         let Self { known, retries, .. } = self;
         let wait = match retry {
+            Retry::Preceded => {
+                retries.preceded += 1;
+                known.must_look_back = true;
+                Wait::No
+            }
+            Retry::UnsettledEarlier => {
+                retries.unsettled_earlier += 1;
+                known.must_look_back = true;
+                Wait::BackOff
+            }
             Retry::SplitGroup => {
                 retries.split_group += 1;
                 Wait::BackOff
@@ -96,7 +112,7 @@ impl Cycle<'_> {
                 Wait::No
             }
             Retry::StaleRefusal => {
-                known.answer.take_if(|answer| answer.is_outdated);
+                known.answer.take_if(|answer| !answer.refused.is_empty());
                 Wait::ForRefresh
             }
             Retry::UnsettledMembers => {
@@ -112,17 +128,17 @@ impl Cycle<'_> {
                 retries.refused += 1;
                 known.members = None;
                 known.refresh_after = Some(self.scheduler.clock.now());
-                let nodes: HashSet<Uuid> = claims.iter().map(|claim| claim.node).collect();
+                let mut nodes: HashSet<Uuid> = claims.iter().map(|claim| claim.node).collect();
                 known.verified.retain(|node, _| !nodes.contains(node));
                 if let Some(answer) = &mut known.answer {
-                    answer.is_outdated = true;
                     claims.iter().for_each(|claim| answer.candidates.strike(claim.node, &claim.allocation));
-                } else {
-                    for node in nodes {
-                        let refusals = retries.refused_by_node.entry(node).or_default();
-                        *refusals += 1;
-                        known.avoid.extend((*refusals >= MOST_REFUSALS_OF_A_NODE).then_some(node));
-                    }
+                    // A node may have many candidates, so all its refusals within one answer count as one.
+                    nodes.retain(|node| answer.refused.insert(*node));
+                }
+                for node in nodes {
+                    let refusals = retries.refused_by_node.entry(node).or_default();
+                    *refusals += 1;
+                    known.avoid.extend((*refusals >= MOST_REFUSALS_OF_A_NODE).then_some(node));
                 }
                 Wait::No
             }

@@ -39,6 +39,7 @@ impl Cycle<'_> {
                 self.known.verified.insert(node.uuid, position < query.with_claims);
             } else {
                 silent_cells.insert(node.cell);
+                self.known.silent_cell = Some(node.cell);
             }
         }
         self.known.verified_providers.extend(&query.also_providers);
@@ -71,7 +72,11 @@ impl Cycle<'_> {
         let chosen = selections.iter().filter_map(|list| list.first()).map(|host| (host, needs_claims));
         let alternates = selections.iter().flat_map(|list| list.iter().skip(1)).map(|host| (host, false));
 
-        let mut query = NodeQuery { insist: self.request.destination.only_cell().is_some(), ..NodeQuery::default() };
+        let mut query = NodeQuery {
+            insist: self.request.destination.only_cell().is_some(),
+            without_providers: self.request.is_rebuild(),
+            ..NodeQuery::default()
+        };
         // A node that was verified with one sharing provider has to be verified again with another.
         let same_providers = shared_providers.is_subset(&self.known.verified_providers);
         let mut listed = HashSet::default();

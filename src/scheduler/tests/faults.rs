@@ -71,6 +71,67 @@ async fn a_pending_undo_spares_the_same_instance_placed_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pending_undo_outlasts_a_new_claim_that_writes_nothing() {
+    for (mode, mishap) in MODES.into_iter().flat_map(|mode| [(mode, Mishap::Refused), (mode, Mishap::Down)]) {
+        let world = World::new(mode, 0, &[8]);
+        let worker = worker(&world).await;
+        let request = boot(1, 1);
+        world.state().mishaps.push(Mishap::Late);
+        place(&worker, request.clone()).await.unwrap_err();
+        world.state().mishaps = vec![mishap; 1000];
+        place(&worker, request).await.unwrap_err();
+        tokio::time::sleep(Duration::from_secs(100)).await;
+        assert!(spread(&world).is_empty(), "{mode:?} {mishap:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pending_undo_spares_a_new_claim_that_overlaps_it() {
+    for seed in 0..200 {
+        let world = World::new(Mode::Mirror, seed, &[8]);
+        let worker = worker(&world).await;
+        let request = boot(1, 1);
+        world.state().mishaps.push(Mishap::AnswerLost);
+        place(&worker, request.clone()).await.unwrap_err();
+        // The undo is repeated after two seconds, which falls anywhere within the new claim.
+        tokio::time::sleep(Duration::from_millis(1900 + seed / 2)).await;
+        place(&worker, request).await.unwrap();
+        worker.finish_writes().await;
+        assert_eq!(spread(&world), [1], "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ledger_that_refuses_every_claim_is_tried_three_times_a_host() {
+    for mode in MODES {
+        let world = World::new(mode, 0, &[8, 8]);
+        let worker = worker(&world).await;
+        world.state().mishaps = vec![Mishap::Refused; 7];
+        assert!(matches!(place(&worker, boot(1, 1)).await, Err(Fault::NoValidHost(_))), "{mode:?}");
+        assert_eq!(world.state().mishaps.len(), 1, "{mode:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_in_a_row_are_an_outage_until_a_success_or_for_a_minute() {
+    let world = World::new(Mode::Mirror, 0, &[8]);
+    let worker = worker(&world).await;
+    tokio::spawn(worker.clone().keep_fresh());
+    let fail = async |times| {
+        for _ in 0..times {
+            world.state().mishaps.push(Mishap::Down);
+            place(&worker, boot(1, 1)).await.unwrap_err();
+        }
+        worker.outage()
+    };
+    assert_eq!((fail(2).await, fail(1).await), (None, Some("the latest requests have all failed")));
+    place(&worker, boot(1, 1)).await.unwrap();
+    assert_eq!((fail(0).await, fail(3).await.is_some()), (None, true));
+    tokio::time::sleep(Duration::from_secs(61)).await;
+    assert_eq!(worker.outage(), None);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_request_that_fits_only_in_part_claims_nothing_and_names_the_instance() {
     for mode in MODES {
         let world = World::new(mode, 0, &[4, 4]);

@@ -4,6 +4,7 @@ mod contract;
 mod faults;
 mod freshness;
 mod interleavings;
+mod kills;
 mod races;
 mod waiting;
 mod world;

@@ -29,6 +29,43 @@ async fn simultaneous_boots_on_three_workers_keep_every_group_policy() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_member_is_refused_over_a_claim_that_is_then_undone() {
+    let mut joined = 0;
+    for (mode, seed) in MODES.into_iter().flat_map(|mode| (0..24).map(move |seed| (mode, seed))) {
+        let world = World::new(mode, seed, &[200, 100]);
+        let workers = workers(&world, 3).await;
+        world.state().delay = std::time::Duration::from_millis(seed % 4 * 100);
+        let request = |number: usize| Request {
+            ignore_hosts: (number % 2 == 1).then(|| "h0".into()).into_iter().collect(),
+            ..in_group(&world, 1, GroupRule::Affinity, boot(1, 1))
+        };
+        let answers = place_together(&workers, (0..8).map(request).collect()).await;
+        // Those that ignore h0 are rightly refused only if the group stays there.
+        let is_on_h0 = answers[0] == Ok(vec!["h0".into()]);
+        assert_eq!(spread(&world), [if is_on_h0 { 4 } else { 8 }], "{mode:?} seed {seed}: {answers:?}");
+        joined += usize::from(!is_on_h0);
+    }
+    assert!(joined > 5, "the group went to h1 only {joined} times");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_waits_for_no_claim_that_has_been_answered_with() {
+    for mode in MODES {
+        let world = World::new(mode, 0, &[100]);
+        let workers = workers(&world, 3).await;
+        let member = || in_group(&world, 1, GroupRule::AntiAffinity { max_per_host: 1 }, boot(1, 1));
+        place(&workers[0], member()).await.unwrap();
+        let claims: Vec<_> = world.state().claims.values().cloned().collect();
+        workers[1].adopt(claims).await;
+        for (worker, has_heard) in workers.iter().zip([true, true, false]) {
+            let began = tokio::time::Instant::now();
+            assert_eq!(place(worker, member()).await, Err(Fault::not_enough_hosts()));
+            assert_eq!(began.elapsed().as_secs() < 1, has_heard, "{mode:?}: {:?}", began.elapsed());
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_group_that_is_too_large_fills_every_host_and_no_more() {
     for (mode, seed) in MODES.into_iter().flat_map(|mode| (0..25).map(move |seed| (mode, seed))) {
         let world = World::new(mode, seed, &[100; 4]);

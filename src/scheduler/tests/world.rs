@@ -3,11 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::engine::occupy;
@@ -27,6 +29,8 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mishap {
     Down,
+    /// As when another has just taken the room.
+    Refused,
     /// The write happens, but its answer is lost.
     AnswerLost,
     /// The answer is lost, and the write happens seconds later.
@@ -44,6 +48,7 @@ pub struct State {
     sources: BTreeMap<Uuid, Claim>,
     /// The instances whose last claim got no answer. What such a claim wrote is not the source of an evacuation.
     unanswered: BTreeSet<Uuid>,
+    generations: BTreeMap<Uuid, i64>,
     removed_nodes: Vec<Uuid>,
     /// The instances that their computes have reported.
     pub landed: BTreeSet<Uuid>,
@@ -65,14 +70,51 @@ pub struct World {
     mode: Mode,
     state: Arc<Mutex<State>>,
     rng: Mutex<Rng>,
+    life: Arc<Life>,
+}
+
+/// How many more steps a worker takes before it is killed.
+pub struct Life {
+    steps: AtomicI64,
+    pub ended: CancellationToken,
+}
+
+impl Life {
+    pub fn endless() -> Arc<Self> {
+        Arc::new(Self { steps: i64::MAX.into(), ended: CancellationToken::new() })
+    }
+
+    pub fn end_after(&self, steps: i64) {
+        self.steps.store(steps, Ordering::Relaxed);
+    }
+
+    /// Returns whether the worker lives to take the step.
+    pub fn step(&self) -> bool {
+        if self.steps.fetch_sub(1, Ordering::Relaxed) <= 0 {
+            self.ended.cancel();
+        }
+        !self.ended.is_cancelled()
+    }
+
+    async fn step_or_hang(&self) {
+        if !self.step() {
+            std::future::pending().await
+        }
+    }
 }
 
 impl World {
     /// Hosts `h0`, `h1` and so on, with this many vCPUs each.
     pub fn new(mode: Mode, seed: u64, vcpus: &[i64]) -> Arc<Self> {
-        let world = Self { mode, state: Arc::default(), rng: Mutex::new(Rng::with_seed(seed)) };
+        let world = Self { mode, state: Arc::default(), rng: Mutex::new(Rng::with_seed(seed)), life: Life::endless() };
         vcpus.iter().for_each(|&vcpus| world.state().add_host(vcpus));
         Arc::new(world)
+    }
+
+    /// The same world, for a worker that can be killed. A call that has left the worker by then still takes effect.
+    pub fn seen_during(&self, life: &Arc<Life>) -> Arc<Self> {
+        let rng = Mutex::new(self.rng.lock().fork());
+        Arc::new(Self { mode: self.mode, state: self.state.clone(), rng, life: life.clone() })
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -88,11 +130,13 @@ impl World {
     async fn call<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
         let pause = || tokio::time::sleep(Duration::from_millis(self.rng.lock().u64(..15)));
         let delay = self.state().delay;
+        self.life.step_or_hang().await;
         tokio::time::sleep(delay).await;
         pause().await;
         self.state().history.push(tokio::time::Instant::now());
         let result = action(&mut self.state());
         pause().await;
+        self.life.step_or_hang().await;
         result
     }
 }
@@ -125,6 +169,7 @@ impl State {
         self.claims.remove(&instance);
         self.sources.remove(&instance);
         self.landed.remove(&instance);
+        self.generations.remove(&instance);
     }
 
     pub fn reported(&self, empty: &Node) -> Node {
@@ -143,9 +188,26 @@ impl State {
         self.claims.values().chain(self.sources.values()).filter(|claim| claim.node == node.uuid)
     }
 
-    fn held_by(&self, instance: Uuid) -> BTreeMap<Uuid, ProviderAllocation> {
+    pub fn held_by(&self, instance: Uuid) -> BTreeMap<Uuid, ProviderAllocation> {
         let claims = self.claims.get(&instance).into_iter().chain(self.sources.get(&instance));
         claims.flat_map(|claim| claim.allocation.by_provider.clone()).collect()
+    }
+
+    fn holding(&self, instance: Uuid) -> Holding {
+        let generation = self.generations.get(&instance).copied();
+        Holding { by_provider: self.held_by(instance), generation, ..Holding::default() }
+    }
+
+    fn is_preceded(&self, claims: &[Claim], sources: &[Holding]) -> bool {
+        claims
+            .iter()
+            .map(|claim| self.held_by(claim.instance))
+            .enumerate()
+            .any(|(index, held)| !held.is_empty() && sources.get(index).is_none_or(|source| source.by_provider != held))
+    }
+
+    fn rewrite(&mut self, instance: Uuid) -> i64 {
+        *self.generations.entry(instance).and_modify(|generation| *generation += 1).or_insert(1)
     }
 
     /// What the instance holds on another node, which this claim leaves it.
@@ -158,7 +220,8 @@ impl State {
         let written = |claim: &Claim| {
             let before = self.source_of(claim).map(|source| source.allocation.by_provider.clone()).unwrap_or_default();
             let after = before.clone().into_iter().chain(claim.allocation.by_provider.clone()).collect();
-            Written { consumer: claim.instance, before, after, generation: None }
+            let generation = Some(self.generations.get(&claim.instance).map_or(1, |generation| generation + 1));
+            Written { consumer: claim.instance, before, after, generation }
         };
         Receipt { entries: claims.iter().map(written).collect(), ..Receipt::default() }
     }
@@ -236,6 +299,7 @@ impl State {
             return Err(overfull.uuid);
         }
         for claim in claims {
+            self.rewrite(claim.instance);
             if is_answered {
                 self.unanswered.remove(&claim.instance)
             } else {
@@ -246,7 +310,9 @@ impl State {
     }
 
     fn undo(&mut self, entry: &Written) {
-        if self.held_by(entry.consumer) == entry.after {
+        let Holding { by_provider, generation, .. } = self.holding(entry.consumer);
+        if by_provider == entry.after && generation <= entry.generation {
+            self.rewrite(entry.consumer);
             match self.sources.remove(&entry.consumer) {
                 Some(source) => self.claims.extend([(entry.consumer, source)]),
                 None => self.delete(entry.consumer),
@@ -276,7 +342,10 @@ impl Source for World {
             let on_record = group.uuid.and_then(|uuid| state.groups.get(&uuid)).into_iter().flatten();
             let members: BTreeSet<_> = on_record.chain(&group.members).collect();
             let member = |&instance| {
-                Some(Member { instance, host: state.host_of(instance)?, settled: state.landed.contains(&instance) })
+                Some(Member {
+                    settled: state.landed.contains(&instance),
+                    ..Member::claimed(instance, state.host_of(instance)?)
+                })
             };
             members.into_iter().filter_map(member).collect()
         };
@@ -318,15 +387,21 @@ impl Source for World {
 
 #[async_trait]
 impl Ledger for World {
-    async fn claim(&self, claims: &[Claim], _: &Request, _: &Caller) -> Result<Receipt, ClaimError> {
-        let attempt = self.state().receipt_for(claims);
+    async fn claim(
+        &self,
+        claims: &[Claim],
+        _: &Request,
+        caller: &Caller,
+        intent: &Intent,
+    ) -> Result<Receipt, ClaimError> {
         let cause = Fault::Unavailable("the ledger did not answer".into());
-        let write = |state: &mut State| match state.mishaps.pop() {
+        let write = |state: &mut State, attempt| match state.mishaps.pop() {
             None => state
                 .write(claims, true)
                 .map(|()| attempt)
                 .map_err(|node| ClaimError::Refused { providers: vec![node] }),
             Some(Mishap::Down) => Err(ClaimError::Failed(cause)),
+            Some(Mishap::Refused) => Err(ClaimError::Refused { providers: Vec::new() }),
             Some(Mishap::AnswerLost) => {
                 let _ = state.write(claims, false);
                 Err(ClaimError::Unknown { attempt, cause })
@@ -340,17 +415,48 @@ impl Ledger for World {
                 Err(ClaimError::Unknown { attempt, cause })
             }
         };
-        self.call(write).await
+        let claim = |state: &mut State| match caller.call.is_some() && state.is_preceded(claims, &intent.sources) {
+            true => Err(ClaimError::Preceded),
+            false => write(state, state.receipt_for(claims)),
+        };
+        self.call(claim).await
     }
 
-    async fn undo(&self, receipt: &Receipt, _: &Caller) -> Result<(), Fault> {
+    async fn earlier(&self, instances: &[Uuid], _: &Caller) -> Result<Earlier, Fault> {
+        let holdings: Vec<_> = self.call(|state| instances.iter().map(|it| state.holding(*it)).collect()).await;
+        let is_empty = holdings.iter().all(|held| held.by_provider.is_empty());
+        Ok(if is_empty { Earlier::Nothing } else { Earlier::Holdings(holdings) })
+    }
+
+    async fn refuse(&self, refusal: Refused<'_>, caller: &Caller) -> Result<bool, Fault> {
+        Ok(!refusal.heeds_earlier || matches!(self.earlier(&[refusal.first_instance], caller).await?, Earlier::Nothing))
+    }
+
+    async fn confirm(&self, receipt: &mut Receipt, _: &Caller) -> Result<bool, Fault> {
+        let confirm = |state: &mut State| {
+            if receipt.entries.iter().any(|entry| state.held_by(entry.consumer) != entry.after) {
+                return false;
+            }
+            for entry in &mut receipt.entries {
+                let (found, mut current) = (entry.generation, state.holding(entry.consumer).generation);
+                while current == found || !is_confirmed(current) {
+                    current = Some(state.rewrite(entry.consumer));
+                    entry.generation = current;
+                }
+            }
+            true
+        };
+        Ok(self.call(confirm).await)
+    }
+
+    async fn undo(&self, receipt: &Receipt, _: &Caller) -> Result<bool, Fault> {
         let undo = |state: &mut State| {
             if state.failing_undos > 0 {
                 state.failing_undos -= 1;
                 return Err(Fault::Unavailable("the ledger is down".into()));
             }
             receipt.entries.iter().for_each(|entry| state.undo(entry));
-            Ok(())
+            Ok(true)
         };
         self.call(undo).await
     }

@@ -61,6 +61,9 @@ pub struct HostEntry {
     /// Instances that the usage of `nodes` includes.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub guests: Vec<Uuid>,
+    /// Those of `guests` that are deleted and can still be restored.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub soft_deleted: Vec<Uuid>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub arriving: Vec<Uuid>,
     /// By image property and value, how many instances have it.

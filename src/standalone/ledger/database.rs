@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, params};
+use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags, params};
 use uuid::Uuid;
 
+use super::answers;
 use super::index::Record;
 
 const FORMAT: i32 = 1;
@@ -18,6 +19,7 @@ const PAUSE: Duration = Duration::from_micros(200);
 const JOURNAL_LENGTH: i64 = 100_000;
 const TRIM_EVERY: i64 = 1_000;
 const CACHED_PAGES: i64 = 64;
+const CACHED_STATEMENTS: usize = 32;
 
 const SCHEMA: &str = "
     CREATE TABLE instances (uuid TEXT PRIMARY KEY, record TEXT NOT NULL);
@@ -34,6 +36,8 @@ pub enum LedgerError {
     Foreign,
     #[error("the record of instance {instance} cannot be read: {cause}")]
     Damaged { instance: String, cause: String },
+    #[error("the answer to a call cannot be read or stored: {0}")]
+    Answer(serde_json::Error),
 }
 
 /// What has happened since a position in the journal.
@@ -97,6 +101,7 @@ impl Database {
             std::thread::sleep(pause);
             pause * tries.unsigned_abs() < LOCK_TIMEOUT
         }))?;
+        connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
         Ok(Self { connection })
     }
 
@@ -118,7 +123,11 @@ impl Database {
             self.connection.pragma_update(None, "application_id", APPLICATION_ID)?;
             self.connection.pragma_update(None, "user_version", FORMAT)?;
         }
-        Ok(())
+        Ok(self.connection.execute_batch(answers::SCHEMA)?)
+    }
+
+    pub(super) fn statement(&self, text: &str) -> Result<CachedStatement<'_>, LedgerError> {
+        Ok(self.connection.prepare_cached(text)?)
     }
 
     /// Runs `work` on one state of the file.

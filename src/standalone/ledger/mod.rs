@@ -1,23 +1,25 @@
 //! Changes to the ledger. Each is one transaction, which first brings this worker's index up to date.
 
 mod admission;
+mod answers;
+mod changes;
 mod database;
 mod index;
 mod usage;
 
 use foldhash::HashSet;
+use serde_json::{Value, json};
 use uuid::Uuid;
 
 use self::admission::Admission;
+pub use self::answers::{Answer, Found};
+use self::changes::{apply_cast, release};
 pub use self::database::{Database, LOCK_TIMEOUT, LedgerError};
 use self::index::{Index, LedgerAllocation, Record, total_by_provider};
 pub use self::usage::Usage;
-use crate::model::{Cast, Claim, Released, Request};
-use crate::scheduler::Written;
+use crate::model::{CallId, CallKind, Change, Claim, Request};
+use crate::scheduler::{ClaimError, Intent, Written};
 use crate::standalone::cloud::Cloud;
-
-/// The most instances that casts may list on one node.
-const MAX_ANNOUNCED: usize = 10_000;
 
 pub struct SharedLedger {
     database: Database,
@@ -28,6 +30,7 @@ pub struct SharedLedger {
 
 /// The index within a transaction, and the records that it has replaced.
 struct Draft<'a> {
+    database: &'a Database,
     index: &'a mut Index,
     replaced: Vec<(Uuid, Record)>,
 }
@@ -47,6 +50,24 @@ impl Draft<'_> {
         record.before.retain(|allocation| !ends(allocation));
         self.put(instance, record);
         true
+    }
+
+    fn find(&self, call: &CallId, heeds_earlier: bool) -> Result<Found, LedgerError> {
+        let found = self.database.answer_to(call, heeds_earlier)?;
+        // The same message is sent anew after a refusal or a release.
+        let still_holds = |answer: &Answer| {
+            let Answer::Placed { instances, selections } = answer else { return false };
+            let is_on = |instance, node| self.index.allocations(instance).iter().any(|held| held.node == node);
+            instances.iter().zip(selections).all(|(&instance, hosts)| is_on(instance, hosts[0].node_uuid))
+        };
+        Ok(match &found {
+            Found::Answer(answer) if call.kind == CallKind::Anonymous && !still_holds(answer) => Found::Nothing,
+            _ => found,
+        })
+    }
+
+    fn is_answered(&self, call: &CallId, heeds_earlier: bool) -> Result<bool, LedgerError> {
+        Ok(!matches!(self.find(call, heeds_earlier)?, Found::Nothing))
     }
 
     fn discard(&mut self) {
@@ -77,13 +98,13 @@ impl SharedLedger {
         Ok(())
     }
 
-    fn change<T>(&mut self, edit: impl FnOnce(&mut Draft<'_>) -> T) -> Result<T, LedgerError> {
+    fn change<T>(&mut self, edit: impl FnOnce(&mut Draft<'_>) -> Result<T, LedgerError>) -> Result<T, LedgerError> {
         let Self { database, index, position } = self;
         let (value, reached) = database.write(|database| {
             // Until the commit is known to have happened, the index may differ from the file.
             let mut reached = follow(database, index, position.take())?;
-            let mut draft = Draft { index, replaced: Vec::new() };
-            let value = edit(&mut draft);
+            let mut draft = Draft { database, index, replaced: Vec::new() };
+            let value = edit(&mut draft)?;
             for (instance, _) in &draft.replaced {
                 reached = database.store(*instance, draft.index.record(*instance).unwrap_or(&Record::default()))?;
             }
@@ -93,37 +114,67 @@ impl SharedLedger {
         Ok(value)
     }
 
-    /// Writes all of the claims, or else names a provider at fault.
+    /// Writes all of the claims or none, and with them the answer to the call.
     pub fn claim(
         &mut self,
         cloud: &Cloud,
         claims: &[Claim],
         request: &Request,
         pack_numa_cells: bool,
-    ) -> Result<Result<Vec<Written>, Uuid>, LedgerError> {
+        call: Option<(CallId, Intent)>,
+    ) -> Result<Result<Vec<Written>, ClaimError>, LedgerError> {
         self.change(|draft| {
-            let mut admission = Admission::new(Usage { cloud, index: draft.index }, claims, request, pack_numa_cells);
-            let mut entries = Vec::with_capacity(claims.len());
-            for claim in claims {
-                let allocation =
-                    admission.admit(Usage { cloud, index: draft.index }, claim).inspect_err(|_| draft.discard())?;
-                let before = draft.index.allocations(claim.instance).to_vec();
-                let allocations: Vec<_> =
-                    before.iter().filter(|old| old.node != claim.node).cloned().chain([allocation]).collect();
-                entries.push(Written {
-                    consumer: claim.instance,
-                    before: total_by_provider(&before),
-                    after: total_by_provider(&allocations),
-                    generation: None,
-                });
-                draft.put(claim.instance, Record { allocations, before });
+            if let Some((call, intent)) = &call
+                && draft.is_answered(call, intent.heeds_earlier)?
+            {
+                return Ok(Err(ClaimError::Preceded));
             }
-            Ok(entries)
+            let written = admit_all(draft, cloud, claims, request, pack_numa_cells);
+            if let (Ok(_), Some((call, Intent { selections, heeds_earlier, .. }))) = (&written, call) {
+                let instances = claims.iter().map(|claim| claim.instance).collect();
+                draft.database.store_answer(&call, heeds_earlier, &Answer::Placed { instances, selections })?;
+            }
+            Ok(written.map_err(|provider| ClaimError::Refused { providers: vec![provider] }))
         })
     }
 
-    pub fn undo(&mut self, entries: &[Written]) -> Result<(), LedgerError> {
+    /// Returns false, and stores nothing, if the call has an answer already.
+    pub fn refuse(&mut self, call: &CallId, heeds_earlier: bool, answer: &Answer) -> Result<bool, LedgerError> {
+        self.change(|draft| match draft.is_answered(call, heeds_earlier)? {
+            true => Ok(false),
+            false => draft.database.store_answer(call, heeds_earlier, answer).map(|()| true),
+        })
+    }
+
+    /// What undoes the latest claims of these instances.
+    pub fn latest_writes(&self, instances: &[Uuid]) -> Vec<Written> {
+        let written = |&consumer: &Uuid| {
+            let Record { allocations, before } = self.index.record(consumer)?;
+            let (before, after) = (total_by_provider(before), total_by_provider(allocations));
+            Some(Written { consumer, before, after, generation: None })
+        };
+        instances.iter().filter_map(written).collect()
+    }
+
+    /// The claims of an answer that is found stay until the finder has undone them too.
+    pub fn recall(&mut self, call: &CallId) -> Result<Found, LedgerError> {
         self.change(|draft| {
+            let found = draft.find(call, true)?;
+            if matches!(found, Found::Answer(_)) {
+                draft.database.add_giver(call)?;
+            }
+            Ok(found)
+        })
+    }
+
+    /// Returns false if the claims stay, since their answer may have been delivered.
+    pub fn undo(&mut self, entries: &[Written], call: Option<CallId>) -> Result<bool, LedgerError> {
+        self.change(|draft| {
+            if let Some(call) = call.filter(|_| !entries.is_empty())
+                && !draft.database.withdraw_answer(&call)?
+            {
+                return Ok(false);
+            }
             for written in entries {
                 let is_ours = |record: &&Record| {
                     total_by_provider(&record.allocations) == written.after
@@ -133,47 +184,66 @@ impl SharedLedger {
                     draft.put(written.consumer, Record { allocations: record.before.clone(), before: Vec::new() });
                 }
             }
+            Ok(true)
         })
     }
 
-    pub fn release(&mut self, instances: &[Uuid]) -> Result<Released, LedgerError> {
+    /// Makes a change, unless it is asked for by a call that has made it before. Returns the reply, or `None` if the
+    /// call's key has been used for something else.
+    pub fn apply(
+        &mut self,
+        cloud: &Cloud,
+        change: &Change,
+        call: Option<(CallId, bool)>,
+    ) -> Result<Option<Value>, LedgerError> {
         self.change(|draft| {
-            let mut seen = HashSet::default();
-            let distinct = instances.iter().copied().filter(|instance| seen.insert(*instance));
-            let (released, unknown) = distinct.partition(|instance| draft.end_allocations(*instance, |_| true));
-            Released { released, unknown }
+            if let Some((call, heeds_earlier)) = &call {
+                match draft.find(call, *heeds_earlier)? {
+                    Found::Nothing => {}
+                    Found::Answer(Answer::Done(reply)) => return Ok(Some(reply)),
+                    Found::Answer(_) | Found::OtherContent => return Ok(None),
+                }
+            }
+            let reply = match change {
+                Change::Release(instances) => json!(release(draft, instances)),
+                Change::Cast(cast) => {
+                    apply_cast(draft, cloud, cast);
+                    json!({})
+                }
+            };
+            if let Some((call, heeds_earlier)) = call {
+                draft.database.store_answer(&call, heeds_earlier, &Answer::Done(reply.clone()))?;
+            }
+            Ok(Some(reply))
         })
     }
+}
 
-    /// Every worker gets a fanout cast, so applying one again must change nothing.
-    pub fn apply_cast(&mut self, cloud: &Cloud, cast: &Cast) -> Result<(), LedgerError> {
-        match cast {
-            Cast::DeleteInstance { host, instance } => self.change(|draft| {
-                draft.end_allocations(*instance, |allocation| allocation.host == *host);
-            }),
-            Cast::UpdateInstances { host, instances } => self.change(|draft| {
-                announce(
-                    draft,
-                    cloud,
-                    host,
-                    instances.iter().map(|instance| (instance.uuid, instance.node.as_deref())),
-                );
-            }),
-            // As in a cloud, a list that lacks an instance does not free its claim: it may be on its way.
-            Cast::SyncInstances { host, instances } => self.change(|draft| {
-                let listed: HashSet<_> = instances.iter().collect();
-                let nodes = cloud.hosts.get(host).into_iter().flat_map(|host| &host.nodes);
-                let here: Vec<_> =
-                    nodes.flat_map(|node| draft.index.allocations_on(*node)).map(|(instance, _)| instance).collect();
-                for instance in here.into_iter().filter(|instance| !listed.contains(instance)) {
-                    draft.end_allocations(instance, |allocation| allocation.host == *host && !allocation.claimed);
-                }
-                announce(draft, cloud, host, instances.iter().map(|instance| (*instance, None)));
-            }),
-            // The cloud file is where aggregates are kept.
-            Cast::UpdateAggregates(_) | Cast::DeleteAggregate(_) => Ok(()),
-        }
+/// What is written, or else a provider at fault.
+fn admit_all(
+    draft: &mut Draft<'_>,
+    cloud: &Cloud,
+    claims: &[Claim],
+    request: &Request,
+    pack_numa_cells: bool,
+) -> Result<Vec<Written>, Uuid> {
+    let mut admission = Admission::new(Usage { cloud, index: draft.index }, claims, request, pack_numa_cells);
+    let mut entries = Vec::with_capacity(claims.len());
+    for claim in claims {
+        let allocation =
+            admission.admit(Usage { cloud, index: draft.index }, claim).inspect_err(|_| draft.discard())?;
+        let before = draft.index.allocations(claim.instance).to_vec();
+        let allocations: Vec<_> =
+            before.iter().filter(|old| old.node != claim.node).cloned().chain([allocation]).collect();
+        entries.push(Written {
+            consumer: claim.instance,
+            before: total_by_provider(&before),
+            after: total_by_provider(&allocations),
+            generation: None,
+        });
+        draft.put(claim.instance, Record { allocations, before });
     }
+    Ok(entries)
 }
 
 /// Brings the index up to date, and returns the position that it has reached.
@@ -186,38 +256,4 @@ fn follow(database: &Database, index: &mut Index, position: Option<i64>) -> Resu
         index.put(instance, record);
     }
     Ok(changes.position)
-}
-
-/// Records the instances that a cast lists on a host, unless they are there already. Each may name its node.
-fn announce<'a>(
-    draft: &mut Draft<'_>,
-    cloud: &Cloud,
-    host: &str,
-    instances: impl Iterator<Item = (Uuid, Option<&'a str>)>,
-) {
-    let Some((name, host)) = cloud.hosts.get_key_value(host) else { return };
-    let mut room = (MAX_ANNOUNCED * host.nodes.len())
-        .saturating_sub(host.nodes.iter().flat_map(|node| draft.index.allocations_on(*node)).count());
-    for (instance, node_name) in instances {
-        if host.facts.instances.contains(instance)
-            || draft.index.allocations(instance).iter().any(|allocation| allocation.host == *name)
-        {
-            continue;
-        }
-        if room == 0 {
-            tracing::warn!(host = &**name, "ignoring announced instances beyond {MAX_ANNOUNCED} a node");
-            return;
-        }
-        room -= 1;
-        let named = host.nodes.iter().find(|node| Some(&*cloud.nodes[*node].pattern.node.name) == node_name);
-        let allocation = LedgerAllocation {
-            host: name.clone(),
-            node: *named.unwrap_or(&host.nodes[0]),
-            ..LedgerAllocation::default()
-        };
-        let mut record = draft.index.record(instance).cloned().unwrap_or_default();
-        record.allocations.push(allocation.clone());
-        record.before.push(allocation);
-        draft.put(instance, record);
-    }
 }

@@ -73,11 +73,7 @@ impl Usage<'_> {
         let mut members = Vec::with_capacity(instances.len());
         for instance in instances {
             let allocations = self.index.allocations(instance).iter();
-            members.extend(allocations.map(|allocation| Member {
-                instance,
-                host: allocation.host.clone(),
-                settled: true,
-            }));
+            members.extend(allocations.map(|allocation| Member::settled(instance, allocation.host.clone())));
             members.extend(self.cloud.residents.get(&instance).into_iter().flatten().cloned());
         }
         members

@@ -71,7 +71,7 @@ fn the_exact_form_is_taken_as_written() {
     let group =
         ServerGroup { uuid: Some(id(0xb1)), policy: crate::model::GroupRule::Affinity, members: vec![], hosts: vec![] };
     let members = crate::standalone::ledger::Usage { cloud: &cloud, index: &Default::default() }.members(&group);
-    assert_eq!(members, [Member { instance: id(0xe1), host: "compute".into(), settled: true }]);
+    assert_eq!(members, [Member { soft_deleted: true, ..Member::settled(id(0xe1), "compute".into()) }]);
 }
 
 #[test]

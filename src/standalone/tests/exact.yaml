@@ -11,6 +11,7 @@ hosts:
     disabled_reason: repairs
     down: true
     guests: [00000000-0000-0000-0000-0000000000e1]
+    soft_deleted: [00000000-0000-0000-0000-0000000000e1]
     arriving: [00000000-0000-0000-0000-0000000000e2]
     image_properties: {os_distro: {debian: 1}}
     nodes:

@@ -30,8 +30,10 @@ async fn is_granted(worker: &Standalone, order: &str, host: &str) -> bool {
 }
 
 async fn cast(worker: &Standalone, message: serde_json::Value) {
-    let Ok(Message::Cast(cast)) = Message::parse(&message.to_string()) else { panic!("not a cast: {message}") };
-    worker.apply_cast(&cast).await.unwrap();
+    let Ok(Message::Cast(cast)) = Parsed::parse(&message.to_string()).map(|it| it.message) else {
+        panic!("not a cast: {message}")
+    };
+    worker.apply(Change::Cast(cast), None).await.unwrap();
 }
 
 async fn instances(worker: &Standalone) -> [i64; 2] {
@@ -189,7 +191,7 @@ async fn a_worker_that_the_journal_has_left_behind_reads_everything_again() {
     let site = Site::new(HOSTS);
     let (slow, busy) = (site.worker().await, site.worker().await);
     let gone = claim(&slow, &request(&slow, ONE_CPU), &["h-1"]).await.unwrap().entries[0].consumer;
-    busy.release(vec![gone]).await.unwrap();
+    busy.apply(Change::Release(vec![gone]), None).await.unwrap();
     assert!(is_granted(&busy, ONE_CPU, "h-2").await);
     rusqlite::Connection::open(site.ledger_file())
         .unwrap()

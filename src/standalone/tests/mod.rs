@@ -1,3 +1,4 @@
+mod answers;
 mod cloud_file;
 mod ledger;
 
@@ -8,7 +9,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::model::{Allocation, Footprint, Node, ProviderAllocation};
-use crate::wire::plain::Message;
+use crate::wire::plain::{Message, Parsed};
 
 const SAMPLE: &str = include_str!("../../../config/cloud.yaml");
 
@@ -52,7 +53,9 @@ fn node_of(host: &str) -> Uuid {
 }
 
 fn request(worker: &Standalone, order: &str) -> Request {
-    let Ok(Message::Schedule(order)) = Message::parse(order) else { panic!("not an order: {order}") };
+    let Ok(Message::Schedule(order)) = Parsed::parse(order).map(|it| it.message) else {
+        panic!("not an order: {order}")
+    };
     worker.catalog().build_request(&order, false).unwrap()
 }
 
@@ -67,7 +70,7 @@ async fn claim(worker: &Standalone, request: &Request, hosts: &[&str]) -> Result
         footprint: Arc::new(Footprint::from(request)),
     };
     let claims: Vec<_> = request.claimants().unwrap().iter().zip(hosts).map(on_host).collect();
-    worker.claim(&claims, request, &Caller::default()).await
+    worker.claim(&claims, request, &Caller::default(), &Intent::default()).await
 }
 
 async fn node(worker: &Standalone, host: &str) -> Node {

@@ -117,7 +117,7 @@ impl<'a> Filling<'a> {
             let claim = Claim { instance, node: node.uuid, allocation, footprint: self.footprint.clone() };
             engine::occupy(&mut node, &claim, self.sandbox.policy.pack_numa_cells);
             if self.request.group.is_some() {
-                self.sandbox.members.push(Member { instance, host: node.host.clone(), settled: true });
+                self.sandbox.members.push(Member::settled(instance, node.host.clone()));
             }
             nodes.push((node.uuid, Some(Node { io_ops: before.io_ops, ..node })));
         }

@@ -9,8 +9,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use self::filling::Filling;
-use super::explain::describe;
-use super::probe_providers;
+use super::explain::{describe, or_note, unread_cells};
+use super::mappings::Unmapped;
+use super::{probe_providers, some_of};
+use crate::backend::Backend;
 use crate::blocking;
 use crate::fleet::NodeIndex;
 use crate::model::{AllocationCandidates, Caller, Cause, Fault, Request, StepKind};
@@ -29,6 +31,7 @@ pub struct Capacity {
     pub is_lower_bound: bool,
     pub zones: BTreeMap<String, Portion>,
     pub aggregates: BTreeMap<String, Portion>,
+    pub notes: Vec<String>,
 }
 
 /// The room in some set of hosts.
@@ -52,6 +55,7 @@ pub struct Limit {
 
 /// Counts on the scheduler's fleet as it is. `progress` hears the count so far.
 pub async fn capacity(
+    backend: &Backend,
     scheduler: &Scheduler,
     request: Request,
     progress: impl Fn(u64) + Send + 'static,
@@ -61,16 +65,31 @@ pub async fn capacity(
     let mut sandbox = Sandbox::of(scheduler, &request, &Caller::default()).await?;
     let source = &**scheduler.source();
     let mut candidates = None;
-    if let Some((queries, answer)) = sandbox.ask_placement(source, &request, sandbox::without_limit).await? {
+    let asked = sandbox.ask_placement(source, &request, sandbox::without_limit).await?;
+    if let Some(((queries, answer), cloud)) = asked.zip(backend.cloud()) {
         candidates = Some(answer);
-        probe_providers::estimate(source, &mut sandbox, &queries).await?;
+        probe_providers::estimate(cloud, &mut sandbox, &queries).await?;
     }
-    blocking::spawn(move || count(sandbox, &request, candidates, progress)).await?
+    let (mut notes, mut unmapped) = (Vec::new(), Unmapped::default());
+    if let Some(cloud) = backend.cloud() {
+        unmapped = or_note(Unmapped::read(cloud, &sandbox.fleet).await, "The host mappings", &mut notes);
+        notes.extend(unmapped.notes());
+        let unread = unread_cells(&sandbox.fleet, &request);
+        if !unread.is_empty() {
+            notes.push(format!(
+                "The database of cell {} does not answer, so its hosts are not counted.",
+                some_of(&unread)
+            ));
+        }
+    }
+    let capacity = blocking::spawn(move || count(sandbox, &request, &unmapped, candidates, progress)).await??;
+    Ok(Capacity { notes, ..capacity })
 }
 
 fn count(
     sandbox: Sandbox,
     request: &Request,
+    unmapped: &Unmapped,
     candidates: Option<AllocationCandidates>,
     progress: impl Fn(u64),
 ) -> Result<Capacity, Fault> {
@@ -84,7 +103,10 @@ fn count(
         }
         Err(fault) => return Err(fault),
     };
-    let mut filling = Filling::new(sandbox, request, candidates);
+    let mut buildable = request.clone();
+    let hosts = sandbox.fleet.hosts().iter().map(|host| &host.node.host);
+    buildable.ignore_hosts.extend(hosts.filter(|host| unmapped.fails(request, host)).map(ToString::to_string));
+    let mut filling = Filling::new(sandbox, &buildable, candidates);
     capacity.is_lower_bound = !filling.run(progress)?;
     let Filling { sandbox, candidates, counts, .. } = filling;
     let candidate_index = candidates.map(|candidates| probe_providers::with_reasons(&sandbox, &queries, candidates));
@@ -93,6 +115,9 @@ fn count(
             // A filter may fail on a host that an earlier step spares it.
             let verdicts = inspection.verdicts(id).unwrap_or_default();
             let mut end = verdicts.into_iter().find_map(|verdict| Some((verdict.step, verdict.objection?.cause)));
+            if unmapped.fails(request, &sandbox.fleet.host(id).node.host) {
+                end = Some((StepKind::Cells, Cause::NotMapped));
+            }
             end.iter_mut().for_each(|(_, cause)| cause.name_aggregates(sandbox.fleet.aggregates().all()));
             let end = end.as_ref();
             let membership = sandbox.fleet.membership(id);

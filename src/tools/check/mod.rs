@@ -1,20 +1,21 @@
 //! Whether a worker would start and work with this configuration.
 
+mod broker;
+mod files;
 mod fleet;
 
 use serde::Serialize;
 
+use super::mappings::Unmapped;
 use crate::backend::{Access, Backend};
 use crate::catalog::parse_aliases;
 use crate::config::oslo::ConfError;
-use crate::config::{Reading, Setup};
+use crate::config::unknown::Unknown;
+use crate::config::{Reading, Target};
 use crate::model::Finding;
-use crate::openstack;
-use crate::rpc::{self, BrokerOptions, Preflight, PreflightError};
-use crate::wire::TOPIC;
+use crate::openstack::{self, Auth, CloudOptions};
 
 const CONFIGURATION: &str = "configuration";
-const BROKER: &str = "RabbitMQ";
 
 #[derive(Debug, Default, Serialize)]
 pub struct Checkup {
@@ -31,65 +32,51 @@ impl From<ConfError> for Checkup {
 }
 
 /// Goes on past a problem wherever it can, so that one run shows them all.
-pub async fn check(reading: Reading) -> Checkup {
-    let mut findings = configuration(&reading);
-    let of_broker = async {
-        let Some(options) = &reading.broker else { return Vec::new() };
-        describe_broker(options, rpc::preflight(options, TOPIC).await)
-    };
-    let of_cloud = async {
-        let Some(setup) = &reading.setup else { return Checkup::default() };
-        cloud(setup).await
-    };
-    let (of_broker, of_cloud) = tokio::join!(of_broker, of_cloud);
-    findings.extend(of_broker.into_iter().chain(of_cloud.findings));
+pub async fn check(reading: &Reading, unknown: &Unknown) -> Checkup {
+    // The ledger is tried before SQLite opens it, since closing a file drops the process's locks on it.
+    let mut findings = [configuration(reading, unknown), files::examine(reading)].concat();
+    // One after the other, since the broker may ration connections and queues.
+    let of_brokers = async { [broker::serving(reading).await, broker::notifying(reading).await].concat() };
+    let (of_brokers, of_cloud) = tokio::join!(of_brokers, cloud(reading));
+    findings.extend(of_brokers.into_iter().chain(of_cloud.findings));
     Checkup { mode: of_cloud.mode, findings }
 }
 
-fn configuration(reading: &Reading) -> Vec<Finding> {
+fn configuration(reading: &Reading, unknown: &Unknown) -> Vec<Finding> {
     let mut findings: Vec<_> = reading.errors.iter().map(|error| Finding::problem(CONFIGURATION, error)).collect();
     let exposed = if reading.is_strict { Finding::problem } else { Finding::warning };
     findings.extend(reading.exposures.iter().map(|exposure| exposed(CONFIGURATION, exposure)));
-    let cloud = reading.setup.as_ref().and_then(Setup::cloud_options);
-    let bad_alias = cloud.and_then(|cloud| parse_aliases(&cloud.pci_aliases).err());
-    findings.extend(bad_alias.map(|fault| Finding::warning(CONFIGURATION, fault)));
+    findings.extend(reading.warnings.iter().chain(&unknown.misspelt).map(|it| Finding::warning(CONFIGURATION, it)));
+    if !unknown.others.is_empty() {
+        let names: Vec<_> = unknown.others.iter().map(String::as_str).collect();
+        let detail = format!("unknown to novasched and to Nova 34, and so ignored: {}", names.join(", "));
+        findings.push(Finding::warning(CONFIGURATION, detail));
+    }
+    if let Some(cloud) = cloud_options(reading) {
+        findings.extend(parse_aliases(&cloud.pci_aliases).err().map(|fault| Finding::warning(CONFIGURATION, fault)));
+        for service in cloud.service_user.iter().chain([&cloud.neutron]) {
+            if let Some(Auth::Unusable { why }) = &service.auth {
+                findings.push(Finding::warning(CONFIGURATION, format!("{why}; requests that need Neutron will fail")));
+            }
+        }
+    }
     if findings.is_empty() {
-        findings.push(Finding::ok(CONFIGURATION, "every option is understood"));
+        let scope = if unknown.has_other_sections { ", in the sections that a scheduler reads" } else { "" };
+        findings.push(Finding::ok(CONFIGURATION, format!("every option is understood{scope}")));
     }
     findings
 }
 
-fn describe_broker(options: &BrokerOptions, preflight: Result<Preflight, PreflightError>) -> Vec<Finding> {
-    let (vhost, exchange) = (&options.vhost, &options.control_exchange);
-    let problem = |detail, fix: &str| vec![Finding::problem(BROKER, detail).fixed_by(fix)];
-    let Preflight { failed_nodes, consumers } = match preflight {
-        Ok(preflight) => preflight,
-        Err(PreflightError::Connection(why)) => {
-            return problem(why, "start RabbitMQ, or correct the address, account and virtual host in transport_url");
-        }
-        Err(PreflightError::Permission(why)) => {
-            let names = format!("`{exchange}`, `{TOPIC}*` and `novasched*`");
-            let fix = format!("let the user configure, write and read {names}, and write `amq.default`, in {vhost:?}");
-            return problem(why, &fix);
-        }
-        Err(PreflightError::Mismatch(why)) => {
-            return problem(why, "give [oslo_messaging_rabbit] the same queue options as Nova's other services have");
-        }
-    };
-    let state = match consumers {
-        None => format!("the queue `{TOPIC}` does not exist yet, and a worker will make it"),
-        Some(consumers) => format!("the queue `{TOPIC}` has {consumers} consumers"),
-    };
-    let unusable = |why| Finding::warning(BROKER, why).fixed_by("start that node, or take it out of transport_url");
-    let usable = Finding::ok(BROKER, format!("we may consume and reply in {vhost:?}; {state}"));
-    [usable].into_iter().chain(failed_nodes.into_iter().map(unusable)).collect()
+fn cloud_options(reading: &Reading) -> Option<&CloudOptions> {
+    reading.target.as_ref().and_then(Target::cloud_options)
 }
 
-async fn cloud(setup: &Setup) -> Checkup {
-    let mut findings = match setup.cloud_options() {
+async fn cloud(reading: &Reading) -> Checkup {
+    let mut findings = match cloud_options(reading) {
         Some(options) => openstack::preflight(options).await,
         None => Vec::new(),
     };
+    let Some(setup) = &reading.setup else { return Checkup { mode: None, findings } };
     let (backend, scheduler) = match Backend::open(setup, Access::ReadOnly).await {
         Ok(opened) => opened,
         Err(error) => {
@@ -100,6 +87,13 @@ async fn cloud(setup: &Setup) -> Checkup {
         }
     };
     let (fleet, mirrored) = (scheduler.snapshot().await, scheduler.source().mirrors_providers());
-    findings.extend(fleet::examine(&fleet, scheduler.policy(), mirrored, chrono::Utc::now()));
+    let (policy, now) = (scheduler.policy(), chrono::Utc::now());
+    findings.extend(fleet::examine(&fleet, policy, mirrored, now));
+    // A grant that is missing for this has been reported above.
+    if let (Backend::OpenStack(cloud), Some(options)) = (&backend, setup.cloud_options())
+        && let Ok(unmapped) = Unmapped::read(cloud, &fleet).await
+    {
+        findings.extend(fleet::unmapped(&fleet, &unmapped, options.discovery_interval.is_some(), policy, now));
+    }
     Checkup { mode: Some(backend.mode()), findings }
 }

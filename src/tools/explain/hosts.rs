@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use crate::engine::{CandidateIndex, Inspection};
+use crate::engine::{CandidateIndex, Inspection, pci};
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::suggest::unknown;
-use crate::model::{AggregateRef, Cause, Fault, Name, Reason, Request, Score, Verdict};
+use crate::model::{AggregateRef, Cause, Fault, Misfit, Name, Reason, Request, Score, Verdict};
 use crate::scheduler::sandbox::Sandbox;
 
 const NEAREST_MISSES: usize = 3;
@@ -49,6 +49,8 @@ impl HostAccount {
         // Placement's verdict names one objection, and a host outside the aggregates may well have more.
         let extra = |reason: &Reason| match reason.permanent {
             true if is_about_aggregates(&reason.cause) => 0.5,
+            // A lack of devices has its own objection, and should not count twice.
+            true if reason.cause == Cause::Numa(Misfit::PciAffinity) => 0.0,
             true => 0.01,
             false => 0.0,
         };
@@ -60,25 +62,27 @@ impl HostAccount {
 pub(super) struct HostReview {
     pub wanted: Vec<HostAccount>,
     pub nearest_misses: Vec<HostAccount>,
-    /// How many hosts have no permanent objection.
-    pub could_fit: usize,
+    /// The hosts that have no permanent objection, nearest first.
+    pub could_fit: Vec<NodeIndex>,
     /// Those among them whose service is disabled or down, nearest first.
     pub out_of_service: Vec<NodeIndex>,
     /// How many hosts Placement does not have in a requested aggregate, though Nova does.
     pub unsynced: usize,
+    /// Whether a host that lacks free devices counts as full only because it is not known what its instances hold.
+    pub doubts_devices: bool,
 }
 
 impl HostReview {
-    /// Gives the verdicts on the `wanted` hosts. If no host fits, it also goes through all to find the nearest misses.
+    /// Gives the verdicts on the `wanted` hosts. For a refusal, it also goes through all to find the nearest misses.
     pub fn of(
         sandbox: &Sandbox,
         request: &Request,
         candidate_index: Option<&CandidateIndex>,
         wanted: &[NodeIndex],
-        none_fits: bool,
+        is_refused: bool,
     ) -> Result<Self, Fault> {
         sandbox.inspect(request, candidate_index, |inspection| {
-            let mut review = if none_fits { Self::of_misses(sandbox, inspection)? } else { Self::default() };
+            let mut review = if is_refused { Self::of_misses(sandbox, inspection)? } else { Self::default() };
             let survivors = inspection.survivors(sandbox.all_hosts())?;
             let weights = inspection.weights(&survivors)?;
             for &id in wanted {
@@ -108,7 +112,11 @@ impl HostReview {
         };
         let out_of_service = could_fit().filter(|(_, id, account)| is_out(*id, account)).map(|miss| miss.1);
         Ok(Self {
-            could_fit: could_fit().count(),
+            could_fit: could_fit().map(|miss| miss.1).collect(),
+            doubts_devices: could_fit().any(|(_, id, account)| {
+                pci::all_devices(fleet.host(*id)).is_none()
+                    && account.objections().any(|it| is_about_devices(&it.cause))
+            }),
             out_of_service: out_of_service.take(MOST_OUT_OF_SERVICE).collect(),
             unsynced: misses.iter().filter(|(_, id, account)| is_unsynced(fleet, *id, account)).count(),
             nearest_misses: misses.into_iter().take(NEAREST_MISSES).map(|miss| miss.2).collect(),
@@ -120,6 +128,10 @@ impl HostReview {
 fn account(fleet: &Fleet, inspection: &Inspection, id: NodeIndex) -> Result<HostAccount, Fault> {
     let (node, verdicts) = (&fleet.host(id).node, inspection.verdicts(id)?);
     Ok(HostAccount { host: node.host.clone(), node: node.name.clone(), verdicts, standing: None })
+}
+
+fn is_about_devices(cause: &Cause) -> bool {
+    matches!(cause, Cause::TooFewDevicesForAlias { .. } | Cause::TooFewDevicesForPort)
 }
 
 fn is_about_aggregates(cause: &Cause) -> bool {

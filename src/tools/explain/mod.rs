@@ -1,21 +1,29 @@
 //! Why a request gets the hosts that it gets, or none.
 
+mod conclusion;
+mod draft;
+mod emptied;
+mod evidence;
 mod hosts;
 mod remedy;
+mod spelling;
 #[cfg(test)]
 mod tests;
+mod unenforced;
 
 use std::sync::Arc;
 
 use serde::Serialize;
 
+pub(super) use self::conclusion::unread_cells;
+use self::draft::{Draft, draft};
+use self::evidence::Leak;
 pub use self::hosts::HostAccount;
-use self::hosts::HostReview;
 use self::remedy::{Change, Remedy};
-use super::probe_providers;
+use super::mappings::Unmapped;
+use super::{MOST_NAMED, Question, probe_providers, some_of};
+use crate::backend::Backend;
 use crate::blocking;
-use crate::engine::{CandidateIndex, Detail, query};
-use crate::fleet::Fleet;
 use crate::model::{Caller, Fault, Name, Report, Request, Size};
 use crate::scheduler::sandbox::{self, Sandbox};
 use crate::scheduler::{Scheduler, Source};
@@ -47,7 +55,7 @@ pub struct Explanation {
 #[serde(rename_all = "snake_case")]
 pub enum Outlook {
     Fits,
-    /// Some host would do if it were emptier or in service.
+    /// The hosts would do if they were emptier or in service.
     NotNow,
     /// No host would do as the cloud is set up.
     #[default]
@@ -55,32 +63,95 @@ pub enum Outlook {
 }
 
 /// A dry run on fresh data. A refusal is an explanation; only a senseless request or an outage is an error.
-pub async fn explain(scheduler: &Arc<Scheduler>, request: Request, host: Option<&str>) -> Result<Explanation, Fault> {
+pub async fn explain(
+    backend: &Backend,
+    scheduler: &Arc<Scheduler>,
+    Question { request, mut notes, has_failed }: Question,
+    host: Option<&str>,
+) -> Result<Explanation, Fault> {
     scheduler.refresh_after(scheduler.clock().now()).await?;
     let mut sandbox = Sandbox::of(scheduler, &request, &Caller::default()).await?;
-    let source = &**scheduler.source();
+    let (source, cloud) = (&**scheduler.source(), backend.cloud());
     let answer = sandbox.ask_placement(source, &request, sandbox::without_limit).await?;
-    if let Some((queries, _)) = &answer {
-        probe_providers::estimate(source, &mut sandbox, queries).await?;
+    if let Some(((queries, _), cloud)) = answer.as_ref().zip(cloud) {
+        probe_providers::estimate(cloud, &mut sandbox, queries).await?;
+    }
+    if let Some(cloud) = cloud.filter(|_| !request.pci_requests.is_empty()) {
+        let learnt = evidence::learn_devices(cloud, &mut sandbox.fleet, &request.pci_requests).await;
+        or_note(learnt, "The PCI devices in use", &mut notes);
     }
     let host = host.map(str::to_owned);
     let work = move || {
         let candidate_index =
             answer.map(|(queries, candidates)| probe_providers::with_reasons(&sandbox, &queries, candidates));
-        let (explanation, changes) = account(&mut sandbox, &request, candidate_index.as_ref(), host.as_deref())?;
-        Ok::<_, Fault>((explanation, changes, sandbox))
+        let draft = draft(&mut sandbox, &request, candidate_index.as_ref(), host.as_deref())?;
+        Ok::<_, Fault>((draft, sandbox, request))
     };
-    let (mut explanation, changes, sandbox) = blocking::spawn(work).await??;
+    let (Draft { mut explanation, changes, could_fit }, sandbox, request) = blocking::spawn(work).await??;
+    explanation.notes.splice(..0, notes);
+
+    let leaks = evidence::leaks(cloud, &sandbox.fleet, &could_fit, source.mirrors_providers()).await;
+    let leaks = or_note(leaks, "The owners of the allocations", &mut explanation.notes);
+    explanation.tell_of_leaks(&leaks, &sandbox, &request).await?;
     for change in changes {
         if explanation.remedies.len() < MOST_REMEDIES {
-            explanation.remedies.extend(confirm(source, &sandbox, change).await?);
+            // To squeeze a guest in beside leaked allocations is poor advice.
+            let asks_for_less = change.asks_for_less() && change.request.count() == request.count();
+            let is_sound = |remedy: &Remedy| !asks_for_less || leaks.iter().all(|leak| leak.host != remedy.host);
+            explanation.remedies.extend(confirm(source, &sandbox, change).await?.filter(is_sound));
         }
+    }
+    if let Some(cloud) = cloud {
+        let unmapped = Unmapped::read(cloud, &sandbox.fleet).await;
+        let unmapped = or_note(unmapped, "The host mappings", &mut explanation.notes);
+        explanation.tell_of_unmapped(&unmapped, &request);
     }
     let subset = scheduler.policy().host_subset_size;
     if subset > 1 && explanation.outlook == Outlook::Fits {
         explanation.notes.push(format!("host_subset_size is {subset}, so any of the best {subset} may be chosen."));
     }
+    if has_failed && explanation.outlook == Outlook::Fits {
+        let unstored = "a host that it named, or what its ports and accelerators need";
+        explanation.notes.push(format!(
+            "Yet it failed. Either the cloud has changed since, or the cause lies outside the scheduler or in what \
+             Nova does not store: {unstored}. See the instance's fault."
+        ));
+    }
     Ok(explanation)
+}
+
+/// An explanation is still worth giving without what only adds to it, as when a grant is missing.
+pub(super) fn or_note<T: Default>(read: Result<T, Fault>, what: &str, notes: &mut Vec<String>) -> T {
+    read.inspect_err(|fault| notes.push(format!("{what} could not be read: {fault}"))).unwrap_or_default()
+}
+
+impl Explanation {
+    async fn tell_of_leaks(&mut self, leaks: &[Leak], sandbox: &Sandbox, request: &Request) -> Result<(), Fault> {
+        if leaks.is_empty() {
+            return Ok(());
+        }
+        let (mut sandbox, mendings) = (sandbox.clone(), Vec::from_iter(leaks.iter().map(|leak| leak.mending(request))));
+        let try_each =
+            move || mendings.iter().enumerate().find_map(|(at, it)| Some((at, it.try_on(&mut sandbox, None)?)));
+        let (decisive, remedy) = blocking::spawn(try_each).await?.unzip();
+        if let Some(leak) = decisive.map(|at| &leaks[at]) {
+            self.summary =
+                format!("No valid host now: allocations that belong to no instance take the room on {}.", leak.host);
+        }
+        let shown = leaks.iter().enumerate().filter(|&(at, _)| at < MOST_NAMED || Some(at) == decisive);
+        self.notes.extend(shown.map(|(_, leak)| leak.note()));
+        self.remedies.extend(remedy);
+        Ok(())
+    }
+
+    fn tell_of_unmapped(&mut self, unmapped: &Unmapped, request: &Request) {
+        if let Some(host) = self.chosen.iter().find(|host| unmapped.fails(request, host)) {
+            self.outlook = Outlook::NotNow;
+            self.summary =
+                format!("The build would fail: the scheduler chooses {host}, which is not mapped to its cell.");
+        }
+        self.notes.extend(unmapped.notes());
+    }
 }
 
 /// Tries a change once more. Without a mirror the sandbox's providers are only estimates, so Placement is asked.
@@ -89,98 +160,6 @@ async fn confirm(source: &dyn Source, sandbox: &Sandbox, change: Change) -> Resu
     let answer = sandbox.ask_placement(source, &change.request, change.query_edit()).await?;
     let candidate_index = answer.map(|(_, candidates)| sandbox::indexed(candidates));
     blocking::spawn(move || change.try_on(&mut sandbox, candidate_index.as_ref())).await
-}
-
-/// All of an explanation that takes no I/O, and the changes that seem to help, smallest first.
-fn account(
-    sandbox: &mut Sandbox,
-    request: &Request,
-    candidate_index: Option<&CandidateIndex>,
-    host: Option<&str>,
-) -> Result<(Explanation, Vec<Change>), Fault> {
-    let wanted = host.map(|name| hosts::named(&sandbox.fleet, name)).transpose()?.unwrap_or_default();
-    let (result, report) = sandbox.decide(request, candidate_index, Detail::Reasons);
-    let is_refused = match &result {
-        Ok(_) => false,
-        Err(Fault::NoValidHost(_)) => true,
-        Err(fault) => return Err(fault.clone()),
-    };
-    let none_fits = is_refused && report.instance_index == 0;
-    let review = match HostReview::of(sandbox, request, candidate_index, &wanted, none_fits) {
-        Err(Fault::NoValidHost(_)) => HostReview::default(),
-        review => review?,
-    };
-    let (outlook, summary) = conclusion(sandbox, request, result.as_ref().err(), &report, &review);
-    let changes =
-        if is_refused { remedy::search(sandbox, request, &report, &review.out_of_service) } else { Vec::new() };
-    let mut explanation = Explanation {
-        request: describe(request),
-        outlook,
-        summary,
-        refusal: result.as_ref().err().map(|fault| fault.to_string().trim_end().to_owned()),
-        chosen: result.iter().flatten().map(|selections| selections[0].host.clone()).collect(),
-        report,
-        notes: notes(&sandbox.fleet, request, &review),
-        nearest_misses: review.nearest_misses,
-        remedies: Vec::new(),
-        host: review.wanted,
-    };
-    let tallies = explanation.report.steps.iter_mut().flat_map(|step| &mut step.reasons);
-    let accounts = explanation.nearest_misses.iter_mut().chain(&mut explanation.host);
-    let objections = accounts.flat_map(|account| &mut account.verdicts).filter_map(|it| it.objection.as_mut());
-    for reason in tallies.map(|tally| &mut tally.reason).chain(objections) {
-        reason.cause.name_aggregates(sandbox.fleet.aggregates().all());
-    }
-    Ok((explanation, changes))
-}
-
-fn conclusion(
-    sandbox: &Sandbox,
-    request: &Request,
-    refusal: Option<&Fault>,
-    report: &Report,
-    review: &HostReview,
-) -> (Outlook, String) {
-    let (all, left) = (report.hosts, report.steps.last().map_or(0, |step| step.after));
-    match refusal {
-        None => (Outlook::Fits, format!("It fits: {left} of {all} hosts can take it.")),
-        Some(_) if report.instance_index > 0 => {
-            let (placed, count) = (report.instance_index, request.count());
-            (Outlook::NotNow, format!("No valid host: there is room for only {placed} of the {count} instances."))
-        }
-        Some(_) if all == 0 => (Outlook::Never, "No valid host: the cloud has no compute nodes.".into()),
-        Some(Fault::NoValidHost(why)) if report.steps.is_empty() => {
-            let why = match query::why_invalid(request, &sandbox.fleet, &sandbox.policy, &sandbox.network) {
-                Some(invalid) => format!("Placement would reject its query, which {invalid}"),
-                None => why.trim_end().to_owned(),
-            };
-            (Outlook::Never, format!("No valid host, and none was even looked at: {why}."))
-        }
-        Some(_) if review.could_fit > 0 => {
-            let could_fit = review.could_fit;
-            let why = "could take it but are full, taken or out of service";
-            (Outlook::NotNow, format!("No valid host now: {could_fit} of {all} hosts {why}."))
-        }
-        Some(_) => (Outlook::Never, format!("No valid host, ever: none of the {all} hosts could take it even empty.")),
-    }
-}
-
-fn notes(fleet: &Fleet, request: &Request, review: &HostReview) -> Vec<String> {
-    let mut notes = Vec::new();
-    if review.unsynced > 0 {
-        notes.push(format!(
-            "{} hosts are in a requested aggregate in Nova but not in Placement. \
-             Run `nova-manage placement sync_aggregates`.",
-            review.unsynced
-        ));
-    }
-    if !request.pci_requests.is_empty() && review.could_fit > 0 {
-        let why = "Hosts report only their free PCI devices";
-        notes.push(format!("{why}, so a host with guests counts as full even if it never had the device."));
-    }
-    let home = request.instance_uuid.and_then(|it| fleet.hosts().iter().find(|host| host.instances.contains(it)));
-    notes.extend(home.map(|home| format!("The instance is on {} already, and counts as used there.", home.node.host)));
-    notes
 }
 
 pub(super) fn describe(request: &Request) -> String {

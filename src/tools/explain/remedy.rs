@@ -1,9 +1,11 @@
 //! Single changes that would let a refused request succeed. Each is tried.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Serialize;
+use uuid::Uuid;
 
 use crate::catalog::ALIAS_SPEC;
 use crate::engine::filters::FilterRule;
@@ -11,7 +13,8 @@ use crate::engine::numa::constraints;
 use crate::engine::{CandidateIndex, Detail};
 use crate::fleet::NodeIndex;
 use crate::model::{
-    COMPUTE_STATUS_DISABLED, CandidateQuery, Destination, FleetUpdate, Name, Report, Request, Service, Size, StepKind,
+    COMPUTE_STATUS_DISABLED, CandidateQuery, FleetUpdate, Name, ProviderAllocation, Report, Request, Service, Size,
+    StepKind,
 };
 use crate::scheduler::sandbox::{self, Sandbox};
 
@@ -19,7 +22,7 @@ use crate::scheduler::sandbox::{self, Sandbox};
 const MOST_TERMS: usize = 64;
 
 // How big a change is. Asking for less counts as the part that is given up, from 0 to 1.
-const RESTORING_A_SERVICE: f64 = 0.0;
+const MENDING_THE_CLOUD: f64 = 0.0;
 const DROPPING_A_TERM: f64 = 1.0;
 const DROPPING_A_FILTER: f64 = 2.0;
 
@@ -41,11 +44,21 @@ pub(super) struct Change {
 enum CloudChange {
     RestoreService(NodeIndex),
     DropFilter(StepKind),
+    /// By provider, what is given back.
+    Free(BTreeMap<Uuid, ProviderAllocation>),
 }
 
 impl Change {
     fn of_request(advice: impl Into<String>, size: f64, request: Request) -> Self {
         Self { advice: advice.into(), size, request, to_the_cloud: None }
+    }
+
+    /// Deleting some allocations. Placement cannot be asked what it would answer without them.
+    pub fn freeing(advice: String, request: &Request, shares: BTreeMap<Uuid, ProviderAllocation>) -> Self {
+        Self {
+            to_the_cloud: Some(CloudChange::Free(shares)),
+            ..Self::of_request(advice, MENDING_THE_CLOUD, request.clone())
+        }
     }
 
     /// How to edit the query for Placement, where a host whose service we only pretend to restore is still disabled.
@@ -57,6 +70,10 @@ impl Change {
             },
             _ => sandbox::without_limit,
         }
+    }
+
+    pub fn asks_for_less(&self) -> bool {
+        self.size > MENDING_THE_CLOUD && self.size < DROPPING_A_TERM
     }
 
     /// Leaves the sandbox as it was.
@@ -71,6 +88,10 @@ impl CloudChange {
     fn apply(&self, mut sandbox: Sandbox) -> Sandbox {
         match *self {
             Self::DropFilter(ref step) => sandbox.policy.filters.retain(|filter| !is_step_of(step, filter)),
+            Self::Free(ref shares) => {
+                let trees = sandbox::edited_trees(&sandbox.fleet, shares, |it, share| sandbox::charge(it, share, -1));
+                sandbox.fleet.apply(FleetUpdate { trees, ..FleetUpdate::default() }, Instant::now());
+            }
             Self::RestoreService(id) => {
                 let (node, providers) = (&sandbox.fleet.host(id).node, sandbox.fleet.providers());
                 let mut tree = providers.tree_of(node.uuid).and_then(|tree| providers.tree(tree)).cloned();
@@ -125,7 +146,7 @@ fn restoration(sandbox: &Sandbox, request: &Request, id: NodeIndex) -> Change {
         Some(service) if service.disabled => format!("enable nova-compute on {}", host.node.host),
         _ => format!("bring nova-compute on {} up again", host.node.host),
     };
-    let change = Change::of_request(advice, RESTORING_A_SERVICE, request.clone());
+    let change = Change::of_request(advice, MENDING_THE_CLOUD, request.clone());
     Change { to_the_cloud: Some(CloudChange::RestoreService(id)), ..change }
 }
 
@@ -239,9 +260,12 @@ fn without_a_term(request: &Request) -> Vec<Change> {
     let zone = request.availability_zone.as_deref().unwrap_or_default();
     offer(format!("do not ask for zone {zone}"), &|it| it.availability_zone = None);
     offer("leave the server group out".into(), &|it| it.group = None);
-    offer("let it go to the hosts that it is to avoid".into(), &|it| it.ignore_hosts.clear());
+    // A move has to leave its host and stay in its cell, so neither is worth advising against.
+    if request.destination.cell.is_none() {
+        offer("let it go to the hosts that it is to avoid".into(), &|it| it.ignore_hosts.clear());
+    }
     offer("do not name a destination".into(), &|it| {
-        (it.destination, it.force_hosts, it.force_nodes) = (Destination::default(), Vec::new(), Vec::new());
+        (it.destination.host, it.destination.node, it.force_hosts, it.force_nodes) = Default::default();
     });
     for hint in request.hints.keys().take(MOST_TERMS) {
         offer(format!("drop the hint {hint}"), &|it| drop(it.hints.remove(hint)));

@@ -6,7 +6,7 @@ use crate::model::{Node, Service, Shortfall};
 use crate::tools::fixtures::{sandbox, with_free_memory, with_providers};
 
 fn explained(sandbox: &mut Sandbox, request: &Request, host: Option<&str>) -> Explanation {
-    let (mut explanation, changes) = account(sandbox, request, None, host).unwrap();
+    let Draft { mut explanation, changes, .. } = draft(sandbox, request, None, host).unwrap();
     explanation.remedies = changes.iter().map(|change| change.try_on(sandbox, None).unwrap()).collect();
     assert_eq!(sandbox.fleet.claims_in_flight(), 0);
     explanation
@@ -92,7 +92,7 @@ fn a_host_gets_its_rank_and_scores_and_an_unknown_one_an_error() {
     let standing = explanation.host[0].standing.as_ref().unwrap();
     assert_eq!((explanation.outlook, &*explanation.chosen[0], standing.rank), (Outlook::Fits, "beta", 2));
     assert_eq!(standing.scores, explanation.report.leaders[1].scores);
-    let error = account(&mut sandbox, &request(), None, Some("alpah")).err().unwrap();
+    let error = draft(&mut sandbox, &request(), None, Some("alpah")).err().unwrap();
     assert_eq!(error.to_string(), r#"unknown host "alpah"; did you mean "alpha"?"#);
 }
 
@@ -123,5 +123,5 @@ fn a_host_that_is_in_an_aggregate_in_nova_but_not_in_placement_is_noted() {
     cloud = with_providers(cloud).aggregate("rack", &[("availability_zone", "east")], &["a"]);
     let request = Request { availability_zone: Some("east".into()), ..request() };
     let notes = explained(&mut Sandbox::new(cloud.fleet(), &Policy::default(), NOW), &request, None).notes;
-    assert!(notes[0].starts_with("1 hosts are in a requested aggregate in Nova but not in Placement"), "{notes:?}");
+    assert!(notes[0].starts_with("1 host is in a requested aggregate in Nova but not in Placement"), "{notes:?}");
 }

@@ -90,7 +90,8 @@ fn check_instances(request: &Request) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Reads the `spec` column of the API database's `request_specs` table, as the request of that one instance.
+/// Reads the `spec` column of the API database's `request_specs` table. Its count is that of the instances
+/// that were created together.
 ///
 /// Nova does not save what holds for one operation only: the destination, hosts to ignore, networks, request groups,
 /// and a server group's members and hosts. Where an old row has them they are stale, and are left out here too.

@@ -90,7 +90,6 @@ impl Spec {
             group.uuid = group.uuid.take().or_else(|| hinted().filter(|hint| Uuid::try_parse(hint).is_ok()));
         }
         Self {
-            num_instances: Some(1),
             ignore_hosts: None,
             requested_destination: None,
             requested_resources: None,

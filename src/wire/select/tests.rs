@@ -151,7 +151,7 @@ fn a_stored_request_keeps_only_what_lasts() {
         primitive("InstanceGroup", "1.10", json!({"policies": ["affinity"], "members": null})),
     );
     let request = stored_request(&args["spec_obj"].take().to_string()).unwrap();
-    assert_eq!((request.count(), request.flavor.memory_mb, request.pci_requests.len()), (1, 512, 1));
+    assert_eq!((request.count(), request.flavor.memory_mb, request.pci_requests.len()), (2, 512, 1));
     assert_eq!(request.group.unwrap().uuid, Some(id(7)));
     assert_eq!(request.destination, Default::default());
     assert!(request.requested_resources.is_empty() && request.ignore_hosts.is_empty());

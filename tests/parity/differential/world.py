@@ -6,6 +6,7 @@ from random import Random
 
 from nova import exception
 
+from lab import past
 from lab.cloud import Cloud, Guest, Host, uuid_of
 from parity.differential import clouds, settings
 from parity.differential.case import Case
@@ -43,6 +44,8 @@ def generate(seed: int) -> World:
         case.sends_uuids = True
         case.networks = [{"port_id": uuid_of(port), "network_id": None}]
         world.cases.append(case)
+    # Last, so that no case moves a server that has been deleted.
+    past.age(world.cloud, Random(f"past {seed}"), share=0.25)
     return world
 
 

@@ -15,7 +15,7 @@ use crate::model::{
     AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Inventory, Member, NetworkNeeds, Node,
     Request, Resources, ServerGroup,
 };
-use crate::scheduler::{ClaimError, Ledger, NodeQuery, Receipt, Refresh, Source};
+use crate::scheduler::{ClaimError, Earlier, Intent, Ledger, NodeQuery, Receipt, Refresh, Refused, Source};
 use crate::standalone::Standalone;
 
 /// What `novasched snapshot` wrote, read once for all the cases of its world.
@@ -110,13 +110,21 @@ impl Source for Cloud {
 
 #[async_trait]
 impl Ledger for Cloud {
-    async fn claim(&self, claims: &[Claim], request: &Request, _: &Caller) -> Result<Receipt, ClaimError> {
+    async fn earlier(&self, _: &[Uuid], _: &Caller) -> Result<Earlier, Fault> {
+        unreachable!("a recorded call has no id")
+    }
+
+    async fn refuse(&self, _: Refused<'_>, _: &Caller) -> Result<bool, Fault> {
+        unreachable!("a recorded call has no id")
+    }
+
+    async fn claim(&self, claims: &[Claim], request: &Request, _: &Caller, _: &Intent) -> Result<Receipt, ClaimError> {
         let owner = [request.project_id.clone(), request.user_id.clone()];
         self.claims.lock().extend(claims.iter().map(|claim| (claim.clone(), owner.clone())));
         Ok(Receipt::default())
     }
 
-    async fn undo(&self, _: &Receipt, _: &Caller) -> Result<(), Fault> {
+    async fn undo(&self, _: &Receipt, _: &Caller) -> Result<bool, Fault> {
         Err(Fault::Internal("nothing races with a replayed call, so it has no reason to undo a claim".into()))
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Node, python};
+use crate::model::{Node, Service, python};
 
 #[derive(Clone, Copy)]
 pub enum Attribute {
@@ -11,7 +11,27 @@ pub enum Attribute {
     PerPlatform(fn(&Node) -> Value),
     PerNode(fn(&Node) -> Value),
     /// From what the fleet joins to a node: its service, instances and aggregates.
-    Joined(fn(&Fleet, NodeIndex) -> Value),
+    Joined(fn(Subject) -> Value),
+}
+
+/// A host as it is, or as it would be if it were empty and in service.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    fleet: &'a Fleet,
+    id: NodeIndex,
+    pub node: &'a Node,
+    is_emptied: bool,
+}
+
+impl<'a> Subject<'a> {
+    #[inline]
+    pub fn real(fleet: &'a Fleet, id: NodeIndex) -> Self {
+        Self { fleet, id, node: &fleet.host(id).node, is_emptied: false }
+    }
+
+    pub fn if_emptied<T>(self, look: impl FnOnce(Subject) -> T) -> T {
+        look(Subject { node: &self.node.emptied(), is_emptied: true, ..self })
+    }
 }
 
 /// Stands for a Python object, whose text is of no use to match against.
@@ -55,11 +75,12 @@ impl Attribute {
             "pci_stats" | "updated" | "allocation_candidates" => PerNode(|_| OBJECT.into()),
             "limits" => PerNode(|_| json!({})),
             "service" => Joined(service),
-            "instances" => Joined(|fleet, id| {
+            "instances" => Joined(|Subject { fleet, id, is_emptied, .. }| {
                 let host = fleet.host(id);
-                host.instances.uuids.iter().chain(&host.expected).map(|uuid| (uuid.to_string(), OBJECT)).collect()
+                let instances = host.instances.uuids.iter().chain(&host.expected).filter(|_| !is_emptied);
+                instances.map(|uuid| (uuid.to_string(), OBJECT)).collect()
             }),
-            "aggregates" => Joined(|fleet, id| {
+            "aggregates" => Joined(|Subject { fleet, id, .. }| {
                 let aggregates = fleet.membership(id).aggregates.iter();
                 aggregates.map(|one| json!({"name": one.name, "uuid": one.uuid, "metadata": one.metadata})).collect()
             }),
@@ -68,17 +89,18 @@ impl Attribute {
     }
 
     /// Null stands for Python's `None`.
-    pub fn read(self, fleet: &Fleet, id: NodeIndex) -> Value {
+    pub fn read(self, subject: Subject) -> Value {
         match self {
-            Self::PerPlatform(read) | Self::PerNode(read) => read(&fleet.host(id).node),
-            Self::Joined(read) => read(fleet, id),
+            Self::PerPlatform(read) | Self::PerNode(read) => read(subject.node),
+            Self::Joined(read) => read(subject),
         }
     }
 }
 
-fn service(fleet: &Fleet, id: NodeIndex) -> Value {
-    let host = fleet.host(id);
+fn service(Subject { fleet, id, is_emptied, .. }: Subject) -> Value {
+    let (host, in_service) = (fleet.host(id), Service::default());
     host.service.as_ref().map_or(Value::Null, |service| {
+        let service = if is_emptied { &in_service } else { service };
         json!({
             "host": host.node.host,
             "binary": "nova-compute",
@@ -92,10 +114,4 @@ fn service(fleet: &Fleet, id: NodeIndex) -> Value {
 
 pub fn stat<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
     node.stats.iter().find(|(name, _)| **name == *key).map(|(_, value)| &**value)
-}
-
-/// Whether an attribute changes as instances come and go.
-pub fn changes_with_use(name: &str) -> bool {
-    let amounts = ["free_ram_mb", "free_disk_mb", "disk_mb_used", "vcpus_used"];
-    amounts.contains(&name) || ["instances", "num_instances", "num_io_ops", "failed_builds"].contains(&name)
 }

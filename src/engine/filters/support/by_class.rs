@@ -39,6 +39,10 @@ impl<'a, Judge: Fn(&'a Membership) -> Objection> Filter for ByClass<'a, Judge> {
         let objection = (self.judge)(self.fleet.membership(id)).ok().flatten();
         objection.unwrap_or(Reason::never(Cause::WrongAggregates))
     }
+
+    fn is_a_scope(&self) -> bool {
+        true
+    }
 }
 
 /// Whether the comma-separated lists that the aggregates have under a key include an item. `None` if none has the key.

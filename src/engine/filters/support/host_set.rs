@@ -32,4 +32,8 @@ impl Filter for HostSet {
     fn why_not(&self, _: NodeIndex) -> Reason {
         self.reason.clone()
     }
+
+    fn is_a_scope(&self) -> bool {
+        true
+    }
 }

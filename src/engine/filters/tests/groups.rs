@@ -66,6 +66,8 @@ fn failure_domains_are_taken_even_by_hosts_without_a_known_node() {
     for (request, passing) in [(grouped("true"), "c"), (grouped("no"), "a b c none"), (hinted("true"), "a b c none")] {
         assert_eq!(trial.passing(&request), passing);
     }
+    trial.group.soft_deleted_on.insert("b".into(), 1);
+    assert_eq!(trial.passing(&grouped("true")), "b c");
 }
 
 #[test]

@@ -19,11 +19,11 @@ export function explanationParts({ request, outlook, summary, report, remedies, 
   return [
     element("h2", {}, badge, ` ${request}`),
     element("p", {}, summary),
+    ...notes.map((note) => element("p", {}, note)),
     ...reportParts(report),
     ...list("What would help", remedies.map(({ change, host }) => item(change, " ", quiet(`(tried: it then goes to ${host})`)))),
     ...list("Nearest misses", misses.map((miss) => item(account(miss)))),
     ...list("The host that you asked about", host.map((node) => item(account(node)))),
-    ...list("Notes", notes.map((note) => item(note))),
   ];
 }
 

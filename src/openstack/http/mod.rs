@@ -1,5 +1,7 @@
 //! HTTP exchanges with bounded time and size, whose errors hold no credentials.
 
+mod silence;
+
 use std::error::Error as _;
 use std::time::Duration;
 
@@ -10,12 +12,17 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use url::Url;
 
+use self::silence::{Resolver, progress, unless_silent_for};
 use super::{ServiceOptions, StartError};
 use crate::blocking;
 use crate::model::Fault;
-use crate::tls::TlsOptions;
+use crate::tls::{self, Names, TlsFailure, TlsOptions};
 
-const CONNECT_TIME: Duration = Duration::from_secs(5);
+/// For the name look-up, TCP and TLS together. A service's `timeout` is added to it.
+const CONNECT_TIME: Duration = Duration::from_secs(30);
+/// How long a service may stay silent unless `timeout` is set. Nova would wait for ever, but a service that hangs must
+/// not come to hold every slot.
+pub const PATIENCE: Duration = Duration::from_secs(60);
 /// Installers have Apache close idle connections after as little as 2 s. If that happens as we send a write, we
 /// cannot know whether it was carried out. So we close idle connections first.
 const KEEP_IDLE: Duration = Duration::from_secs(1);
@@ -92,41 +99,59 @@ impl Reply {
 }
 
 pub fn client(options: &ServiceOptions) -> Result<Client, StartError> {
-    crate::tls::install_provider();
-    let builder = Client::builder()
+    let peer = format!("[{}]", options.section);
+    // As in Nova, the files matter only once a URL begins with https.
+    let tls = options.tls.client_config(&peer, Names::AltNames, rustls::DEFAULT_VERSIONS).unwrap_or_else(|error| {
+        if options.tls != TlsOptions::default() {
+            tracing::warn!("{error}; requests over https will fail");
+        }
+        tls::unusable(error)
+    });
+    Client::builder()
+        .tls_backend_preconfigured(tls)
         .redirect(redirect::Policy::none())
-        .connect_timeout(CONNECT_TIME)
+        .dns_resolver(Resolver)
+        .connect_timeout(CONNECT_TIME.saturating_add(options.timeout.unwrap_or_default()))
         .pool_idle_timeout(KEEP_IDLE)
         .pool_max_idle_per_host(64)
-        .user_agent(concat!("novasched/", env!("CARGO_PKG_VERSION")));
-    let builder = match options.tls.client_config(&format!("[{}]", options.section)) {
-        Ok(tls) => builder.tls_backend_preconfigured(tls),
-        // A machine without a CA store can still speak plain HTTP, and trusts nobody over TLS.
-        Err(_) if options.tls == TlsOptions::default() => builder.tls_certs_only([]),
-        Err(error) => return Err(StartError::Fatal(error.to_string())),
-    };
-    builder.build().map_err(|error| StartError::Fatal(format!("[{}]: {error}", options.section)))
+        .user_agent(concat!("novasched/", env!("CARGO_PKG_VERSION")))
+        .build()
+        .map_err(|error| StartError::Fatal(format!("{peer}: {error}")))
 }
 
+/// As in keystoneauth, the request's timeout bounds each silence of the service, and not the whole exchange.
 pub async fn exchange(service: &'static str, request: RequestBuilder) -> Result<Reply, HttpError> {
     let failed = |error| explain(service, error);
-    let mut response = request.header("Accept", "application/json").send().await.map_err(failed)?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(failed)? {
-        if body.len() + chunk.len() > LARGEST_BODY {
-            return Err(HttpErrorKind::Lost.because(format!("{service} answered with over {LARGEST_BODY} bytes")));
+    let (client, request) = request.header("Accept", "application/json").build_split();
+    let mut request = request.map_err(failed)?;
+    let patience = request.timeout_mut().take().unwrap_or(PATIENCE);
+    let origin = request.url().origin();
+    let exchange = async {
+        let mut response = client.execute(request).await.map_err(failed)?;
+        let mut body = Vec::new();
+        progress();
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            if body.len() + chunk.len() > LARGEST_BODY {
+                return Err(HttpErrorKind::Lost.because(format!("{service} answered with over {LARGEST_BODY} bytes")));
+            }
+            body.extend_from_slice(&chunk);
+            progress();
         }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(Reply { service, status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+        Ok(Reply { service, status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+    };
+    unless_silent_for(patience, exchange).await.unwrap_or_else(|| {
+        let (origin, seconds) = (origin.ascii_serialization(), patience.as_secs_f64());
+        Err(HttpErrorKind::TimedOut.because(format!(
+            "no answer from {service} at {origin}: timed out after {seconds} s, which the option timeout sets"
+        )))
+    })
 }
 
 fn explain(service: &str, error: reqwest::Error) -> HttpError {
     let origin = error.url().map(|url| format!(" at {}", url.origin().ascii_serialization())).unwrap_or_default();
     let error = error.without_url();
-    let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
-    let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
-    let (kind, advice) = if error.is_connect() && cause.contains("certificate") {
+    let tls = TlsFailure::behind(&error);
+    let (kind, advice) = if matches!(tls, Some(TlsFailure::Refused(_) | TlsFailure::ClientRefused)) {
         (HttpErrorKind::Misconfigured, "; check the options cafile, certfile and keyfile")
     } else if error.is_connect() || error.is_builder() {
         (HttpErrorKind::Unreachable, "")
@@ -135,6 +160,8 @@ fn explain(service: &str, error: reqwest::Error) -> HttpError {
     } else {
         (HttpErrorKind::Lost, "")
     };
+    let root = std::iter::successors(error.source(), |&cause| cause.source()).last().unwrap_or(&error);
+    let cause = tls.map_or_else(|| root.to_string(), |failure| failure.to_string());
     kind.because(format!("no answer from {service}{origin}: {cause}{advice}"))
 }
 
