@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -94,6 +95,14 @@ pub struct Service {
     pub forced_down: bool,
     /// The last heartbeat, else the row's creation. `None` for a host that sends no heartbeats and is always up.
     pub last_seen: Option<Timestamp>,
+}
+
+impl Service {
+    /// As Nova's servicegroup API has it. A disabled service can be up.
+    pub fn is_up(&self, now: Timestamp, down_time: Duration) -> bool {
+        let is_recent = |seen: Timestamp| (now - seen).abs().to_std().is_ok_and(|age| age <= down_time);
+        !self.forced_down && self.last_seen.is_none_or(is_recent)
+    }
 }
 
 /// The instances of a host.

@@ -9,7 +9,7 @@ use crate::backend::Backend;
 use crate::catalog::{Catalog, Group, Order, Sizes, parse_aliases};
 use crate::engine::Policy;
 use crate::fleet::{Fleet, HostState};
-use crate::model::{Fault, GroupRule, Name, Node, Provider, ServerGroup, Service, Timestamp, Tree};
+use crate::model::{Fault, GroupRule, Name, Node, Provider, ServerGroup, Timestamp, Tree};
 use crate::openstack::Cloud;
 use crate::scheduler::Scheduler;
 use crate::standalone::file::{
@@ -90,7 +90,7 @@ fn write_down(fleet: &Fleet, trees: Vec<Tree>, catalog: &Catalog, policy: &Polic
                 .filter_map(|it| aggregate_names.get(&it.uuid).cloned())
                 .collect(),
             disabled: service.disabled,
-            down: !is_up(service, policy, now),
+            down: !service.is_up(now, policy.service_down_time),
             ..host_entry(host)
         });
         entry.nodes.push(Node::clone(node).into());
@@ -125,12 +125,6 @@ fn write_down(fleet: &Fleet, trees: Vec<Tree>, catalog: &Catalog, policy: &Polic
         server_groups: catalog.server_groups.iter().map(|(name, group)| group_entry(name, group, &present)).collect(),
     };
     Snapshot { file, left_out }
-}
-
-/// As ComputeFilter sees it.
-pub(super) fn is_up(service: &Service, policy: &Policy, now: Timestamp) -> bool {
-    let is_recent = |seen: Timestamp| (now - seen).abs().to_std().is_ok_and(|age| age <= policy.service_down_time);
-    !service.forced_down && service.last_seen.is_none_or(is_recent)
 }
 
 fn host_entry(host: &HostState) -> HostEntry {
@@ -210,6 +204,7 @@ fn is_secret(key: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use crate::model::Service;
     use chrono::TimeDelta;
 
     use super::*;

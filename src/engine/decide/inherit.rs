@@ -81,9 +81,8 @@ fn find_claim(
 }
 
 fn is_down(fleet: &Fleet, input: &DecisionInput, id: NodeIndex) -> bool {
-    let down_time = input.policy.shared_options().service_down_time.as_millis().try_into().unwrap_or(u64::MAX);
-    fleet.host(id).service.as_ref().is_none_or(|service| service.forced_down)
-        || !fleet.summaries()[id as usize].is_up(input.now.timestamp_millis(), down_time)
+    let down_time = input.policy.shared_options().service_down_time;
+    !fleet.host(id).service.as_ref().is_some_and(|service| service.is_up(input.now, down_time))
 }
 
 /// Placement does not store which provider serves which request group, and the conductor needs that for ports and

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::cells::CellMapping;
 use super::hosts::LAST_SEEN;
 use super::versions::{ServiceVersions, service_version};
-use crate::model::{Fault, Service, Timestamp};
+use crate::model::{Fault, Service};
 use crate::openstack::Cloud;
 use crate::openstack::database::{Database, DbError, DbErrorKind, Query, Row, datetime};
 
@@ -27,11 +27,6 @@ struct ServiceRow {
     service: Service,
 }
 
-pub fn is_up(service: &Service, now: Timestamp, down_time: Duration) -> bool {
-    let recent = |seen: Timestamp| (now - seen).abs().to_std().is_ok_and(|age| age <= down_time);
-    !service.forced_down && service.last_seen.is_some_and(recent)
-}
-
 async fn services(database: &Database, condition: &'static str) -> Result<Vec<ServiceRow>, DbError> {
     let text = format!(
         "SELECT host, `binary`, version, disabled, forced_down, {} FROM services WHERE deleted = 0 AND {condition}",
@@ -46,7 +41,7 @@ async fn services(database: &Database, condition: &'static str) -> Result<Vec<Se
                 disabled: row.flag("disabled")?,
                 disabled_reason: None,
                 forced_down: row.flag("forced_down")?,
-                last_seen: row.time("last_seen")?,
+                last_seen: Some(row.time("last_seen")?.unwrap_or_default()),
             },
         })
     };
@@ -61,7 +56,7 @@ async fn count_services(
     let mut versions = ServiceVersions::default();
     for row in services(database, condition).await? {
         if row.binary == "nova-conductor" {
-            versions.count_conductor(row.version, is_up(&row.service, Utc::now(), down_time));
+            versions.count_conductor(row.version, row.service.is_up(Utc::now(), down_time));
         } else if !row.service.forced_down {
             versions.count_compute(row.version);
         }
@@ -118,7 +113,7 @@ impl Cloud {
     /// Maps new compute hosts to their cells and returns them, unless a live scheduler's host sorts before ours.
     pub async fn discover_hosts(&self) -> Result<Vec<String>, Fault> {
         let schedulers = services(&self.main, "`binary` = 'nova-scheduler' AND disabled = 0").await?;
-        let live = schedulers.iter().filter(|row| is_up(&row.service, Utc::now(), self.options.service_down_time));
+        let live = schedulers.iter().filter(|row| row.service.is_up(Utc::now(), self.options.service_down_time));
         let mut found = Vec::new();
         if live.map(|row| &row.host).min().is_none_or(|leader| *leader == self.options.host) {
             for cell in self.cells().iter() {

@@ -12,7 +12,6 @@ use foldhash::HashMap;
 use mysql_common::Value;
 
 use super::hosts::{HostReader, service_columns};
-use super::service::is_up;
 use super::versions::ServiceVersions;
 use crate::model::{Name, Service, Timestamp};
 use crate::openstack::database::{DbError, Union, checksum_of, datetime, row_checksum, summed_checksum};
@@ -63,7 +62,7 @@ impl ServiceList {
                 let (service, version) = (reader.service(row)?, row.int_or_zero("version")?.try_into().unwrap_or(0));
                 list.checksum += row.int("checksum")?;
                 if !row.flag("is_compute")? {
-                    list.versions.count_conductor(version, is_up(&service, list.listed, down_time));
+                    list.versions.count_conductor(version, service.is_up(list.listed, down_time));
                     return Ok(());
                 }
                 if !service.forced_down {

@@ -11,7 +11,7 @@ use super::{Cycle, Knowledge, Retry, Stage, Stop, timed};
 use crate::engine::{self, DecisionInput, Inherited};
 use crate::fleet::Fleet;
 use crate::model::{CallId, CallKind, Fault, Holding, Request, Tree};
-use crate::scheduler::claims::{ClaimGuard, Event, audit};
+use crate::scheduler::claims::{ClaimGuard, audit_undo};
 use crate::scheduler::{Earlier, Fate, Placed, Receipt, Refused};
 
 /// How far the clocks of Nova's API and of Placement may differ.
@@ -60,9 +60,9 @@ impl Cycle<'_> {
         let Some(call) = self.caller.call.filter(|_| self.request.claimants().is_some()) else { return Ok(None) };
         match self.look_back(call).await {
             Err(Stop::Fail(Fault::Unavailable(_) | Fault::Internal(_)))
-                if self.slot.may_be_repeat() && self.retries.unsettled_earlier < MOST_WAITS_FOR_THE_LEDGER =>
+                if self.slot.may_be_repeat() && self.retries.unreadable_earlier < MOST_WAITS_FOR_THE_LEDGER =>
             {
-                Err(Retry::UnsettledEarlier.into())
+                Err(Retry::UnreadableEarlier.into())
             }
             other => other,
         }
@@ -184,8 +184,8 @@ impl Cycle<'_> {
         match (self.scheduler.source.fate(&self.instances()).await?, claimed) {
             (Fate::Open | Fate::Mapped, _) | (Fate::Ended, Some(_)) => return Ok(()),
             (Fate::Buried, Some(receipt)) => {
-                self.scheduler.ledger.undo(receipt, &self.caller).await?;
-                audit(Event::Undone, receipt, "Nova has given its instance up");
+                let is_gone = self.scheduler.ledger.undo(receipt, &self.caller).await?;
+                audit_undo(is_gone, receipt, "Nova has given its instance up");
             }
             (_, None) => {}
         }

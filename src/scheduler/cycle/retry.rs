@@ -25,7 +25,9 @@ pub(super) enum Stop {
 pub(super) enum Retry {
     /// The ledger has something that may come from another delivery of this call.
     Preceded,
-    /// That cannot be read now, or may yet be undone.
+    /// The ledger cannot say now whether it has.
+    UnreadableEarlier,
+    /// What it has may yet be undone, or just has been.
     UnsettledEarlier,
     /// The only members of an affinity group are claims on different hosts, and some of those will be undone.
     SplitGroup,
@@ -61,6 +63,7 @@ impl From<Fault> for Stop {
 #[derive(Default)]
 pub(super) struct Retries {
     pub preceded: u32,
+    pub unreadable_earlier: u32,
     pub unsettled_earlier: u32,
     pub split_group: u32,
     pub truncated: u32,
@@ -96,6 +99,11 @@ impl Cycle<'_> {
                 retries.preceded += 1;
                 known.must_look_back = true;
                 Wait::No
+            }
+            Retry::UnreadableEarlier => {
+                retries.unreadable_earlier += 1;
+                known.must_look_back = true;
+                Wait::BackOff
             }
             Retry::UnsettledEarlier => {
                 retries.unsettled_earlier += 1;

@@ -8,7 +8,7 @@ use super::{Cycle, Retry, Stage, timed};
 use crate::engine::Inherited;
 use crate::fleet::Fleet;
 use crate::model::{CallId, Claim, Fault, Footprint, Holding, Member, Timestamp};
-use crate::scheduler::claims::{Event, audit};
+use crate::scheduler::claims::{Event, audit, audit_undo};
 use crate::scheduler::undo::on_their_hosts;
 use crate::scheduler::{Fate, Placed, Receipt, Written, is_confirmed};
 
@@ -37,8 +37,8 @@ impl Cycle<'_> {
         let chosen = instances.iter().zip(&selections).map(|(id, hosts)| Member::claimed(*id, hosts[0].host.clone()));
         let may_be_unanswered = !receipt.entries.iter().all(|entry| is_confirmed(entry.generation));
         if may_be_unanswered && self.has_lost_a_race(&claims, chosen.collect(), written).await? {
-            scheduler.ledger.undo(&receipt, &self.caller).await?;
-            audit(Event::Undone, &receipt, "its worker went away before it saw that it had lost a race");
+            let is_gone = scheduler.ledger.undo(&receipt, &self.caller).await?;
+            audit_undo(is_gone, &receipt, "its worker went away before it saw that it had lost a race");
             return Err(Retry::UnsettledEarlier.into());
         }
         let confirmed = scheduler.ledger.confirm(&mut receipt, &self.caller);

@@ -240,3 +240,16 @@ async fn a_worker_that_could_not_deliver_its_answer_spares_the_claims_that_anoth
         assert_eq!(call.assert_kept(&world, None).len(), 2);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_the_ledger_takes_nothing_from_the_wait_for_a_rivals_undo() {
+    // The rival undoes its claim after three looks. One that never does is dead, and the inherited claim gives way.
+    for (raced_looks, is_inherited) in [(3, true), (u32::MAX, false)] {
+        let world = World::new(Mode::Mirror, 0, &[8]);
+        let (call, workers) = (Call::new(boot(1, 2)), workers(&world, 2).await);
+        call.serve(&workers[0], false).await;
+        (world.state().failing_looks_back, world.state().raced_looks) = (15, raced_looks);
+        assert_eq!(call.serve(&workers[1], true).await, is_inherited);
+        assert_eq!(call.assert_kept(&world, None).len(), 1);
+    }
+}

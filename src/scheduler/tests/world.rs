@@ -56,6 +56,9 @@ pub struct State {
     /// For the next claims, last first.
     pub mishaps: Vec<Mishap>,
     pub failing_undos: u32,
+    pub failing_looks_back: u32,
+    /// For how many more looks an inherited claim's host is overfilled by another worker's claim.
+    pub raced_looks: u32,
     pub full_refreshes: u32,
     pub node_reads: u32,
     /// Happens just before each `read_nodes`.
@@ -423,7 +426,11 @@ impl Ledger for World {
     }
 
     async fn earlier(&self, instances: &[Uuid], _: &Caller) -> Result<Earlier, Fault> {
-        let holdings: Vec<_> = self.call(|state| instances.iter().map(|it| state.holding(*it)).collect()).await;
+        let look = |state: &mut State| match count_down(&mut state.failing_looks_back) {
+            true => Err(Fault::Unavailable("the ledger is down".into())),
+            false => Ok(instances.iter().map(|it| state.holding(*it)).collect()),
+        };
+        let holdings: Vec<_> = self.call(look).await?;
         let is_empty = holdings.iter().all(|held| held.by_provider.is_empty());
         Ok(if is_empty { Earlier::Nothing } else { Earlier::Holdings(holdings) })
     }
@@ -449,10 +456,13 @@ impl Ledger for World {
         Ok(self.call(confirm).await)
     }
 
+    async fn was_raced(&self, _: &[Claim], _: Timestamp, _: &Caller) -> Result<bool, Fault> {
+        Ok(self.call(|state| count_down(&mut state.raced_looks)).await)
+    }
+
     async fn undo(&self, receipt: &Receipt, _: &Caller) -> Result<bool, Fault> {
         let undo = |state: &mut State| {
-            if state.failing_undos > 0 {
-                state.failing_undos -= 1;
+            if count_down(&mut state.failing_undos) {
                 return Err(Fault::Unavailable("the ledger is down".into()));
             }
             receipt.entries.iter().for_each(|entry| state.undo(entry));
@@ -460,4 +470,9 @@ impl Ledger for World {
         };
         self.call(undo).await
     }
+}
+
+/// Returns whether any were left.
+fn count_down(left: &mut u32) -> bool {
+    std::mem::replace(left, left.saturating_sub(1)) > 0
 }

@@ -7,7 +7,6 @@ use crate::fleet::{Fleet, HostState};
 use crate::model::{COMPUTE_STATUS_DISABLED, Finding, Name, Provider, Timestamp};
 use crate::tools::MOST_NAMED;
 use crate::tools::mappings::{DISCOVER, REDISCOVER, Unmapped};
-use crate::tools::snapshot::is_up;
 
 const SUBJECT: &str = "hosts";
 
@@ -99,7 +98,7 @@ pub(super) fn unmapped(
 }
 
 fn is_usable(host: &HostState, policy: &Policy, now: Timestamp) -> bool {
-    host.service.as_ref().is_some_and(|it| !it.disabled && is_up(it, policy, now))
+    host.service.as_ref().is_some_and(|it| !it.disabled && it.is_up(now, policy.service_down_time))
 }
 
 fn count(names: &[&str]) -> String {
