@@ -71,8 +71,9 @@ pub struct Cloud {
     api: Database,
     main: Database,
     cells: Mutex<Arc<[CellMapping]>>,
-    /// Held while the cells are read again, so that an older list never replaces a newer one.
-    loading_cells: tokio::sync::Mutex<()>,
+    /// Of the cell mappings as last read. It is locked while they are read again, so that an older list never replaces
+    /// a newer one.
+    cells_checksum: tokio::sync::Mutex<i64>,
     main_versions: Mutex<ServiceVersions>,
     placement: Placement,
     has_older_traits: AtomicBool,
@@ -102,7 +103,7 @@ impl Cloud {
             api: open("Nova's API database", API_OPTION, &options.api_database, API_PROBE)?,
             main: open("Nova's main database", MAIN_OPTION, &options.main_database, MAIN_PROBE)?,
             cells: Mutex::new(Arc::new([])),
-            loading_cells: Default::default(),
+            cells_checksum: Default::default(),
             main_versions: Mutex::default(),
             placement: Placement::new(options.placement.clone())?,
             has_older_traits: AtomicBool::default(),
@@ -161,9 +162,9 @@ impl Cloud {
     }
 
     async fn load_cells(&self) -> Result<(), StartError> {
-        let _alone = self.loading_cells.lock().await;
+        let mut last_checksum = self.cells_checksum.lock().await;
         let known = self.cells();
-        let cells = cells::load(&self.api, &self.options.main_database, &known).await?;
+        let (checksum, cells) = cells::load(&self.api, &self.options.main_database, &known).await?;
         let is_new = |cell: &&CellMapping| !known.iter().any(|known| Arc::ptr_eq(&known.link, &cell.link));
         let new: Vec<_> = cells.iter().filter(is_new).collect();
         let counts = new.iter().map(|CellMapping { link, .. }| {
@@ -177,6 +178,7 @@ impl Cloud {
             }
         }
         *self.cells.lock() = cells.into();
+        *last_checksum = checksum;
         Ok(())
     }
 

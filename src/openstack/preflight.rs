@@ -91,10 +91,10 @@ async fn api_and_cells(options: &CloudOptions) -> Vec<Finding> {
     let (api, mut findings) = open_and_try("API database", API_OPTION, &options.api_database, &needs).await;
     let Some(api) = api else { return findings };
     match cells::load(&api, &options.main_database, &[]).await {
-        Ok(cells) if cells.is_empty() => findings.push(
+        Ok((_, cells)) if cells.is_empty() => findings.push(
             Finding::warning("cells", "there is no cell but cell0").fixed_by("run `nova-manage cell_v2 create_cell`"),
         ),
-        Ok(cells) => {
+        Ok((_, cells)) => {
             let tries = cells.iter().map(async |cell| {
                 let subject =
                     format!("cell {}", if cell.name.is_empty() { cell.uuid.to_string() } else { cell.name.clone() });

@@ -20,7 +20,6 @@ type MembershipsWithChecksum = (i64, Arc<Memberships>);
 /// What the fleet knows, as of the last refresh.
 #[derive(Clone, Default)]
 pub struct SyncState {
-    cell_list: Option<i64>,
     cells: HashMap<Uuid, Arc<cell_sync::CellSyncState>>,
     memberships: MembershipsWithChecksum,
     providers: Arc<mirror::ProviderSyncState>,
@@ -78,13 +77,15 @@ impl Cloud {
     async fn read_changes(&self, kind: Refresh, resend: &Resend) -> Result<(FleetUpdate, Vec<Uuid>), Fault> {
         let mut synced = SyncState::clone(&self.synced.lock());
         let checksums = aggregates::read_checksums(&self.api).await?;
-        if synced.cell_list != Some(checksums.cells) {
+        if *self.cells_checksum.lock().await != checksums.cells {
             match self.load_cells().await {
                 Err(super::StartError::Unavailable(why)) => return Err(Fault::Internal(why)),
-                Err(error) => tracing::warn!(%error, "keeping the cells as they were"),
+                Err(error) => {
+                    tracing::warn!(%error, "keeping the cells as they were");
+                    *self.cells_checksum.lock().await = checksums.cells;
+                }
                 Ok(()) => {}
             }
-            synced.cell_list = Some(checksums.cells);
         }
         let cells = self.cells();
         let providers =

@@ -70,6 +70,25 @@ def test_a_large_quiet_cloud_is_kept_fresh_without_being_read_whole(bare_rig):
     becomes_best("full")
 
 
+def test_a_cell_that_is_disabled_during_an_outage_and_enabled_again_is_used(bare_rig):
+    rig, change = bare_rig, bare_rig.stack.database.query
+    rig.seed(Cloud([Host("only", cell=2)]))
+    rig.start(["mirror"], {"novasched": {"refresh_interval": 3600}})
+    disable = "UPDATE nova_api.cell_mappings SET disabled = %s WHERE name = 'cell2'"
+
+    # The refresh before this refusal reads the cells, and then fails.
+    change(disable, 1)
+    change("RENAME TABLE placement.inventories TO placement.mislaid")
+    try:
+        assert rig.first_choices(spec(caller.flavor(memory_mb=2**30))) == [[]]
+    finally:
+        change("RENAME TABLE placement.mislaid TO placement.inventories")
+    change(disable, 0)
+
+    rig.first_choices(spec(caller.flavor(memory_mb=2**30)))
+    assert rig.first_choices() == [["only"]]
+
+
 @contextlib.contextmanager
 def silent_network(rig):
     rig.cell2.hang()

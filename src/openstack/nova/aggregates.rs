@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::cells::CELL_CHECKSUM;
 use crate::model::{Aggregate, Name};
 use crate::openstack::cache::Interner;
 use crate::openstack::database::{
@@ -45,10 +46,9 @@ fn select_aggregate_checksums(union: &mut Union<Table>) -> &mut Union<Table> {
 }
 
 pub async fn read_checksums(api: &Database) -> Result<Checksums, DbError> {
-    let cell_checksum = checksum_of(&["id", "uuid", "name", "disabled", "database_connection"]);
     let query = select_aggregate_checksums(&mut Union::default())
         .select(Table::Hosts, &[&summed_checksum(&MEMBER_CHECKSUM)], "aggregate_hosts", &[])
-        .select(Table::Cells, &[&summed_checksum(&cell_checksum)], "cell_mappings", &[])
+        .select(Table::Cells, &[&summed_checksum(&CELL_CHECKSUM)], "cell_mappings", &[])
         .finish();
     let mut checksums = Checksums::default();
     api.each(query, |table, row| {

@@ -1,6 +1,6 @@
 //! The cells, and whether each one's database answers.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -14,11 +14,13 @@ use super::hosts::HOST_INDEX;
 use super::versions::ServiceVersions;
 use crate::model::Cell;
 use crate::openstack::database::url::{Address, fill_template};
-use crate::openstack::database::{Database, DbError, Query};
+use crate::openstack::database::{Database, DbError, Query, checksum_of, row_checksum};
 use crate::openstack::{DatabaseOptions, StartError};
 
 pub const PROBE: &str = "SELECT (SELECT id FROM compute_nodes LIMIT 1), (SELECT id FROM services LIMIT 1), \
                          (SELECT id FROM instances LIMIT 1), (SELECT id FROM migrations LIMIT 1)";
+const COLUMNS: &[&str] = &["id", "uuid", "name", "disabled", "database_connection"];
+pub static CELL_CHECKSUM: LazyLock<String> = LazyLock::new(|| checksum_of(COLUMNS));
 const PROBE_PAUSE: Duration = Duration::from_millis(500);
 /// Work that fails within this time is cheap to try again.
 const QUICK_FAILURE: Duration = Duration::from_secs(1);
@@ -158,14 +160,18 @@ impl Link {
     }
 }
 
-/// Reads every cell but cell0. Connections of `known` cells are kept where their URLs are unchanged.
+/// Reads every cell but cell0, and returns the checksum of the rows too. Connections of `known` cells are kept where
+/// their URLs are unchanged.
 pub async fn load(
     api: &Database,
     main: &DatabaseOptions,
     known: &[CellMapping],
-) -> Result<Vec<CellMapping>, StartError> {
-    let query = Query::new("SELECT id, uuid, name, disabled, database_connection FROM cell_mappings ORDER BY id", []);
+) -> Result<(i64, Vec<CellMapping>), StartError> {
+    let columns = format!("{}, {}", COLUMNS.join(", "), row_checksum(&CELL_CHECKSUM));
+    let query = Query::new(format!("SELECT {columns} FROM cell_mappings ORDER BY id"), []);
+    let mut checksum = 0;
     let rows = api.read(query, |row| {
+        checksum += row.int("checksum")?;
         let url = fill_template(&row.text_or_empty("database_connection")?, main.url.expose_secret());
         Ok((row.int("id")?, row.uuid("uuid")?, row.text_or_empty("name")?.into(), row.flag("disabled")?, url))
     });
@@ -192,5 +198,5 @@ pub async fn load(
         let others = cells.iter().filter(|other| other.uuid != cell.uuid && !other.disabled);
         *cell.link.others.lock() = others.map(|other| Arc::downgrade(&other.link)).collect();
     }
-    Ok(cells)
+    Ok((checksum, cells))
 }
