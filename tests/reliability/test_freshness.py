@@ -113,7 +113,7 @@ def test_the_other_cell_answers_while_one_hangs(rig, hang):
         first, *later = [rig.boot() for _ in range(6)]
 
     assert {call.host for call in [first, *later]} == {"healthy"}
-    assert first.took < 5
+    assert first.took < 5, rig.workers[0].log()[-4000:]
     # Finding a cell hung takes 3 s, so these cannot each have done it.
     assert sum(call.took for call in later) < 5
     wait_until(lambda: rig.first_choices() == [["hung"]] * 3, "the cell to be used again")
