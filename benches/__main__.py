@@ -1,7 +1,7 @@
 """Measures novasched against Nova's scheduler, and alone.
 
-The parts are `compare`, `freshness` (the cost of staying fresh), `standalone`, `large` (one very
-large request) and, given an earlier binary, `baseline`.
+The parts are `compare`, `refusals`, `freshness` (the cost of staying fresh), `standalone`, `large`
+(one very large request) and, given an earlier binary, `baseline`.
 Exits with 1 if a target is missed.
 """
 
@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benches import baseline, chart, freshness, large, standalone, targets
+from benches import baseline, chart, freshness, large, refusals, standalone, targets
 from benches.cloud import CONFIG, CORES, mixed_cloud
 from benches.compare import Bench
 from benches.measure import Figures, Verdict
@@ -23,7 +23,7 @@ from lab.process import novasched_binary, run_folder
 from lab.schemas import nova_release
 from lab.stack import MODES, Stack
 
-PARTS = ("compare", "freshness", "standalone", "large", "baseline")
+PARTS = ("compare", "refusals", "freshness", "standalone", "large", "baseline")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -83,7 +83,7 @@ def main() -> int:
         has_baseline = "baseline" in parts and arguments.baseline
         for hosts in arguments.hosts:
             is_fresh_measured = "freshness" in parts and hosts == max(arguments.hosts)
-            if not (is_fresh_measured or has_baseline or "compare" in parts):
+            if not (is_fresh_measured or has_baseline or {"compare", "refusals"} & set(parts)):
                 continue
             cloud = mixed_cloud(hosts)
             stack.seed(cloud)
@@ -93,6 +93,8 @@ def main() -> int:
                 print(f"\n{targets.table(hosts, results)}")
                 output.with_suffix(".svg").write_text(chart.draw(record["figures"]))
                 show(f"Against Nova at {hosts:,} hosts", targets.verdicts(hosts, results))
+            if "refusals" in parts:
+                show(f"Refusals at {hosts:,} hosts", refusals.measure(stack, cloud))
             if has_baseline:
                 verdicts = baseline.measure(stack, cloud, arguments.baseline.resolve())
                 show(f"Against {arguments.baseline} at {hosts:,} hosts", verdicts)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from benches.cloud import CONFIG
 from benches.measure import Verdict, cpu_seconds
+from benches.refusals import refuse
 from lab.cloud import Cloud
 from lab.process import Process, wait_until
 from lab.schemas import CELL_SCHEMAS, WORKER
@@ -24,34 +25,50 @@ RECONCILE_SECONDS = 300
 HEARTBEAT_SECONDS = 10
 CHANGES = 5
 FLOOD = 32
-REFUSALS_EACH = 2
+#: Refusals that need a full refresh, for each caller, and ordinary ones for all together.
+REFRESHES_EACH = 2
+REFUSALS = 320
 
 
 def measure(stack: Stack, cloud: Cloud) -> list[Verdict]:
     stack.database.query("SET GLOBAL userstat = 1")
-    refuse = stack.caller().refresh
+    refresh = stack.caller().refresh
     with _repeating(_heartbeats(stack, cloud)), stack.novasched("mirror", CONFIG) as worker:
         quick = _usage(stack, worker, partial(time.sleep, IDLE_SECONDS))
         delay = max(_seconds_until_seen(stack, cloud, seed) for seed in range(CHANGES))
-        thorough = _usage(stack, worker, refuse)
+        thorough = _usage(stack, worker, refresh)
         # A worker knows how long to rest only after its second refresh.
-        refuse()
-        alone, flood = (_usage(stack, worker, partial(_flood, refuse, n)) for n in (1, FLOOD))
+        refresh()
+        refreshes = [
+            _usage(stack, worker, partial(_flood, refresh, callers, callers * REFRESHES_EACH))
+            for callers in (1, FLOOD)
+        ]
+        refusals = [
+            _usage(stack, worker, partial(_flood, partial(refuse, stack), callers, REFUSALS))
+            for callers in (1, FLOOD)
+        ]
     stack.database.query("SET GLOBAL userstat = 0")
     idle_worker = quick.worker / quick.seconds + thorough.worker / RECONCILE_SECONDS
     idle_database = quick.database_load + thorough.database / RECONCILE_SECONDS
-    growth = flood.database_load / alone.database_load
     return [
         Verdict("idle: the worker", 100 * idle_worker, "% core"),
         Verdict("idle: the database", 100 * idle_database, "% core"),
         Verdict("idle: both", 100 * (idle_worker + idle_database), "% core", at_most=5),
         Verdict(f"a change reaches the ranking, slowest of {CHANGES}", delay, "s", at_most=5),
-        Verdict("one refusal", thorough.seconds, "s"),
-        Verdict("its thorough refresh, in the database", thorough.database, "CPU s"),
-        Verdict("one refusal after another: each", alone.seconds / REFUSALS_EACH, "s"),
-        Verdict("one refusal after another: the database", 100 * alone.database_load, "% core"),
-        Verdict(f"{FLOOD} callers doing so: the database", 100 * flood.database_load, "% core"),
-        Verdict(f"{FLOOD} callers against one", growth, "x", at_most=1.5),
+        Verdict("a refusal that needs a full refresh", thorough.seconds, "s"),
+        Verdict("that refresh, in the database", thorough.database, "CPU s"),
+        Verdict("such refusals in a row: each", refreshes[0].seconds / REFRESHES_EACH, "s"),
+        *_loads("such refusals", *refreshes),
+        *_loads("ordinary refusals", *refusals),
+    ]
+
+
+def _loads(what: str, alone: "Usage", flood: "Usage") -> list[Verdict]:
+    growth = flood.database_load / alone.database_load
+    return [
+        Verdict(f"{what} from one caller: the database", 100 * alone.database_load, "% core"),
+        Verdict(f"{what} from {FLOOD}: the database", 100 * flood.database_load, "% core"),
+        Verdict(f"{what}: {FLOOD} callers against one", growth, "x", at_most=1.5),
     ]
 
 
@@ -78,9 +95,9 @@ def _usage(stack: Stack, worker: Process, during: Callable[[], None]) -> Usage:
     return Usage(*(end - start for start, end in zip(before, so_far(), strict=True)))
 
 
-def _flood(refuse: Callable[[], None], callers: int) -> None:
+def _flood(call: Callable[[], object], callers: int, calls: int) -> None:
     with ThreadPoolExecutor(callers) as pool:
-        list(pool.map(lambda _: refuse(), range(callers * REFUSALS_EACH)))
+        list(pool.map(lambda _: call(), range(calls)))
 
 
 @contextmanager

@@ -214,7 +214,7 @@ impl Fleet {
         });
     }
 
-    pub(super) fn expire_claims(&mut self, now: Instant, timeout: Duration) {
+    pub fn expire_claims(&mut self, now: Instant, timeout: Duration) {
         let older = |then: Option<Instant>, age| then.is_some_and(|then| now.saturating_duration_since(then) >= age);
         for node in self.in_flight.by_node.keys().copied().collect::<Vec<_>>() {
             if self.retire(node, |entry| older(entry.written_at, timeout) || older(entry.landed_at, REPORTING_GRACE)) {

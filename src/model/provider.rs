@@ -142,6 +142,19 @@ pub enum GroupPolicy {
     Isolate,
 }
 
+/// Something that a query asks of some provider. A tree has no candidate unless it has such a provider, or the tree of
+/// a sharing provider does.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Room {
+        class: Name,
+        amount: i64,
+    },
+    Trait(Name),
+    /// In any one of these aggregates.
+    MemberOf(Vec<Uuid>),
+}
+
 /// Placement's answer to a [`CandidateQuery`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AllocationCandidates {

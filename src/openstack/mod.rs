@@ -43,10 +43,12 @@ use self::placement::Placement;
 use self::placement::mirror::Mirror;
 pub use self::preflight::preflight;
 use crate::model::{
-    AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Request,
+    AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, Need, NetworkNeeds, Request,
     ServerGroup, Timestamp, Tree, Versions,
 };
-use crate::scheduler::{ClaimError, Earlier, Fate, Intent, Ledger, NodeQuery, Receipt, Refresh, Refused, Source};
+use crate::scheduler::{
+    ClaimError, Earlier, Fate, Intent, Ledger, NodeQuery, PossibleTrees, Receipt, Refresh, Refused, Source,
+};
 
 const API_OPTION: &str = "[api_database] connection";
 const MAIN_OPTION: &str = "[database] connection";
@@ -212,6 +214,11 @@ impl Source for Cloud {
 
     fn mirrors_providers(&self) -> bool {
         self.mirror.is_some()
+    }
+
+    async fn trees_that_meet(&self, needs: &[Need], most: usize) -> Result<Option<PossibleTrees>, Fault> {
+        let Some(mirror) = &self.mirror else { return Ok(None) };
+        Ok(mirror.trees_that_meet(needs, most).await?)
     }
 
     async fn ask(&self, query: &CandidateQuery, caller: &Caller) -> Result<AllocationCandidates, Fault> {

@@ -1,14 +1,14 @@
 //! What the scheduler needs of the world. A cloud and a cloud file each provide all of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use uuid::Uuid;
 
 use crate::model::why::GivenRefusal;
 use crate::model::{
-    AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Holding, Member, NetworkNeeds, NodeRef,
-    ProviderAllocation, Report, Request, Selection, ServerGroup, Timestamp, Tree,
+    AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Holding, Member, Need, NetworkNeeds,
+    NodeRef, ProviderAllocation, Report, Request, Selection, ServerGroup, Timestamp, Tree,
 };
 
 /// How hard a refresh looks.
@@ -16,7 +16,7 @@ use crate::model::{
 pub enum Refresh {
     /// Cheap enough for every few seconds; sees every change that Nova and Placement ordinarily make.
     Incremental,
-    /// Misses nothing that was committed before it began. Refusals rest on this.
+    /// Misses nothing that was committed before it began.
     Full,
 }
 
@@ -32,6 +32,14 @@ pub struct NodeQuery {
     pub without_providers: bool,
     /// Whether to wait even for a cell that is known to be unreachable.
     pub insist: bool,
+}
+
+/// Trees, by their roots, outside which a query has no candidate.
+#[derive(Debug, Default)]
+pub struct PossibleTrees {
+    pub roots: BTreeSet<Uuid>,
+    /// Those with a sharing provider, on which the others may draw.
+    pub sharing: BTreeSet<Uuid>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +86,12 @@ pub trait Source: Send + Sync {
 
     /// Whether updates carry Placement's providers. If not, candidates come from `ask`.
     fn mirrors_providers(&self) -> bool;
+
+    /// For a source that mirrors the providers: the trees that meet all these needs now, of which the first is the
+    /// scarcest. It may name others too. `None` if there are more than `most`, or it cannot tell.
+    async fn trees_that_meet(&self, _needs: &[Need], _most: usize) -> Result<Option<PossibleTrees>, Fault> {
+        Ok(None)
+    }
 
     async fn ask(&self, query: &CandidateQuery, caller: &Caller) -> Result<AllocationCandidates, Fault>;
 

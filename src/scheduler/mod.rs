@@ -3,6 +3,7 @@
 mod backend;
 mod claims;
 mod cycle;
+mod grounds;
 mod health;
 mod outcome;
 mod owner;
@@ -22,7 +23,8 @@ use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 pub use self::backend::{
-    ClaimError, Earlier, Fate, Intent, Ledger, NodeQuery, Receipt, Refresh, Refused, Source, Written, is_confirmed,
+    ClaimError, Earlier, Fate, Intent, Ledger, NodeQuery, PossibleTrees, Receipt, Refresh, Refused, Source, Written,
+    is_confirmed,
 };
 use self::cycle::Cycle;
 pub use self::outcome::{Outcome, Placed, Timings};
@@ -93,6 +95,7 @@ pub struct Scheduler {
     rng: Mutex<Rng>,
     fleet: FleetOwner,
     refresher: refresh::Refresher,
+    grounds_reader: grounds::Reader,
     health: health::Health,
     undos: undo::Backlog,
     turns: turns::Turns,
@@ -120,6 +123,7 @@ impl Scheduler {
             rng: Mutex::new(Rng::with_seed(seed)),
             fleet: FleetOwner::start(fleet, has_fleet_thread),
             refresher: refresh::Refresher::default(),
+            grounds_reader: grounds::Reader::default(),
             health: health::Health::default(),
             undos: undo::Backlog::default(),
             turns: turns::Turns::default(),

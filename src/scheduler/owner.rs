@@ -25,6 +25,7 @@ pub(super) struct FleetOwner {
     /// Needs no bound of its own: every job belongs to a request, a cast or a refresh, and those are bounded.
     jobs: mpsc::UnboundedSender<Job>,
     counts: Arc<Mutex<FleetCounts>>,
+    passing: tokio::sync::Mutex<()>,
 }
 
 impl FleetOwner {
@@ -41,7 +42,7 @@ impl FleetOwner {
                 }
             });
         }
-        Self { jobs, counts: Arc::default() }
+        Self { jobs, counts: Arc::default(), passing: Default::default() }
     }
 
     /// Queues the job at once. It runs even if the future is dropped, and its panic is the future's alone.
@@ -71,6 +72,13 @@ impl FleetOwner {
         drop(self.run(job));
     }
 
+    /// For requests that wake together and then queue a costly job each. They go on one at a time, as the queue moves,
+    /// so that other requests' jobs get in between.
+    pub async fn let_others_pass(&self) {
+        let _turn = self.passing.lock().await;
+        self.run(|_| ()).await;
+    }
+
     pub fn counts(&self) -> FleetCounts {
         *self.counts.lock()
     }
@@ -78,6 +86,8 @@ impl FleetOwner {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::future::join_all;
+
     use super::*;
     use crate::engine::fixtures::Cloud;
 
@@ -96,6 +106,29 @@ mod tests {
         assert_eq!(owner.counts().nodes, 2);
         finish.send("done").unwrap();
         assert_eq!(long.await, Ok(Ok("done")));
+    }
+
+    #[tokio::test]
+    async fn a_crowd_that_lets_others_pass_does_not_fill_the_queue() {
+        let owner = FleetOwner::start(Cloud::named(&["a"]).fleet(), false);
+        let done = Arc::new(Mutex::new(0));
+        let count = |more| {
+            let done = done.clone();
+            owner.run(move |_| {
+                *done.lock() += more;
+                *done.lock()
+            })
+        };
+        let crowd = join_all((0..20).map(async |_| {
+            owner.let_others_pass().await;
+            count(1).await
+        }));
+        let other = async {
+            while count(0).await == 0 {}
+            count(0).await
+        };
+        let (_, done_before_the_other) = tokio::join!(crowd, other);
+        assert!(done_before_the_other <= 4, "{done_before_the_other}");
     }
 
     #[tokio::test]

@@ -20,7 +20,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// Lets a burst of casts share one read.
 const CAST_DELAY: Duration = Duration::from_millis(100);
 /// The most nodes whose claims are looked up after a refresh. Without the mirror each is a call to Placement.
-const MOST_RECHECKED: usize = 64;
+pub(super) const MOST_RECHECKED: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Refresher {

@@ -2,15 +2,12 @@
 
 import itertools
 import zlib
-from contextlib import contextmanager
 from random import Random
 
 import pytest
 
 from lab import caller, past
 from lab.cloud import Aggregate, Cloud, Group, Guest, Host, Migration, uuid_of
-from lab.mysql import MySQL
-from lab.schemas import WORKER
 from lab.stack import MODES
 
 HOSTS, GUESTS_EACH = 40, 10
@@ -36,34 +33,6 @@ def busy_cloud():
     return Cloud(hosts, [Aggregate("some", ["h1", "h2"], {"disk": "fast"})], cells=[1])
 
 
-@pytest.fixture
-def rows(stack):
-    """`with rows() as counts` gives how many the database read and sent for the worker."""
-
-    if isinstance(stack.database, MySQL):
-        statement = (
-            "SELECT SUM(sum_rows_examined) + 0e0 AS rows_read, SUM(sum_rows_sent) AS rows_sent"
-            " FROM performance_schema.events_statements_summary_by_user_by_event_name"
-        )
-    else:
-        stack.database.query("SET GLOBAL userstat = 1")
-        statement = "SELECT rows_read, rows_sent FROM information_schema.user_statistics"
-
-    def so_far():
-        return stack.database.query(f"{statement} WHERE user = %s", WORKER.name)[0]
-
-    @contextmanager
-    def counting():
-        before, counts = so_far(), {}
-        yield counts
-        counts |= {name: count - before[name] for name, count in so_far().items()}
-
-    # The rows that InnoDB rejects by itself would go uncounted.
-    stack.database.query("SET GLOBAL optimizer_switch = 'index_condition_pushdown=off'")
-    yield counting
-    stack.database.query("SET GLOBAL optimizer_switch = 'default'")
-
-
 def costs(stack, rows, cloud):
     """By mode and kind of call, the rows that the database reads."""
     group = Group("group", "anti-affinity", [host.guests[0].uuid for host in cloud.hosts[:5]])
@@ -76,7 +45,7 @@ def costs(stack, rows, cloud):
         "boot": stack.caller().ranking,
         "boot in a group": lambda: stack.caller().ranking(member),
         "boot of many": lambda: stack.caller().select(caller.request_spec(num_instances=20), many),
-        "refusal": stack.caller().refresh,
+        "full refresh": stack.caller().refresh,
     }
     read = {}
     for mode in MODES:

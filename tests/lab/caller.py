@@ -120,6 +120,11 @@ def request_spec(
     return spec
 
 
+def request_for_no_host() -> Any:
+    """novasched refuses it only after a full refresh, since any cell might have the host by now."""
+    return request_spec(force_hosts=["no such host"])
+
+
 class Caller:
     """A connection to the schedulers of one virtual host. Threads may share it."""
 
@@ -169,9 +174,9 @@ class Caller:
         return True
 
     def refresh(self) -> None:
-        """Make novasched read the whole cloud again, which it does before any refusal."""
+        """Make novasched read the whole cloud again."""
         try:
-            self.ranking(request_spec(flavor(memory_mb=2**30)))
+            self.ranking(request_for_no_host())
         except exception.NoValidHost:
             return
-        raise LabError("a host was found for a guest of a pebibyte")
+        raise LabError("a host that does not exist was found")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
-from lab import caller, conf, schemas
+from lab import conf, schemas
 from lab.cloud import PROJECT, USER, Allocations, Cloud, Host, cell_uuid
 from lab.process import LabError, Process, wait_until
 from lab.stack import Mode, Stack
@@ -14,7 +14,8 @@ from reliability.proxies import Line, WebProxy
 from reliability.records import Records, spec
 
 SMALL = spec()
-_VAST = spec(caller.flavor(memory_mb=2**30))
+#: A worker refuses it after a full refresh.
+NOWHERE = spec(force_hosts=["no such host"])
 _FILTERS = [
     "ComputeFilter",
     "AggregateInstanceExtraSpecsFilter",
@@ -107,7 +108,7 @@ class Rig:
             line.heal()
 
     def seed(self, cloud: Cloud) -> None:
-        """Replace the cloud, and have every worker read it, which each does before a refusal."""
+        """Replace the cloud, and have every worker read it."""
         self.stack.seed(cloud)
         self.stack.database.query(
             "UPDATE nova_api.cell_mappings"
@@ -115,9 +116,9 @@ class Rig:
             self.cell2.port,
             cell_uuid(2),
         )
-        for call in self.at_once([Call(_VAST, []) for _ in self.workers]):
+        for call in self.at_once([Call(NOWHERE, []) for _ in self.workers]):
             if call.answer.error != "NoValidHost":
-                raise LabError(f"a guest of a pebibyte was answered with {call.answer}")
+                raise LabError(f"a request for no host was answered with {call.answer}")
 
     def at_once(self, calls: Sequence[Call]) -> Sequence[Call]:
         """Deal the calls out to the workers, and only then wait."""

@@ -9,7 +9,7 @@ from lab.cloud import Aggregate, Cloud, Guest, Host, Inventory, uuid_of
 from lab.process import wait_until
 from reliability.conductor import Call
 from reliability.records import spec
-from reliability.rig import SMALL, alike
+from reliability.rig import NOWHERE, SMALL, alike
 
 FAST = spec(caller.flavor(extra_specs={"aggregate_instance_extra_specs:disk": "fast"}))
 
@@ -80,12 +80,12 @@ def test_a_cell_that_is_disabled_during_an_outage_and_enabled_again_is_used(bare
     change(disable, 1)
     change("RENAME TABLE placement.inventories TO placement.mislaid")
     try:
-        assert rig.first_choices(spec(caller.flavor(memory_mb=2**30))) == [[]]
+        assert rig.first_choices(NOWHERE) == [[]]
     finally:
         change("RENAME TABLE placement.mislaid TO placement.inventories")
     change(disable, 0)
 
-    rig.first_choices(spec(caller.flavor(memory_mb=2**30)))
+    rig.first_choices(NOWHERE)
     assert rig.first_choices() == [["only"]]
 
 
@@ -140,12 +140,12 @@ def test_refusals_that_wait_for_a_refresh_hold_up_no_boot(bare_rig, mode):
         "novasched": {"refresh_interval": 3600},
     }
     rig.start([mode], config)
-    vast, boot = spec(caller.flavor(memory_mb=2**30)), rig.records.boot(SMALL)
+    boot = rig.records.boot(SMALL)
 
-    # A refusal waits for every cell to be read, or found hung. The boot needs only the first cell,
-    # since its host has no claim whose instance would have to be looked for.
+    # These refusals wait for every cell to be read, or found hung. The boot needs only the first
+    # cell, since its host has no claim whose instance would have to be looked for.
     rig.cell2.hang()
-    refusals = [rig.conductor.send(Call(vast, [])) for _ in range(3 * slots)]
+    refusals = [rig.conductor.send(Call(NOWHERE, [])) for _ in range(3 * slots)]
     rig.conductor.send(boot)
     rig.conductor.wait([boot, *refusals])
 

@@ -5,6 +5,7 @@
 //! (`tree_context`), and a depth-first search yields the candidates one at a time (`search`).
 
 mod compiled;
+mod needs;
 mod prescreen;
 mod reasons;
 mod search;
@@ -13,6 +14,7 @@ mod tests;
 mod tree_context;
 
 use self::compiled::CompiledQuery;
+pub use self::needs::scarcest_needs;
 use self::prescreen::{Prescreen, Screening};
 use self::search::SearchEnd;
 use self::tree_context::{TreeContext, Usage};

@@ -1,5 +1,7 @@
 //! A decision's allocation candidates, which come from the mirrored providers or from Placement's answer.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 use uuid::Uuid;
 
@@ -46,6 +48,18 @@ impl CandidateIndex {
 
     pub fn is_truncated(&self) -> bool {
         self.candidates.truncated
+    }
+
+    /// The nodes that have a candidate, and the providers of each candidate that is on no node of this fleet.
+    pub fn offered(&self, fleet: &Fleet) -> BTreeSet<Uuid> {
+        let mut offered = BTreeSet::new();
+        for allocation in &self.candidates.allocations {
+            let providers = allocation.by_provider.keys();
+            let is_node = |provider: &&Uuid| fleet.id_of(**provider).is_some();
+            let has_node = providers.clone().any(|provider| is_node(&provider));
+            offered.extend(providers.filter(|provider| !has_node || is_node(provider)));
+        }
+        offered
     }
 
     /// Stops offering a candidate that a claim has shown to be gone.

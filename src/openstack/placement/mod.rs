@@ -6,6 +6,7 @@ mod claims;
 mod confirm;
 mod listing;
 pub mod mirror;
+mod needs;
 mod overfill;
 pub mod trees;
 mod write;

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use uuid::Uuid;
 
 use super::refusal::Refusal;
-use super::{Answer, BYTES_A_CANDIDATE, Cycle, Knowledge, Proposal, Retry, Stage, timed};
+use super::{Answer, BYTES_A_CANDIDATE, Cycle, Freshness, Knowledge, Proposal, Retry, Stage, timed};
 use crate::blocking;
 use crate::engine::query::{self, Queries};
 use crate::engine::{self, Decision, DecisionInput, Detail, Policy};
@@ -56,7 +56,7 @@ impl Cycle<'_> {
         let prefers_verified = self.retries.overturned >= patience;
         let shuffle_ties = self.retries.conflicts() > 0;
         // Reasons are costly, and only a decision on fresh data can end in a refusal.
-        let detail = if self.known.refresh_after.is_some() { Detail::Counts } else { Detail::Reasons };
+        let detail = if matches!(self.known.freshness, Freshness::Stale(_)) { Detail::Counts } else { Detail::Reasons };
         let (scheduler, caller, seed) = (self.scheduler.clone(), self.caller.clone(), self.rng.u64(..));
         let began = scheduler.clock.now();
 
@@ -89,7 +89,7 @@ impl Cycle<'_> {
                 let shared_providers = shared_providers(fleet, &selections);
                 Proposal { selections, claims, shared_providers, members, revision: fleet.revision() }
             });
-            (proposal.map_err(|fault| Refusal::new(fault, fleet, known, request)), report, queries)
+            (proposal.map_err(|fault| Refusal::new(fault, fleet, known, request, queries.as_ref())), report, queries)
         };
         let proposal;
         (proposal, self.report, self.queries) = self.with_fleet(job).await;

@@ -20,6 +20,7 @@ use uuid::Uuid;
 
 use self::retry::{Retries, Retry, Stage, Stop};
 use super::claims::ClaimGuard;
+use super::grounds::Grounds;
 use super::{Outcome, Placed, Scheduler, Slot, Timings};
 use crate::engine::CandidateIndex;
 use crate::engine::query::Queries;
@@ -74,8 +75,18 @@ struct Knowledge {
     silent_cell: Option<Uuid>,
     /// By instance and host, since when each of the server group's open claims has been seen.
     claims_first_seen: HashMap<(Uuid, Name), Instant>,
-    /// A refusal is final only after a full refresh that began later than this. `None` once there has been one.
-    refresh_after: Option<Instant>,
+    freshness: Freshness,
+}
+
+/// How much of the fleet has been read since the request arrived, or since its latest conflict.
+#[derive(Default)]
+enum Freshness {
+    /// What happened before this moment may be missing, so no refusal is final.
+    Stale(Instant),
+    /// The same, but a refusal on these grounds is final.
+    Partly(Instant, Arc<Grounds>),
+    #[default]
+    Whole,
 }
 
 struct Answer {
@@ -107,7 +118,11 @@ impl<'a> Cycle<'a> {
             slot,
             began: scheduler.clock.now(),
             rng: scheduler.fork_rng(),
-            known: Knowledge { must_look_back, refresh_after: Some(scheduler.clock.now()), ..Knowledge::default() },
+            known: Knowledge {
+                must_look_back,
+                freshness: Freshness::Stale(scheduler.clock.now()),
+                ..Knowledge::default()
+            },
             retries: Retries::default(),
             report: Report::default(),
             queries: None,

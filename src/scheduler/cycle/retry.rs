@@ -1,12 +1,15 @@
 //! Why a request goes round again, what it then forgets, and how long it waits.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
-use super::{BYTES_A_CANDIDATE, Cycle, timed};
+use super::{BYTES_A_CANDIDATE, Cycle, Freshness, timed};
 use crate::model::{Claim, Fault};
+use crate::scheduler::Scheduler;
+use crate::scheduler::grounds::Grounds;
 
 /// After this many refused claims a node is given up, whatever the source says of it.
 const MOST_REFUSALS_OF_A_NODE: u32 = 3;
@@ -33,8 +36,8 @@ pub(super) enum Retry {
     SplitGroup,
     /// No host was found, but `max_placement_results` cut Placement's answer short.
     Truncated,
-    /// No host was found, but the fleet may be stale.
-    StaleRefusal,
+    /// No host was found, but the fleet may lack what happened before `moment`.
+    StaleRefusal { moment: Instant, grounds: Option<Arc<Grounds>> },
     /// No host was found, but claims of the server group's members may yet be undone.
     UnsettledMembers,
     /// A host of the proposal has changed since the decision. `silent` are the nodes of cells that did not answer.
@@ -83,10 +86,12 @@ impl Retries {
     }
 }
 
-#[derive(PartialEq, Eq)]
 enum Wait {
     No,
-    ForRefresh,
+    ForRead {
+        moment: Instant,
+        grounds: Option<Arc<Grounds>>,
+    },
     /// A random time, so that of the workers that raced, one comes back first.
     BackOff,
 }
@@ -119,9 +124,9 @@ impl Cycle<'_> {
                 known.answer = None;
                 Wait::No
             }
-            Retry::StaleRefusal => {
+            Retry::StaleRefusal { moment, grounds } => {
                 known.answer.take_if(|answer| !answer.refused.is_empty());
-                Wait::ForRefresh
+                Wait::ForRead { moment, grounds }
             }
             Retry::UnsettledMembers => {
                 retries.unsettled_members += 1;
@@ -135,7 +140,7 @@ impl Cycle<'_> {
             Retry::Refused(claims) => {
                 retries.refused += 1;
                 known.members = None;
-                known.refresh_after = Some(self.scheduler.clock.now());
+                known.freshness = Freshness::Stale(self.scheduler.clock.now());
                 let mut nodes: HashSet<Uuid> = claims.iter().map(|claim| claim.node).collect();
                 known.verified.retain(|node, _| !nodes.contains(node));
                 if let Some(answer) = &mut known.answer {
@@ -169,7 +174,7 @@ impl Cycle<'_> {
     /// Other calls may use the request's slot meanwhile. Members can move during any wait.
     async fn wait(&mut self, wait: Wait) -> Result<(), Fault> {
         let Self { scheduler, known, slot, .. } = self;
-        if wait == Wait::No {
+        if matches!(wait, Wait::No) {
             return Ok(());
         }
         // Asking Placement again later is better than holding up other calls now.
@@ -177,17 +182,29 @@ impl Cycle<'_> {
         if !slot.release(bytes) && known.answer.take().is_some() {
             slot.release(0);
         }
-        if wait == Wait::BackOff {
+        if let Wait::ForRead { moment, grounds } = wait {
+            known.freshness =
+                timed(&scheduler.clock, &mut self.timings.refresh, read(scheduler, moment, grounds)).await?;
+            scheduler.fleet.let_others_pass().await;
+        } else {
             let longest = FIRST_BACK_OFF.saturating_mul(1 << self.retries.back_offs.min(16)).min(LONGEST_BACK_OFF);
             self.retries.back_offs += 1;
             tokio::time::sleep(longest.mul_f64(self.rng.f64())).await;
             // The others in the race may have undone their claims, which frees room.
-            known.refresh_after = Some(scheduler.clock.now());
-        } else if let Some(moment) = known.refresh_after.take() {
-            timed(&scheduler.clock, &mut self.timings.refresh, scheduler.refresh_after(moment)).await?;
+            known.freshness = Freshness::Stale(scheduler.clock.now());
         }
         known.members = None;
         slot.acquire().await;
         Ok(())
     }
+}
+
+/// Reads a refusal's grounds if that will do, and else everything.
+async fn read(scheduler: &Arc<Scheduler>, moment: Instant, grounds: Option<Arc<Grounds>>) -> Result<Freshness, Fault> {
+    if let Some(grounds) = grounds
+        && scheduler.read_grounds(&grounds, moment).await?
+    {
+        return Ok(Freshness::Partly(moment, grounds));
+    }
+    scheduler.refresh_after(moment).await.map(|()| Freshness::Whole)
 }

@@ -54,16 +54,53 @@ async fn the_only_good_host_is_found_beyond_placements_limit() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_flood_of_refusals_shares_its_refreshes_and_each_says_why() {
+async fn a_flood_of_refusals_shares_its_reads_and_each_says_why() {
     let world = World::new(Mode::Mirror, 0, &[4, 8]);
     let worker = worker(&world).await;
     let outcomes = join_all((0..200).map(|_| worker.select(Arc::new(boot(1, 9)), Arc::default(), &()))).await;
-    assert!((1..=2).contains(&world.state().full_refreshes));
+    assert_eq!(world.state().full_refreshes, 0);
+    assert!((1..=2).contains(&world.state().node_reads));
     for outcome in outcomes {
         assert_eq!(outcome.result.err(), Some(Fault::no_candidates()));
         let tally = &outcome.report.steps[0].reasons[0];
         assert!(tally.reason.cause.to_string().contains(world::VCPU) && tally.reason.permanent, "{tally:?}");
         assert_eq!((tally.hosts, &*tally.nearest), (2, "h1"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_different_refusals_ends_up_sharing_a_full_refresh() {
+    let world = World::new(Mode::Mirror, 0, &[4]);
+    let worker = worker(&world).await;
+    let results = join_all((5..1005).map(|vcpus| place(&worker, boot(1, vcpus)))).await;
+    assert!(results.iter().all(|result| *result == Err(Fault::no_candidates())));
+    let state = world.state();
+    assert!((1..=2).contains(&state.full_refreshes) && state.node_reads < 70, "{}", state.node_reads);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_by_a_filter_reads_its_few_candidates_and_not_the_whole_fleet() {
+    for (mode, (hosts, full_refreshes)) in MODES.into_iter().flat_map(|mode| [(3, 0), (300, 2)].map(|it| (mode, it))) {
+        let world = World::new(mode, 0, &vec![4; hosts]);
+        world.state().disabled = (0..hosts).map(|number| format!("h{number}").into()).collect();
+        let worker = worker(&world).await;
+        assert_eq!(place(&worker, boot(1, 1)).await, Err(Fault::not_enough_hosts()));
+        world.state().disabled.remove("h1");
+        assert_eq!(place(&worker, boot(1, 1)).await, Ok(vec!["h1".into()]));
+        assert_eq!(world.state().full_refreshes, full_refreshes, "{mode:?} {hosts}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_is_not_final_once_the_aggregates_have_changed_its_query() {
+    for mode in MODES {
+        let world = World::new(mode, 0, &[1, 8]);
+        let edge = |id, host: &str| (aggregate(id, "availability_zone", "edge"), vec![host.into()]);
+        world.state().aggregates.push(edge(1, "h0"));
+        let worker = worker(&world).await;
+        world.state().aggregates.push(edge(2, "h1"));
+        let request = Request { availability_zone: Some("edge".into()), ..boot(1, 4) };
+        assert_eq!(place(&worker, request).await, Ok(vec!["h1".into()]), "{mode:?}");
     }
 }
 

@@ -42,13 +42,13 @@ async fn a_refusal_holds_no_slot_while_it_waits_for_a_refresh_and_a_boot_keeps_i
 }
 
 #[tokio::test(start_paused = true)]
-async fn refusals_in_a_row_keep_the_databases_busy_for_a_tenth_of_the_time() {
+async fn refusals_that_need_full_refreshes_keep_the_databases_busy_for_a_tenth_of_the_time() {
     let world = World::new(Mode::Mirror, 0, &[4]);
     let worker = worker(&world).await;
     world.state().delay = Duration::from_secs(1);
     let began = Instant::now();
     while began.elapsed() < Duration::from_secs(100) {
-        place(&worker, boot(1, 9)).await.unwrap_err();
+        place(&worker, Request { force_hosts: vec!["unknown".into()], ..boot(1, 1) }).await.unwrap_err();
     }
     let refreshes = world.state().full_refreshes;
     assert!((10..=12).contains(&refreshes), "{refreshes}");

@@ -363,6 +363,20 @@ impl Source for World {
         self.mode == Mode::Mirror
     }
 
+    async fn trees_that_meet(&self, needs: &[Need], most: usize) -> Result<Option<PossibleTrees>, Fault> {
+        let find = |state: &mut State| {
+            let meets = |node: &Node, need: &Need| match need {
+                Need::Room { amount, .. } => state.free(node) >= *amount,
+                Need::Trait(_) => false,
+                Need::MemberOf(any) => state.aggregates_of(node).any(|one| any.contains(&one.uuid)),
+            };
+            let nodes = state.nodes.values().filter(|node| needs.iter().all(|need| meets(node, need)));
+            let roots: BTreeSet<_> = nodes.map(|node| node.uuid).collect();
+            (roots.len() <= most).then(|| PossibleTrees { roots, ..PossibleTrees::default() })
+        };
+        Ok(self.call(find).await)
+    }
+
     async fn ask(&self, query: &CandidateQuery, _: &Caller) -> Result<AllocationCandidates, Fault> {
         let group = &query.groups[""];
         let answer = |state: &mut State| {

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 
 use super::*;
+use crate::engine::candidates::scarcest_needs;
+use crate::model::Need;
 
 const CLASSES: [&str; 3] = ["A", "B", "C"];
 const TRAITS: [&str; 2] = ["X", "Y"];
@@ -185,4 +187,34 @@ fn the_search_finds_what_brute_force_finds() {
         }
     }
     assert!(served.min(full).min(unfit) > 200, "{served} served, {full} full, {unfit} unfit");
+}
+
+fn meets(tree: &[Provider], need: &Need) -> bool {
+    tree.iter().any(|provider| match need {
+        Need::Room { class, amount } => can_give(provider, class, *amount),
+        Need::Trait(name) => provider.traits.contains(name),
+        Need::MemberOf(any) => any.iter().any(|aggregate| provider.aggregates.contains(aggregate)),
+    })
+}
+
+#[test]
+fn a_tree_with_a_candidate_meets_every_need_that_no_sharing_tree_meets() {
+    let (mut served, mut ruled_out) = (0, 0);
+    for seed in 0..2000 {
+        let rng = &mut Rng::with_seed(seed);
+        let roots = [100, 202, 303];
+        let trees = roots.map(|root| any_tree(rng, root));
+        let query = any_query(rng, &roots);
+        let sharing: Vec<_> = trees.iter().filter(|tree| meets(tree, &Need::Trait(SHARING.into()))).collect();
+        let mut needs = scarcest_needs(&providers(&trees), &query);
+        needs.retain(|need| !sharing.iter().any(|tree| meets(tree, need)));
+        for tree in &trees {
+            let is_possible = needs.iter().all(|need| meets(tree, need));
+            let has_candidate = !every_candidate(&trees, tree, &query).is_empty();
+            assert!(is_possible || !has_candidate, "seed {seed}");
+            served += usize::from(has_candidate && !needs.is_empty());
+            ruled_out += usize::from(!is_possible);
+        }
+    }
+    assert!(served.min(ruled_out) > 100, "{served} served, {ruled_out} ruled out");
 }
