@@ -221,6 +221,10 @@ impl Source for Cloud {
         Ok(mirror.trees_that_meet(needs, most).await?)
     }
 
+    async fn has_compute_before(&self, version: u32) -> bool {
+        join_all(self.cells().iter().map(|cell| nova::service::has_compute_before(cell, version))).await.contains(&true)
+    }
+
     async fn ask(&self, query: &CandidateQuery, caller: &Caller) -> Result<AllocationCandidates, Fault> {
         self.placement.candidates(query, caller).await.map_err(outage)
     }

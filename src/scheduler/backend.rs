@@ -93,6 +93,12 @@ pub trait Source: Send + Sync {
         Ok(None)
     }
 
+    /// Whether a compute that is not forced down has an older service version. As in Nova, a cell that does not answer
+    /// has none.
+    async fn has_compute_before(&self, _version: u32) -> bool {
+        false
+    }
+
     async fn ask(&self, query: &CandidateQuery, caller: &Caller) -> Result<AllocationCandidates, Fault>;
 
     /// Like `ask`, but for the operator: also gives the trees that the answer describes. Their inventories have no

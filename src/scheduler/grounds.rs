@@ -1,26 +1,28 @@
-//! Reads only what a refusal rests on: the aggregates, and the few nodes that have or may have a candidate.
+//! Reads only what a refusal rests on: what shapes its query, and the few nodes that may have a candidate.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
-use tokio::time::sleep_until;
+use tokio::sync::Mutex;
+use tokio::time::{sleep_until, timeout};
 use uuid::Uuid;
 
 use super::refresh::MOST_RECHECKED;
 use super::{NodeQuery, PossibleTrees, Scheduler};
 use crate::engine::candidates::scarcest_needs;
-use crate::engine::query::Queries;
+use crate::engine::query::{Queries, assumed_compute_version};
 use crate::fleet::Fleet;
 use crate::model::{Fault, FleetUpdate, NodeRef};
-use crate::single_flight::SingleFlight;
 
-/// Reading more trees than this costs about as much as a full refresh.
+/// Beyond this many, a full refresh is used, since all refusals can share that.
 const MOST_TREES: usize = 256;
-/// The pause between two reads. One caller needs about as long to send its next request, so a flood makes them hardly
-/// more frequent than one caller does.
-const PAUSE: Duration = Duration::from_millis(15);
+/// After a read the databases rest for as long as it took, within these bounds. So however many refusals come, the
+/// databases are busy with them for about half of the time at most.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(15);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const REMEMBERED_READS: usize = 16;
 /// Refusals of many different requests read in turn. One that has waited this long shares a full refresh instead.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
@@ -34,9 +36,9 @@ pub(super) struct Grounds {
     pub is_in_group: bool,
 }
 
-pub(super) type Reader = SingleFlight<Read>;
+/// It is locked during a read, so refusals queue here, and most then find that a recent read serves them too.
+pub(super) type Reader = Mutex<VecDeque<Read>>;
 
-#[derive(Clone)]
 pub(super) struct Read {
     grounds: Arc<Grounds>,
     began: Instant,
@@ -45,30 +47,30 @@ pub(super) struct Read {
 }
 
 impl Scheduler {
-    /// Has the fleet learn all that could overturn a refusal and happened before `moment`. Returns false if that takes
-    /// a full refresh. Refusals on the same grounds share a read.
+    /// Reads into the fleet all that happened before `moment` and could overturn a refusal. Returns false if that
+    /// takes a full refresh.
     pub(super) async fn read_grounds(self: &Arc<Self>, grounds: &Arc<Grounds>, moment: Instant) -> Result<bool, Fault> {
         if grounds.offered.as_ref().is_some_and(|offered| !grounds.are_narrow(offered)) {
             return Ok(false);
         }
-        let queued = self.clock.now();
-        let read = |last: Option<Read>| async move {
-            let (grounds, next_not_before) = (grounds.clone(), last.map_or(queued, |last| last.next_not_before));
-            if self.clock.since(queued) > LONGEST_WAIT {
-                return Read { grounds, began: queued, next_not_before, result: Ok(false) };
-            }
-            if next_not_before > self.clock.now() {
-                sleep_until(next_not_before.into()).await;
-            }
-            let began = self.clock.now();
-            let result = self.read_grounds_now(&grounds).await;
-            Read { grounds, began, next_not_before: self.clock.now() + PAUSE, result }
-        };
-        self.grounds_reader.share(|last| last.began > moment && last.grounds == *grounds, read).await.result
+        let Ok(mut recent) = timeout(LONGEST_WAIT, self.grounds_reader.lock()).await else { return Ok(false) };
+        if let Some(read) = recent.iter().find(|read| read.began > moment && read.grounds == *grounds) {
+            return read.result.clone();
+        }
+        if let Some(last) = recent.front().filter(|last| last.next_not_before > self.clock.now()) {
+            sleep_until(last.next_not_before.into()).await;
+        }
+        let began = self.clock.now();
+        let result = self.read_grounds_now(grounds).await;
+        let next_not_before = self.clock.now() + self.clock.since(began).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        recent.push_front(Read { grounds: grounds.clone(), began, next_not_before, result: result.clone() });
+        recent.truncate(REMEMBERED_READS);
+        result
     }
 
     async fn read_grounds_now(self: &Arc<Self>, grounds: &Grounds) -> Result<bool, Fault> {
-        let Some(trees) = self.possible_trees(grounds).await?.filter(|it| grounds.are_narrow(&it.roots)) else {
+        let (trees, has_older_compute) = tokio::join!(self.possible_trees(grounds), self.has_older_compute());
+        let Some(trees) = trees?.filter(|trees| grounds.are_narrow(&trees.roots) && !has_older_compute) else {
             return Ok(false);
         };
         let roots = trees.roots.clone();
@@ -89,12 +91,21 @@ impl Scheduler {
         Ok(is_whole)
     }
 
+    /// Whether one has turned up that is older than the query counted on.
+    async fn has_older_compute(&self) -> bool {
+        match self.with_fleet(assumed_compute_version).await {
+            Some(version) => self.source.has_compute_before(version).await,
+            None => false,
+        }
+    }
+
     async fn possible_trees(&self, grounds: &Grounds) -> Result<Option<PossibleTrees>, Fault> {
         if let Some(offered) = &grounds.offered {
             return Ok(Some(PossibleTrees { roots: offered.clone(), sharing: BTreeSet::new() }));
         }
         let mut all = PossibleTrees::default();
-        for query in grounds.queries.iter().cloned() {
+        for query in grounds.queries.iter() {
+            let query = query.clone();
             let needs = self.with_fleet(move |fleet| scarcest_needs(fleet.providers(), &query)).await;
             let Some(trees) = self.source.trees_that_meet(&needs, MOST_TREES).await? else { return Ok(None) };
             all.roots.extend(trees.roots);

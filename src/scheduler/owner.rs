@@ -3,11 +3,15 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::fleet::Fleet;
+
+/// How long a request lets others pass. In a queue that is never empty it would otherwise wait for minutes.
+const LONGEST_YIELD: Duration = Duration::from_secs(1);
 
 type Job = Box<dyn FnOnce(&mut Fleet) + Send>;
 
@@ -75,8 +79,9 @@ impl FleetOwner {
     /// For requests that wake together and then queue a costly job each. They go on one at a time, as the queue moves,
     /// so that other requests' jobs get in between.
     pub async fn let_others_pass(&self) {
-        let _turn = self.passing.lock().await;
-        self.run(|_| ()).await;
+        if let Ok(_turn) = tokio::time::timeout(LONGEST_YIELD, self.passing.lock()).await {
+            self.run(|_| ()).await;
+        }
     }
 
     pub fn counts(&self) -> FleetCounts {

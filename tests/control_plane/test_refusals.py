@@ -182,6 +182,20 @@ def test_a_refusal_reads_few_rows(stack, rows, mode):
     assert {case: count for case, count in sent.items() if count > OTHERS / 2} == {}
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_an_old_compute_that_comes_back_is_used_at_once(stack, mode):
+    # Nova asks for this trait only while every compute is new enough to report it.
+    old = Host("old", memory_mb=2**20, forced_down=True)
+    old.provider.traits.remove("OWNER_NOVA")
+    stack.seed(Cloud([Host("new"), old]))
+    change = "UPDATE nova_cell1.services SET {} WHERE host = 'old'"
+    stack.database.query(change.format("version = 72"))
+    with stack.novasched(mode, QUIET):
+        refuse(stack, request(memory_mb=2**20))
+        stack.database.query(change.format("forced_down = 0"))
+        assert stack.caller().ranking(request(memory_mb=2**20)) == ["old"]
+
+
 def test_a_deleted_claim_on_another_host_does_not_hold_shared_storage(stack):
     storage = uuid_of("storage")
     hosts = [Host("one"), Host("two")]

@@ -16,6 +16,7 @@ use self::flavor_image::FlavorImage;
 pub use self::groups::STANDARD_CLASSES;
 use self::groups::{Groups, Pinning};
 use self::prefilters::Constraints;
+pub use self::prefilters::assumed_compute_version;
 pub(super) use self::validate::{stated_groups, validate};
 use super::Policy;
 use crate::fleet::Fleet;

@@ -27,6 +27,13 @@ struct ServiceRow {
     service: Service,
 }
 
+pub async fn has_compute_before(cell: &CellMapping, version: u32) -> bool {
+    let text = "SELECT 1 FROM services WHERE IFNULL(version, 0) < ? AND deleted = 0 AND `binary` = 'nova-compute' \
+                AND NOT IFNULL(forced_down, 0) LIMIT 1";
+    let read = || cell.link.database.read(Query::new(text, [version.into()]), |_| Ok(()));
+    cell.reach(false, read).await.is_some_and(|found| !found.is_empty())
+}
+
 async fn services(database: &Database, condition: &'static str) -> Result<Vec<ServiceRow>, DbError> {
     let text = format!(
         "SELECT host, `binary`, version, disabled, forced_down, {} FROM services WHERE deleted = 0 AND {condition}",

@@ -57,9 +57,9 @@ async fn the_only_good_host_is_found_beyond_placements_limit() {
 async fn a_flood_of_refusals_shares_its_reads_and_each_says_why() {
     let world = World::new(Mode::Mirror, 0, &[4, 8]);
     let worker = worker(&world).await;
-    let outcomes = join_all((0..200).map(|_| worker.select(Arc::new(boot(1, 9)), Arc::default(), &()))).await;
+    let outcomes = join_all((0..200).map(|n| worker.select(Arc::new(boot(1, 9 + n % 2)), Arc::default(), &()))).await;
     assert_eq!(world.state().full_refreshes, 0);
-    assert!((1..=2).contains(&world.state().node_reads));
+    assert!((2..=4).contains(&world.state().node_reads));
     for outcome in outcomes {
         assert_eq!(outcome.result.err(), Some(Fault::no_candidates()));
         let tally = &outcome.report.steps[0].reasons[0];

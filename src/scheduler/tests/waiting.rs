@@ -42,6 +42,20 @@ async fn a_refusal_holds_no_slot_while_it_waits_for_a_refresh_and_a_boot_keeps_i
 }
 
 #[tokio::test(start_paused = true)]
+async fn other_refusals_let_the_databases_rest_as_long_as_each_read_took() {
+    let world = World::new(Mode::Mirror, 0, &[4]);
+    let worker = worker(&world).await;
+    // A read is two calls.
+    world.state().delay = Duration::from_millis(200);
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(80) {
+        place(&worker, boot(1, 9)).await.unwrap_err();
+    }
+    let reads = world.state().node_reads;
+    assert!((85..=101).contains(&reads), "{reads}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn refusals_that_need_full_refreshes_keep_the_databases_busy_for_a_tenth_of_the_time() {
     let world = World::new(Mode::Mirror, 0, &[4]);
     let worker = worker(&world).await;

@@ -19,6 +19,7 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
+pub use self::owner_nova_filter::assumed_compute_version;
 use super::Inputs;
 use crate::model::{Aggregate, Fault, Name};
 

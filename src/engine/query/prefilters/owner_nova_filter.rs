@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 
 use super::{Constraints, Inputs};
+use crate::fleet::Fleet;
 use crate::model::Fault;
 
 const TRAIT: &str = "OWNER_NOVA";
@@ -10,8 +11,13 @@ const TRAIT: &str = "OWNER_NOVA";
 /// The service version from which computes report the trait.
 const FIRST_COMPUTE_WITH_TRAIT: u32 = 73;
 
+/// The service version that queries count on every compute to have. A single older one would change them.
+pub fn assumed_compute_version(fleet: &Fleet) -> Option<u32> {
+    (fleet.versions().oldest_compute >= FIRST_COMPUTE_WITH_TRAIT).then_some(FIRST_COMPUTE_WITH_TRAIT)
+}
+
 pub fn apply(inputs: &Inputs, constraints: &mut Constraints) -> Result<(), Fault> {
-    if inputs.fleet.versions().oldest_compute < FIRST_COMPUTE_WITH_TRAIT || constraints.root_required.contains(TRAIT) {
+    if assumed_compute_version(inputs.fleet).is_none() || constraints.root_required.contains(TRAIT) {
         return Ok(());
     }
     constraints.require(TRAIT);
