@@ -15,13 +15,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benches import baseline, chart, freshness, large, refusals, standalone, targets
+from benches import baseline, chart, following, freshness, large, refusals, standalone, targets
 from benches.cloud import CONFIG, CORES, mixed_cloud
 from benches.compare import Bench
 from benches.measure import Figures, Verdict
 from lab.process import novasched_binary, run_folder
 from lab.schemas import nova_release
-from lab.stack import MODES, Stack
+from lab.stack import ALL_MODES, Stack
 
 PARTS = ("compare", "refusals", "freshness", "standalone", "large", "baseline")
 
@@ -32,9 +32,9 @@ def parse_arguments() -> argparse.Namespace:
         "hosts", type=int, nargs="*", default=[1_000, 10_000], help="cloud sizes (1000 10000)"
     )
     parser.add_argument("--only", action="append", choices=PARTS, help="repeatable")
-    parser.add_argument("--python-calls", type=int, default=5, help="calls for each figure (5)")
-    parser.add_argument("--ask-calls", type=int, default=10, help="the same for ask mode (10)")
-    parser.add_argument("--calls", type=int, default=200, help="for mirror and the floor (200)")
+    parser.add_argument("--python-calls", type=int, default=15, help="calls for each figure (15)")
+    parser.add_argument("--ask-calls", type=int, default=5, help="with always_ask_placement (5)")
+    parser.add_argument("--calls", type=int, default=200, help="for both modes and the floor (200)")
     parser.add_argument("--json", type=Path, help="where to write the figures (beside the logs)")
     parser.add_argument("--baseline", type=Path, help="an earlier binary to compare with")
     arguments = parser.parse_args()
@@ -44,11 +44,11 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def compare(bench: Bench, arguments: argparse.Namespace) -> dict[str, Figures]:
-    calls = {"mirror": arguments.calls, "ask": arguments.ask_calls}
+    calls = {"mirror": arguments.calls, "ask": arguments.calls, "asking": arguments.ask_calls}
     steps = {"python": partial(bench.python, arguments.python_calls)}
-    for mode in MODES:
+    for mode in ALL_MODES:
         steps[mode] = partial(bench.novasched, bench.stack.novasched(mode, CONFIG), calls[mode])
-    steps["floor"] = partial(bench.floor, bench.stack.novasched("ask", CONFIG), arguments.calls)
+    steps["floor"] = partial(bench.floor, bench.stack.novasched("asking", CONFIG), arguments.calls)
     results = {}
     for name, step in steps.items():
         print(f"{len(bench.cloud.hosts):,} hosts: measuring {name}", file=sys.stderr)
@@ -100,6 +100,7 @@ def main() -> int:
                 show(f"Against {arguments.baseline} at {hosts:,} hosts", verdicts)
             if is_fresh_measured:
                 show(f"Staying fresh at {hosts:,} hosts", freshness.measure(stack, cloud))
+                show(f"The same in ask mode at {hosts:,} hosts", following.measure(stack, cloud))
     print(f"Figures in {output}, and any chart beside them")
     return int(any(each["missed"] for part in record["verdicts"].values() for each in part))
 

@@ -18,7 +18,7 @@ from benches.measure import Verdict
 from lab.cloud import Cloud
 from lab.process import novasched_binary
 from lab.rabbit import RabbitMQ
-from lab.stack import MODES, Stack
+from lab.stack import FILLED, MODES, Stack
 
 #: How much slower counts as no slower, since two runs of one binary differ by about as much.
 NOISE = 1.05
@@ -35,7 +35,10 @@ def measure(stack: Stack, cloud: Cloud, baseline: Path) -> list[Verdict]:
         with ExitStack() as running:
             benches = []
             for vhost, binary in (("baseline", baseline), ("new", novasched_binary())):
-                running.enter_context(stack.novasched(mode, CONFIG, vhost, binary))
+                worker = stack.novasched(mode, CONFIG, vhost, binary)
+                # An earlier binary may ask on every call, and so never say that it is filled.
+                worker.fills_mirror &= FILLED.encode() in binary.read_bytes()
+                running.enter_context(worker)
                 benches.append(Bench(stack, cloud, vhost))
             calls = 10 if mode == "mirror" else 1
             figures = {

@@ -7,8 +7,10 @@ from lab import conf, hardware, past
 from lab.cloud import Aggregate, Cloud, Guest, Host, Inventory, uuid_of
 
 CORES = len(os.sched_getaffinity(0))
+DEFAULTS: conf.Config = {"scheduler": {"workers": CORES}}
+#: Nova's default filters, and the one that pinned requests need.
 CONFIG: conf.Config = {
-    "scheduler": {"workers": CORES},
+    **DEFAULTS,
     "filter_scheduler": {
         "enabled_filters": [
             "ComputeFilter",

@@ -1,7 +1,8 @@
 """Measures Nova's scheduler and novasched in turn, on one real stack, through Nova's RPC client.
 
-Both get the same options: Nova's defaults, plus NUMATopologyFilter. Nova's scheduler gets a worker
-per core, no debug logging, and a warm instance cache. Every call claims in Placement and asks for
+Nova's scheduler has its default filters, and NUMATopologyFilter only for the pinned requests, since
+that filter slows all its requests. novasched has it throughout. Nova's scheduler gets a worker per
+core, no debug logging, and a warm instance cache. Every call claims in Placement and asks for
 alternates, as the conductor's do. The floor is an RPC ping plus the claim alone.
 """
 
@@ -10,14 +11,15 @@ import json
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from random import Random
 
-from benches.cloud import CONFIG, CORES
+from benches.cloud import CONFIG, CORES, DEFAULTS
 from benches.measure import Figures, cpu_seconds, memory_mb, p99
-from lab import caller
+from lab import caller, conf
 from lab.cloud import PROJECT, USER, Cloud
 from lab.process import LOOPBACK, PATIENCE, LabError, Process
 from lab.stack import Stack
@@ -39,18 +41,18 @@ class Bench:
         self._claimed: list[str] = []
 
     def python(self, calls: int) -> Figures:
-        scheduler = self.stack.python_scheduler(CONFIG)
-        try:
-            # At 10,000 hosts it takes minutes to load their instances.
-            scheduler.spawn().wait_for(scheduler.is_ready, "readiness", 10 * PATIENCE)
-            self._warm_instance_cache(scheduler)
-            return self._measure(scheduler, calls, warm_up=CORES)
-        finally:
-            scheduler.kill()
+        with self._python_scheduler(DEFAULTS) as scheduler:
+            figures = self._measure(scheduler, calls)
+        with self._python_scheduler(CONFIG):
+            with_filter = self.median_ms({}, 1, BATCH)
+            return figures | self._measure_pinned(calls) | {"batch_with_numa_ms": with_filter}
 
     def novasched(self, worker: Process, calls: int) -> Figures:
+        began = time.perf_counter()
         with worker:
-            return self._measure(worker, calls, warm_up=max(1, calls // 20))
+            start = {"start_seconds": time.perf_counter() - began}
+            self.median_ms({}, max(1, calls // 20))
+            return start | self._measure(worker, calls) | self._measure_pinned(calls)
 
     def floor(self, worker: Process, calls: int) -> Figures:
         """`worker` only answers the pings, and is gone before the claims are timed."""
@@ -73,26 +75,38 @@ class Bench:
     def ms_among_callers(self, calls: int) -> float:
         return 1000 / self._throughput(partial(self._select, {}), calls)
 
-    def _measure(self, scheduler: Process, calls: int, warm_up: int) -> Figures:
-        plain, pinned = partial(self._select, {}), partial(self._select, PINNED)
-        self._times(plain, warm_up)
+    @contextmanager
+    def _python_scheduler(self, config: conf.Config) -> Iterator[Process]:
+        scheduler = self.stack.python_scheduler(config)
+        try:
+            # At 10,000 hosts it takes minutes to load their instances.
+            scheduler.spawn().wait_for(scheduler.is_ready, "readiness", 10 * PATIENCE)
+            self._warm_instance_cache(scheduler)
+            self.median_ms({}, CORES)
+            yield scheduler
+        finally:
+            scheduler.kill()
+
+    def _measure(self, scheduler: Process, calls: int) -> Figures:
+        plain = partial(self._select, {})
         cpu_before = cpu_seconds(scheduler)
-        plain_times = self._times(plain, calls, release=False)
+        times = self._times(plain, calls, release=False)
         cpu = cpu_seconds(scheduler) - cpu_before
         self._release()
-        pinned_times = self._times(pinned, calls)
         return {
-            "plain_median_ms": statistics.median(plain_times),
-            "plain_p99_ms": p99(plain_times),
-            "pinned_median_ms": statistics.median(pinned_times),
-            "pinned_p99_ms": p99(pinned_times),
-            "batch_median_ms": statistics.median(self._times(plain, _batches(calls), BATCH)),
+            "plain_median_ms": statistics.median(times),
+            "plain_p99_ms": p99(times),
+            "batch_median_ms": self.median_ms({}, _batches(calls), BATCH),
             "calls_per_second": self._throughput(plain, calls),
             # The kernel counts in hundredths of a second, so less than one counts as one.
             "cpu_ms_per_call": 1000 * max(cpu, 0.01) / calls,
             "memory_mb": memory_mb(scheduler),
             "calls": calls,
         }
+
+    def _measure_pinned(self, calls: int) -> Figures:
+        times = self._times(partial(self._select, PINNED), calls)
+        return {"pinned_median_ms": statistics.median(times), "pinned_p99_ms": p99(times)}
 
     def _select(self, extra_specs: dict[str, str], instances: list[str]) -> Callable[[], object]:
         size = caller.flavor(SIZE["VCPU"], SIZE["MEMORY_MB"], SIZE["DISK_GB"], extra_specs)
@@ -181,7 +195,7 @@ class Bench:
 
 
 def _batches(calls: int) -> int:
-    return max(1, min(9, calls // 5))
+    return min(15, calls)
 
 
 def _wait_until_idle(process: Process) -> None:

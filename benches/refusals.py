@@ -9,7 +9,7 @@ from typing import Any
 
 from nova import exception
 
-from benches.cloud import CONFIG
+from benches.cloud import CONFIG, DEFAULTS
 from benches.measure import Figures, Verdict
 from lab import caller, conf
 from lab.cloud import Cloud
@@ -32,7 +32,7 @@ def measure(stack: Stack, cloud: Cloud) -> list[Verdict]:
     # The largest hosts could take the second if they were empty, so their usage has to be summed.
     sizes = {"too large": VAST, "no room": max(host.memory_mb for host in cloud.hosts)}
     # Nova reads no host for these, so it need not spend minutes loading their instances.
-    config = conf.merged(CONFIG, {"filter_scheduler": {"track_instance_changes": False}})
+    config = conf.merged(DEFAULTS, {"filter_scheduler": {"track_instance_changes": False}})
     scheduler = stack.python_scheduler(config)
     try:
         scheduler.spawn().wait_for(scheduler.is_ready, "readiness", 10 * PATIENCE)

@@ -12,9 +12,11 @@ FIGURES = {
     "pinned_median_ms": ("pinned NUMA request, median ms", False),
     "pinned_p99_ms": ("pinned NUMA request, p99 ms", False),
     "batch_median_ms": (f"{BATCH} instances, median ms", False),
+    "batch_with_numa_ms": ("the same with NUMATopologyFilter, once", False),
     "calls_per_second": (f"calls a second, {CALLERS} callers", True),
     "cpu_ms_per_call": ("scheduler CPU per call, ms", False),
     "memory_mb": ("memory (PSS), MiB", False),
+    "start_seconds": ("seconds to start and fill the mirror", False),
 }
 #: How many times better than Nova's scheduler a mode must be, by number of hosts.
 TARGETS = {
@@ -24,7 +26,9 @@ TARGETS = {
     ("mirror", "batch_median_ms"): {1_000: 10, 10_000: 15},
     ("mirror", "cpu_ms_per_call"): {1_000: 300, 10_000: 300},
     ("mirror", "memory_mb"): {1_000: 10, 10_000: 8},
-    ("ask", "plain_median_ms"): {1_000: 4},
+    ("ask", "plain_median_ms"): {1_000: 15, 10_000: 40},
+    ("ask", "pinned_median_ms"): {1_000: 15, 10_000: 40},
+    ("ask", "calls_per_second"): {1_000: 15, 10_000: 40},
 }
 
 
@@ -35,9 +39,10 @@ def verdicts(hosts: int, results: dict[str, Figures]) -> list[Verdict]:
         ratio = results[mode][figure] / results["python"][figure]
         better = ratio if more_is_better else 1 / ratio
         found.append(Verdict(f"{mode}: {label}", better, "x better", targets.get(hosts)))
-    for figure in ("plain_median_ms", "batch_median_ms"):
-        ratio = results["mirror"][figure] / results["floor"][figure]
-        found.append(Verdict(f"mirror: {FIGURES[figure][0]} (the aim is 1.2)", ratio, "x floor"))
+    for mode, aim in (("mirror", 1.2), ("ask", 2.5)):
+        for figure in ("plain_median_ms", "batch_median_ms"):
+            what = f"{mode}: {FIGURES[figure][0]} (the aim is {aim})"
+            found.append(Verdict(what, results[mode][figure] / results["floor"][figure], "x floor"))
     return found
 
 

@@ -20,6 +20,9 @@ use crate::observe::logging;
 use crate::scheduler::Scheduler;
 use crate::tools::{Inquiry, Question};
 
+/// More than a worker reads at once, since a person is waiting.
+const TREES_AT_ONCE: usize = 4;
+
 /// The request to ask about: the flags of `novasched request`, or an instance whose request Nova has stored.
 #[derive(clap::Args)]
 pub struct InquiryFlags {
@@ -47,6 +50,7 @@ impl InquiryFlags {
             None => inquiry.default_schedule_zone = api.non_empty("default_schedule_zone")?,
         }
         let question = inquiry.question(&backend, &scheduler).await?;
+        read_providers(&scheduler).await?;
         Ok((backend, scheduler, question))
     }
 }
@@ -71,6 +75,13 @@ pub fn log_warnings() -> Result<(), Box<dyn Error>> {
 pub async fn open(setup: &Setup) -> Result<(Backend, Arc<Scheduler>), Box<dyn Error>> {
     let _progress = progress("reading the cloud");
     Ok(Backend::open(setup, Access::ReadOnly).await?)
+}
+
+/// In ask mode this can take minutes.
+pub async fn read_providers(scheduler: &Arc<Scheduler>) -> Result<(), Box<dyn Error>> {
+    let progress = progress("reading Placement");
+    let report = |done, all| progress.set_message(format!("reading Placement: {done} of {all} provider trees"));
+    Ok(scheduler.fill_mirror(TREES_AT_ONCE, report).await?)
 }
 
 pub fn exit_code(is_yes: bool) -> ExitCode {

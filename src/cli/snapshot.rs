@@ -34,9 +34,9 @@ pub async fn run(flags: Flags) -> Ending {
     // The snapshot may later be read with other weighers, so it holds what the configured ones do not need.
     let setup = Setup { reads_image_properties: true, ..offline::setup(&flags.cloud)? };
     let (backend, scheduler) = offline::open(&setup).await?;
+    offline::read_providers(&scheduler).await?;
     let progress = offline::progress("taking the snapshot");
-    let report = |done, all| progress.set_message(format!("reading Placement: {done} of {all} providers"));
-    let snapshot = tools::snapshot(&backend, &scheduler, report).await?;
+    let snapshot = tools::snapshot(&backend, &scheduler).await?;
     let written = if flags.json { text::json(&snapshot.file)? } else { serde_saphyr::to_string(&snapshot.file)? };
     drop(progress);
     for what in &snapshot.left_out {

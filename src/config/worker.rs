@@ -14,6 +14,7 @@ const A_DAY: u64 = 86_400;
 
 /// Every key of `[novasched]`. The section is ours alone, so any other is a mistake.
 pub(super) const OWN_KEYS: &[&str] = &[
+    "always_ask_placement",
     "broker_tls_insecure",
     "claim_timeout",
     "count_claims_in_flight",
@@ -75,6 +76,7 @@ pub fn scheduler_settings(conf: &Conf) -> Result<Settings, ConfError> {
     let usual = Settings::default();
     let seconds = |key: &str, usual: Duration| own.integer_in(key, 1..=A_DAY, usual.as_secs()).map(Duration::from_secs);
     Ok(Settings {
+        always_ask_placement: own.boolean_or("always_ask_placement", usual.always_ask_placement)?,
         count_claims_in_flight: own.boolean_or("count_claims_in_flight", usual.count_claims_in_flight)?,
         claim_timeout: seconds("claim_timeout", usual.claim_timeout)?,
         refresh_interval: seconds("refresh_interval", usual.refresh_interval)?,

@@ -17,8 +17,8 @@ mod rule_context;
 pub mod weighers;
 
 pub use self::decide::{
-    CandidateIndex, Decision, DecisionInput, Detail, Inherited, Inspection, decide, evident_objection, inspect,
-    recognise, report_without_query, skips_filters,
+    CandidateIndex, Decision, DecisionInput, Detail, Inherited, Inspection, decide, inspect, recognise,
+    report_without_query, skips_filters,
 };
 pub use self::group::GroupView;
 pub use self::occupy::{add_instance, occupy, take_hardware};

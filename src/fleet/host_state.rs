@@ -30,6 +30,11 @@ impl HostState {
     pub fn has_instance(&self, instance: Uuid) -> bool {
         self.instances.contains(instance) || self.expected.contains(&instance)
     }
+
+    /// Whether a consumer in Placement is no instance that is here or on its way.
+    pub fn is_stranger(&self, consumer: Uuid) -> bool {
+        !self.has_instance(consumer) && !self.instances.arriving.contains(&consumer)
+    }
 }
 
 /// The few facts that nearly every decision reads of every node, packed so that a pass over them stays in cache.

@@ -73,10 +73,6 @@ pub enum Cause {
     // Placement: what little its API shows.
     #[error("not among Placement's candidates")]
     NotACandidate,
-    #[error("has nothing free of the requested classes, or no provider in Placement")]
-    FullOrNoProvider,
-    #[error("has room, but Placement's max_unit, min_unit or step_size rules the amounts out")]
-    UnitLimits,
     #[error("could not be verified or claimed")]
     Unclaimable,
 

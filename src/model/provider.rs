@@ -44,6 +44,15 @@ pub struct Provider {
     /// The consumers whose allocations `used` includes, sorted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub consumers: Vec<Uuid>,
+    /// No part of the provider was read before it had this generation. Known only if it was read through the API.
+    #[serde(skip)]
+    pub generation: i64,
+}
+
+impl Provider {
+    pub fn is_sharing(&self) -> bool {
+        self.traits.iter().any(|name| &**name == MISC_SHARES_VIA_AGGREGATE)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -125,6 +134,16 @@ pub struct CandidateQuery {
     pub limit: Option<usize>,
 }
 
+impl CandidateQuery {
+    /// For these amounts anywhere, and nothing else.
+    pub fn of(resources: Resources) -> Self {
+        Self {
+            groups: [(String::new(), RequestGroup { resources, ..RequestGroup::default() })].into(),
+            ..Self::default()
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RequestGroup {
     pub resources: Resources,
@@ -164,4 +183,13 @@ pub struct AllocationCandidates {
     pub free: foldhash::HashMap<Uuid, Resources>,
     /// Whether the query's limit may have cut the answer short.
     pub truncated: bool,
+}
+
+impl AllocationCandidates {
+    /// Adds another answer, whose candidates come after these.
+    pub fn extend(&mut self, more: Self) {
+        self.allocations.extend(more.allocations);
+        self.free.extend(more.free);
+        self.truncated |= more.truncated;
+    }
 }

@@ -47,7 +47,7 @@ use crate::model::{
     ServerGroup, Timestamp, Tree, Versions,
 };
 use crate::scheduler::{
-    ClaimError, Earlier, Fate, Intent, Ledger, NodeQuery, PossibleTrees, Receipt, Refresh, Refused, Source,
+    ClaimError, Earlier, Fate, Intent, Ledger, NodeQuery, PossibleTrees, Receipt, Refresh, Refused, Source, TreeQuery,
 };
 
 const API_OPTION: &str = "[api_database] connection";
@@ -229,12 +229,13 @@ impl Source for Cloud {
         self.placement.candidates(query, caller).await.map_err(outage)
     }
 
-    async fn probe(&self, query: &CandidateQuery) -> Result<(AllocationCandidates, Vec<Tree>), Fault> {
-        self.placement.probe(query).await
+    async fn list_trees(&self, with: Option<Uuid>) -> Result<Vec<Tree>, Fault> {
+        self.placement.list_trees(with).await.map_err(|error| outage(error.into()))
     }
 
-    async fn trees(&self, nodes: &[Uuid]) -> Result<Vec<Tree>, Fault> {
-        self.trees_of(nodes).await.map_err(outage)
+    async fn read_trees(&self, trees: &[TreeQuery], at_once: usize) -> Result<Vec<(Uuid, Option<Tree>)>, Fault> {
+        let read = self.placement.read_trees(trees, at_once).await.map_err(|error| outage(error.into()))?;
+        Ok(read.into_iter().map(|read| (read.root, read.tree)).collect())
     }
 
     async fn fate(&self, instances: &[Uuid]) -> Result<Fate, Fault> {

@@ -1,18 +1,25 @@
 //! Reads all about a few nodes, from every database at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::{OptionFuture, join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
-use super::Cloud;
 use super::foreign_claims::Consumer;
+use super::http::HttpError;
 use super::nova::cells::CellMapping;
 use super::nova::hosts::Details;
 use super::placement::{PARALLEL_READS, Usage};
-use crate::model::{Fault, FleetUpdate, NodeRef, ProviderAllocation};
+use super::{Cloud, outage};
+use crate::model::{Fault, FleetUpdate, NodeRef, ProviderAllocation, Tree};
 use crate::scheduler::NodeQuery;
+
+#[derive(Default)]
+struct FromApi {
+    trees: Vec<(Uuid, Option<Tree>)>,
+    usages: Vec<(Uuid, Usage)>,
+}
 
 pub async fn read_nodes(cloud: &Cloud, query: &NodeQuery) -> Result<FleetUpdate, Fault> {
     let recent = cloud.oldest_claim_time();
@@ -22,11 +29,11 @@ pub async fn read_nodes(cloud: &Cloud, query: &NodeQuery) -> Result<FleetUpdate,
     hosts.dedup();
     let providers: Vec<_> = query.nodes.iter().map(|node| node.uuid).chain(query.also_providers.clone()).collect();
     let mirror = cloud.mirror.as_ref().filter(|_| !query.without_providers);
-    let (aggregates, details, trees, usages) = tokio::join!(
+    let (aggregates, details, trees, from_api) = tokio::join!(
         cloud.aggregates.of_hosts(&cloud.api, &hosts),
         join_all(cells.iter().map(|cell| cloud.read_cell(cell, query))),
         OptionFuture::from(mirror.map(|it| it.trees_of(&providers, recent, &cloud.parser.names))),
-        cloud.usages(query),
+        cloud.read_from_api(query),
     );
     let (aggregates, memberships) = aggregates?;
     let mut update = FleetUpdate { aggregates: Some(aggregates), ..FleetUpdate::default() };
@@ -41,7 +48,8 @@ pub async fn read_nodes(cloud: &Cloud, query: &NodeQuery) -> Result<FleetUpdate,
             update.trees.push((tree.root, Some(tree.tree)));
         }
     }
-    for (node, usage) in usages? {
+    let FromApi { trees, usages } = from_api.map_err(|error| outage(error.into()))?;
+    for (node, usage) in usages {
         update.consumers.push((node, usage.consumers.keys().copied().collect()));
         if usage.last_written.is_none_or(|written| written >= recent) {
             consumers.extend(usage.consumers.into_iter().map(|(consumer, used)| {
@@ -57,6 +65,8 @@ pub async fn read_nodes(cloud: &Cloud, query: &NodeQuery) -> Result<FleetUpdate,
 
     let mut resend = cloud.resend.lock();
     resend.trees.extend(update.trees.iter().map(|(root, _)| *root));
+    // These need no resending. Each has the generations at which it was read, so the next listing mends an older one.
+    update.trees.extend(trees);
     resend.nodes.extend(query.nodes.iter().cloned());
     for (nodes, mut details) in details {
         for uuid in nodes {
@@ -87,11 +97,18 @@ impl Cloud {
         Some((nodes, details))
     }
 
-    /// Without the mirror, only Placement's API can tell who uses a node.
-    async fn usages(&self, query: &NodeQuery) -> Result<Vec<(Uuid, Usage)>, Fault> {
-        let wanted = if self.mirror.is_some() { 0 } else { query.with_claims };
-        let read = async |node: Uuid| Ok::<_, Fault>((node, self.placement.usage(node).await?));
-        let reads: Vec<_> = query.nodes.iter().take(wanted).map(|node| read(node.uuid)).collect();
-        stream::iter(reads).buffer_unordered(PARALLEL_READS).try_collect().await
+    /// Without Placement's database, only its API can tell who uses a node.
+    async fn read_from_api(&self, query: &NodeQuery) -> Result<FromApi, HttpError> {
+        let with_claims = query.nodes.iter().take(if self.mirror.is_some() { 0 } else { query.with_claims });
+        let mut wanted: BTreeSet<Uuid> = with_claims.map(|node| node.uuid).collect();
+        let mut read = FromApi::default();
+        for tree in self.placement.read_trees(&query.trees, PARALLEL_READS).await? {
+            read.usages.extend(tree.usage.filter(|_| wanted.remove(&tree.root)).map(|usage| (tree.root, usage)));
+            read.trees.push((tree.root, tree.tree));
+        }
+        let usage = async |node: Uuid| Ok::<_, HttpError>((node, self.placement.usage(node).await?));
+        let reads: Vec<_> = wanted.into_iter().map(usage).collect();
+        read.usages.extend(stream::iter(reads).buffer_unordered(PARALLEL_READS).try_collect::<Vec<_>>().await?);
+        Ok(read)
     }
 }

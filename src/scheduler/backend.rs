@@ -1,6 +1,7 @@
 //! What the scheduler needs of the world. A cloud and a cloud file each provide all of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use uuid::Uuid;
@@ -28,10 +29,39 @@ pub struct NodeQuery {
     pub with_claims: usize,
     /// Sharing providers whose trees are wanted.
     pub also_providers: Vec<Uuid>,
+    /// For a source that does not mirror the providers itself: the trees to read again along with the nodes.
+    pub trees: Vec<TreeQuery>,
     /// For a rebuild, which Nova schedules even while Placement is down.
     pub without_providers: bool,
     /// Whether to wait even for a cell that is known to be unreachable.
     pub insist: bool,
+}
+
+/// A tree to be read through Placement's API, where every part of every provider costs a call.
+#[derive(Clone, Debug)]
+pub struct TreeQuery {
+    /// What is known of it. For [`Depth::Everything`] its providers' UUIDs will do.
+    pub known: Arc<Tree>,
+    pub depth: Depth,
+}
+
+impl TreeQuery {
+    pub fn whole(outline: Tree) -> Self {
+        Self { known: Arc::new(outline), depth: Depth::Everything }
+    }
+
+    pub fn root(&self) -> Uuid {
+        self.known.providers[0].uuid
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    /// The root's aggregates, and the providers whose generations have moved. That misses deleted allocations.
+    Generations,
+    /// The usage too.
+    Usage,
+    Everything,
 }
 
 /// Trees, by their roots, outside which a query has no candidate.
@@ -84,7 +114,8 @@ pub trait Source: Send + Sync {
 
     async fn network_needs(&self, request: &Request, caller: &Caller) -> Result<NetworkNeeds, Fault>;
 
-    /// Whether updates carry Placement's providers. If not, candidates come from `ask`.
+    /// Whether updates carry Placement's providers. If not, the scheduler asks for candidates, or fills a mirror with
+    /// `list_trees` and `read_trees`.
     fn mirrors_providers(&self) -> bool;
 
     /// For a source that mirrors the providers: the trees that meet all these needs now, of which the first is the
@@ -101,14 +132,13 @@ pub trait Source: Send + Sync {
 
     async fn ask(&self, query: &CandidateQuery, caller: &Caller) -> Result<AllocationCandidates, Fault>;
 
-    /// Like `ask`, but for the operator: also gives the trees that the answer describes. Their inventories have no
-    /// units, and their aggregates and consumers are not known.
-    async fn probe(&self, query: &CandidateQuery) -> Result<(AllocationCandidates, Vec<Tree>), Fault> {
-        Ok((self.ask(query, &Caller::default()).await?, Vec::new()))
+    /// The tree that has this provider, or all trees. Each provider has only its UUID, name, parent and generation.
+    async fn list_trees(&self, _with: Option<Uuid>) -> Result<Vec<Tree>, Fault> {
+        Ok(Vec::new())
     }
 
-    /// The trees of these nodes, for a source that does not mirror them.
-    async fn trees(&self, _nodes: &[Uuid]) -> Result<Vec<Tree>, Fault> {
+    /// By root, these trees as they are now, or `None` for one that is gone. Reads `at_once` of them at a time.
+    async fn read_trees(&self, _trees: &[TreeQuery], _at_once: usize) -> Result<Vec<(Uuid, Option<Tree>)>, Fault> {
         Ok(Vec::new())
     }
 

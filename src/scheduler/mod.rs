@@ -1,10 +1,13 @@
 //! Serves requests on a fleet that it keeps fresh. `cycle` is one request's way from decision to claim.
 
+mod api_mirror;
+mod asks;
 mod backend;
 mod claims;
 mod cycle;
 mod grounds;
 mod health;
+mod lanes;
 mod outcome;
 mod owner;
 mod refresh;
@@ -22,11 +25,13 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
+pub use self::api_mirror::TREES_AT_ONCE;
 pub use self::backend::{
-    ClaimError, Earlier, Fate, Intent, Ledger, NodeQuery, PossibleTrees, Receipt, Refresh, Refused, Source, Written,
-    is_confirmed,
+    ClaimError, Depth, Earlier, Fate, Intent, Ledger, NodeQuery, PossibleTrees, Receipt, Refresh, Refused, Source,
+    TreeQuery, Written, is_confirmed,
 };
 use self::cycle::Cycle;
+use self::lanes::Lanes;
 pub use self::outcome::{Outcome, Placed, Timings};
 pub use self::owner::FleetCounts;
 use self::owner::FleetOwner;
@@ -34,6 +39,9 @@ use crate::engine::{self, Policy};
 use crate::environment::{Clock, Environment};
 use crate::fleet::Fleet;
 use crate::model::{Caller, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Request};
+
+/// However slow Placement is, a worker can end a refusal this often.
+const REFUSAL_TURN: Duration = Duration::from_millis(15);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -46,6 +54,8 @@ pub struct Settings {
     pub reconcile_interval: Duration,
     /// `[DEFAULT] long_rpc_timeout`, after which Nova's conductor no longer waits for the answer.
     pub request_timeout: Duration,
+    /// In ask mode, whether to ask for candidates on every call and fill no mirror.
+    pub always_ask_placement: bool,
 }
 
 impl Default for Settings {
@@ -56,6 +66,7 @@ impl Default for Settings {
             refresh_interval: Duration::from_secs(3),
             reconcile_interval: Duration::from_secs(300),
             request_timeout: Duration::from_secs(1800),
+            always_ask_placement: false,
         }
     }
 }
@@ -96,6 +107,10 @@ pub struct Scheduler {
     fleet: FleetOwner,
     refresher: refresh::Refresher,
     grounds_reader: grounds::Reader,
+    api_mirror: api_mirror::ApiMirror,
+    asks: asks::Asks,
+    /// For the look into the ledger that ends each refusal.
+    refusal_lanes: Lanes,
     health: health::Health,
     undos: undo::Backlog,
     turns: turns::Turns,
@@ -124,6 +139,9 @@ impl Scheduler {
             fleet: FleetOwner::start(fleet, has_fleet_thread),
             refresher: refresh::Refresher::default(),
             grounds_reader: grounds::Reader::default(),
+            api_mirror: api_mirror::ApiMirror::default(),
+            asks: asks::Asks::default(),
+            refusal_lanes: Lanes::new(1, REFUSAL_TURN),
             health: health::Health::default(),
             undos: undo::Backlog::default(),
             turns: turns::Turns::default(),

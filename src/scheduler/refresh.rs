@@ -19,7 +19,7 @@ const PAUSE_FACTOR: u32 = 9;
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// Lets a burst of casts share one read.
 const CAST_DELAY: Duration = Duration::from_millis(100);
-/// The most nodes whose claims are looked up after a refresh. Without the mirror each is a call to Placement.
+/// The most nodes whose claims are looked up after a refresh. In ask mode each is a call to Placement.
 pub(super) const MOST_RECHECKED: usize = 64;
 
 #[derive(Default)]
@@ -117,7 +117,7 @@ impl Scheduler {
 
     /// Refreshes on a timer, reads what is invalidated and checks on the ledger, until the future is dropped.
     pub async fn keep_fresh(self: Arc<Self>) {
-        futures_util::future::join(self.keep_refreshing(), self.watch_ledger()).await;
+        tokio::join!(self.keep_refreshing(), self.keep_mirror(), self.watch_ledger());
     }
 
     async fn keep_refreshing(self: &Arc<Self>) {
@@ -183,7 +183,7 @@ impl Scheduler {
         Ok(())
     }
 
-    async fn take_in(self: &Arc<Self>, update: FleetUpdate, began: Instant) {
+    pub(super) async fn take_in(self: &Arc<Self>, update: FleetUpdate, began: Instant) {
         let scheduler = self.clone();
         self.fleet.run(move |fleet| scheduler.apply(fleet, update, began)).await;
     }

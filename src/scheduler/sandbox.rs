@@ -121,10 +121,7 @@ pub(super) async fn ask_as(
     let mut all = AllocationCandidates::default();
     for mut query in queries.iter().cloned().collect::<Vec<_>>() {
         edit(&mut query);
-        let candidates = source.ask(&query, caller).await?;
-        all.allocations.extend(candidates.allocations);
-        all.free.extend(candidates.free);
-        all.truncated |= candidates.truncated;
+        all.extend(source.ask(&query, caller).await?);
     }
     Ok(all)
 }

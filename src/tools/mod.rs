@@ -7,7 +7,6 @@ mod explain;
 mod fixtures;
 mod inquiry;
 mod mappings;
-mod probe_providers;
 pub mod shadow;
 mod snapshot;
 

@@ -25,12 +25,8 @@ pub struct Snapshot {
     pub left_out: Vec<String>,
 }
 
-/// In ask mode Placement is read one provider at a time. `progress` is given the number read and the total.
-pub async fn snapshot(
-    backend: &Backend,
-    scheduler: &Scheduler,
-    progress: impl Fn(usize, usize),
-) -> Result<Snapshot, Fault> {
+/// The scheduler's fleet must have the providers.
+pub async fn snapshot(backend: &Backend, scheduler: &Scheduler) -> Result<Snapshot, Fault> {
     let (fleet, now) = (scheduler.snapshot().await, chrono::Utc::now());
     if fleet.hosts().is_empty() {
         return Err(Fault::invalid("the cloud has no compute nodes"));
@@ -48,10 +44,7 @@ pub async fn snapshot(
             (catalog, standalone.captured())
         }
     };
-    let trees = match backend {
-        Backend::OpenStack(cloud) if !scheduler.source().mirrors_providers() => cloud.list_trees(progress).await?,
-        _ => fleet.providers().trees().cloned().collect(),
-    };
+    let trees = fleet.providers().trees().cloned().collect();
     let mut snapshot = write_down(&fleet, trees, &catalog, scheduler.policy(), now);
     snapshot.file.captured = captured;
     Ok(snapshot)

@@ -152,7 +152,8 @@ async fn reload_on_hangup(mut hangup: Signal, scheduler: Arc<Scheduler>) {
     while hangup.recv().await.is_some() {
         let reloaded = async {
             scheduler.source().reload().await?;
-            scheduler.refresh(Refresh::Full).await
+            scheduler.refresh(Refresh::Full).await?;
+            scheduler.reconcile_mirror().await
         };
         match reloaded.await {
             Ok(()) => tracing::info!(nodes = scheduler.counts().nodes, "reloaded"),

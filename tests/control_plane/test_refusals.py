@@ -5,7 +5,7 @@ from nova import exception
 
 from lab import caller, seeding
 from lab.cloud import Aggregate, Cloud, Guest, Host, Inventory, Provider, uuid_of
-from lab.stack import MODES
+from lab.stack import ALL_MODES, MODES
 
 #: Only the test's own calls make the worker read.
 QUIET = {
@@ -153,7 +153,7 @@ def refuse(stack, spec):
     assert "The scheduler failed" not in str(raised.value)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ALL_MODES)
 @pytest.mark.parametrize("case", CASES)
 def test_the_next_request_sees_what_has_changed(stack, mode, case):
     spec, change, host = CASES[case]

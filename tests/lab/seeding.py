@@ -1,5 +1,6 @@
 """Writes a `Cloud` straight into the databases, as its computes and Nova's API would have."""
 
+import itertools
 import json
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
@@ -22,6 +23,8 @@ _CPU_INFO = {
     "topology": {"cells": 2, "sockets": 1, "cores": 16, "threads": 2},
     "features": ["aes", "avx", "avx2", "sse4.2", "vmx"],
 }
+#: Placement never gives a provider the same generation twice, so seeding it anew must not.
+_generations = itertools.count(1, 10_000)
 
 
 def wipe(database: MariaDB) -> None:
@@ -52,6 +55,7 @@ def add(database: MariaDB, cloud: Cloud) -> None:
 class _Writer:
     def __init__(self, cursor: Any) -> None:
         self.cursor = cursor
+        self.generation = next(_generations)
         self.now = datetime.now(UTC).replace(tzinfo=None, microsecond=0)
         # So old that nothing looks like a build in flight, and a service last seen then is down.
         self.long_ago = self.now - timedelta(days=30)
@@ -171,7 +175,7 @@ class _Writer:
             "uuid",
             provider.uuid,
             name=provider.name,
-            generation=1,
+            generation=self.generation,
             parent_provider_id=parent,
         )
         self.rows[table][-1]["root_provider_id"] = root or number

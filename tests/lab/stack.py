@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import signal
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,13 +16,16 @@ from lab.mariadb import MariaDB
 from lab.placement import Placement
 from lab.process import LOOPBACK, Process, novasched_binary
 
-Mode = Literal["mirror", "ask"]
+#: `asking` is ask mode with `always_ask_placement`, which is also how it serves while it fills.
+Mode = Literal["mirror", "ask", "asking"]
 MODES: tuple[Mode, ...] = ("mirror", "ask")
+ALL_MODES: tuple[Mode, ...] = (*MODES, "asking")
+FILLED = "the mirror is filled"
 
 #: Schedulers on different virtual hosts can serve one cloud without sharing its requests.
 #: `cell2` is for the services of a second cell.
 #: The last two are for queues of those kinds, which cannot take the place of plain ones.
-VHOSTS = ("/", "python", "mirror", "ask", "cell2", "quorum", "durable")
+VHOSTS = ("/", "python", "mirror", "ask", "asking", "cell2", "quorum", "durable")
 
 
 class Stack:
@@ -117,12 +121,17 @@ class Stack:
     def novasched_config(self, mode: Mode, vhost: str = "/") -> dict[str, dict[str, Any]]:
         """The same, with accounts that have the least rights that novasched needs."""
         mirrored = self.database.url("placement", schemas.WORKER)
+        options: dict[Mode, dict[str, Any]] = {
+            "mirror": {"placement_database": mirrored},
+            "ask": {},
+            "asking": {"always_ask_placement": True},
+        }
         own: conf.Config = {
             "DEFAULT": {"transport_url": self.rabbit.url(vhost, rabbit.WORKER)},
             "api_database": {"connection": self.database.url("nova_api", schemas.WORKER)},
             "database": {"connection": self.database.url("nova_cell0", schemas.WORKER)},
             "placement": self.keystone.auth_options(identity.WORKER),
-            "novasched": {"placement_database": mirrored} if mode == "mirror" else {},
+            "novasched": options[mode],
         }
         return conf.merged(self.nova_config(vhost), own)
 
@@ -138,11 +147,14 @@ class Stack:
         config: conf.Config | None = None,
         vhost: str = "/",
         binary: Path | None = None,
-    ) -> Process:
+    ) -> "Worker":
         """A worker, not yet started. Its `name` is its `host`, unless `config` says otherwise."""
         name, path = self.write_config(mode, self.novasched_config(mode, vhost), config)
         argv = [str(binary or novasched_binary()), "serve", "--config-file", str(path)]
-        return self.adopt(Process(name, argv, self.folder, ready_text="ready to schedule"))
+        worker = Worker(name, argv, self.folder, ready_text="ready to schedule")
+        worker.fills_mirror = mode == "ask"
+        self.adopt(worker)
+        return worker
 
     def python_scheduler(
         self,
@@ -165,6 +177,21 @@ class Stack:
         self.keystone.add_user(identity.WORKER, "service")
         self.keystone.add_endpoint("identity", self.keystone.auth_url)
         self.keystone.add_endpoint("placement", self.placement.url)
+
+
+class Worker(Process):
+    """In ask mode it counts as ready once its mirror is filled, unless `fills_mirror` is unset."""
+
+    fills_mirror = False
+
+    def is_ready(self) -> bool:
+        return super().is_ready() and (not self.fills_mirror or FILLED in self.log())
+
+    def reload(self) -> None:
+        """Send SIGHUP, and wait until it has read all that has changed."""
+        before = self.log().count("reloaded")
+        self.signal(signal.SIGHUP)
+        self.wait_for(lambda: self.log().count("reloaded") > before, "it to reload")
 
 
 class _PythonScheduler(Process):

@@ -28,7 +28,7 @@ def live_world():
     return generated
 
 
-def test_both_modes_agree_with_nova_and_a_wrong_multiplier_does_not(stack):
+def test_all_modes_agree_with_nova_and_a_wrong_multiplier_does_not(stack):
     generated, score = live_world(), Score()
     multiplier = generated.settings["filter_scheduler"]["ram_weight_multiplier"]
     wrong = {"filter_scheduler": {"ram_weight_multiplier": -multiplier}}

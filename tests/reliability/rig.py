@@ -8,7 +8,7 @@ from typing import Any, Self
 from lab import conf, schemas
 from lab.cloud import PROJECT, USER, Allocations, Cloud, Host, cell_uuid
 from lab.process import LabError, Process, wait_until
-from lab.stack import Mode, Stack
+from lab.stack import Mode, Stack, Worker
 from reliability.conductor import Call, Conductor
 from reliability.proxies import Line, WebProxy
 from reliability.records import Records, spec
@@ -52,7 +52,7 @@ class Rig:
         self.lines = [self.placement, self.keystone, self.database, self.cell2]
         self.records = Records(stack.database)
         self.conductor = Conductor([stack.rabbit.amqp_url(vhost)])
-        self.workers: list[Process] = []
+        self.workers: list[Worker] = []
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -64,7 +64,7 @@ class Rig:
         for line in self.lines:
             line.close()
 
-    def worker(self, mode: Mode, config: conf.Config | None = None) -> Process:
+    def worker(self, mode: Mode, config: conf.Config | None = None) -> Worker:
         """A worker, not yet started. Its `name` is its `host`."""
         name = f"worker{next(_numbers)}"
 
@@ -98,7 +98,7 @@ class Rig:
         self._cleanup.callback(worker.kill)
         return worker
 
-    def start(self, modes: Sequence[Mode], config: conf.Config | None = None) -> list[Process]:
+    def start(self, modes: Sequence[Mode], config: conf.Config | None = None) -> list[Worker]:
         started = [self.worker(mode, config).spawn() for mode in modes]
         self.workers += [worker.wait_ready() for worker in started]
         return started
@@ -116,6 +116,9 @@ class Rig:
             self.cell2.port,
             cell_uuid(2),
         )
+        for worker in self.workers:
+            if worker.fills_mirror:
+                worker.reload()
         for call in self.at_once([Call(NOWHERE, []) for _ in self.workers]):
             if call.answer.error != "NoValidHost":
                 raise LabError(f"a request for no host was answered with {call.answer}")

@@ -7,6 +7,7 @@ import pytest
 from lab import caller
 from lab.cloud import Aggregate, Cloud, Guest, Host, Inventory, uuid_of
 from lab.process import wait_until
+from lab.stack import ALL_MODES
 from reliability.conductor import Call
 from reliability.records import spec
 from reliability.rig import NOWHERE, SMALL, alike
@@ -14,10 +15,11 @@ from reliability.rig import NOWHERE, SMALL, alike
 FAST = spec(caller.flavor(extra_specs={"aggregate_instance_extra_specs:disk": "fast"}))
 
 
-def test_the_only_good_host_is_found_beyond_max_placement_results(bare_rig, mode):
+@pytest.mark.parametrize("kind", ALL_MODES)
+def test_the_only_good_host_is_found_beyond_max_placement_results(bare_rig, kind):
     hosts = alike(8)
     bare_rig.seed(Cloud(hosts, [Aggregate("fast", ["h0"], {"disk": "fast"})]))
-    bare_rig.start([mode], {"scheduler": {"max_placement_results": 2}})
+    bare_rig.start([kind], {"scheduler": {"max_placement_results": 2}})
 
     # Whichever two Placement puts first, most of these lie beyond them.
     for host in hosts:

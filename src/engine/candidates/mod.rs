@@ -14,7 +14,7 @@ mod tests;
 mod tree_context;
 
 use self::compiled::CompiledQuery;
-pub use self::needs::scarcest_needs;
+pub use self::needs::{lacking_amount, scarcest_needs};
 use self::prescreen::{Prescreen, Screening};
 use self::search::SearchEnd;
 use self::tree_context::{TreeContext, Usage};

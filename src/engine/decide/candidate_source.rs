@@ -25,8 +25,6 @@ pub enum Candidates<'a> {
 pub struct CandidateIndex {
     candidates: AllocationCandidates,
     by_provider: HashMap<Uuid, Vec<usize>>,
-    /// By node, why Placement offers it nothing, if a tool has probed for that.
-    reasons: HashMap<Uuid, Reason>,
 }
 
 impl CandidateIndex {
@@ -69,16 +67,12 @@ impl CandidateIndex {
         }
     }
 
-    pub fn set_reason(&mut self, node: Uuid, reason: Reason) {
-        self.reasons.insert(node, reason);
-    }
-
-    fn why_not(&self, node: Uuid, taken: &Taken) -> Option<Reason> {
-        let used_up = self.on(node).flat_map(amounts).find_map(|(key, amount)| {
+    /// Why a node's candidates are gone, if the request's earlier instances have taken their room.
+    fn why_used_up(&self, node: Uuid, taken: &Taken) -> Option<Reason> {
+        self.on(node).flat_map(amounts).find_map(|(key, amount)| {
             let left = self.candidates.free.get(&key.0)?.get(&key.1)?.saturating_sub(*taken.0.get(&key)?);
             (left < amount).then(|| Reason::for_now(Cause::NotEnough(key.1)).short(amount, left))
-        });
-        used_up.or_else(|| self.reasons.get(&node).cloned())
+        })
     }
 
     fn on(&self, node: Uuid) -> impl Iterator<Item = &Allocation> {
@@ -116,68 +110,63 @@ fn amounts(allocation: &Allocation) -> impl Iterator<Item = ((Uuid, Name), i64)>
 /// The candidates for one instance.
 pub(super) struct CandidateSource<'a> {
     fleet: &'a Fleet,
-    lookup: Lookup<'a>,
-}
-
-enum Lookup<'a> {
-    Mirror { primary: Box<Search<'a>>, fallback: Option<Box<Search<'a>>> },
-    Asked { queries: &'a Queries, candidate_index: &'a CandidateIndex, taken: &'a Taken },
+    queries: &'a Queries,
+    primary: Search<'a>,
+    fallback: Option<Search<'a>>,
+    /// Placement's answer, if it was asked. The searches then only give reasons.
+    asked: Option<&'a CandidateIndex>,
+    taken: &'a Taken,
 }
 
 impl<'a> CandidateSource<'a> {
     pub fn new(fleet: &'a Fleet, candidates: Candidates<'a>, taken: &'a Taken) -> Option<Self> {
-        let search = |query| Box::new(Search::new(fleet.providers(), query));
-        let lookup = match candidates {
+        let (queries, asked) = match candidates {
             Candidates::Unneeded => return None,
-            Candidates::Mirror(queries) => {
-                Lookup::Mirror { primary: search(&queries.primary), fallback: queries.fallback.as_ref().map(search) }
-            }
-            Candidates::Asked(queries, candidate_index) => Lookup::Asked { queries, candidate_index, taken },
+            Candidates::Mirror(queries) => (queries, None),
+            Candidates::Asked(queries, candidate_index) => (queries, Some(candidate_index)),
         };
-        Some(Self { fleet, lookup })
+        let search = |query| Search::new(fleet.providers(), query);
+        let (primary, fallback) = (search(&queries.primary), queries.fallback.as_ref().map(search));
+        Some(Self { fleet, queries, primary, fallback, asked, taken })
     }
 
     /// Keeps the hosts that have a candidate. They are in ascending order.
     pub fn retain(&self, hosts: &mut Vec<NodeIndex>) {
-        match &self.lookup {
-            Lookup::Mirror { primary, fallback: None } => primary.retain(hosts, self.fleet.summaries()),
-            Lookup::Mirror { primary, fallback: Some(fallback) } => {
+        match (self.asked, &self.fallback) {
+            (Some(asked), _) => hosts.retain(|&id| asked.on(self.fleet.host(id).node.uuid).next().is_some()),
+            (None, None) => self.primary.retain(hosts, self.fleet.summaries()),
+            (None, Some(fallback)) => {
                 let mut others = hosts.clone();
-                primary.retain(hosts, self.fleet.summaries());
+                self.primary.retain(hosts, self.fleet.summaries());
                 fallback.retain(&mut others, self.fleet.summaries());
                 hosts.append(&mut others);
                 // The stable sort merges two sorted runs in one pass.
                 hosts.sort();
                 hosts.dedup();
             }
-            Lookup::Asked { candidate_index, .. } => {
-                hosts.retain(|&id| candidate_index.on(self.fleet.host(id).node.uuid).next().is_some())
-            }
         }
     }
 
     /// A host's first candidate that `accept` takes.
     pub fn find(&self, id: NodeIndex, accept: &mut dyn FnMut(&Allocation) -> bool) -> Option<Allocation> {
-        match &self.lookup {
-            Lookup::Mirror { primary, fallback } => {
-                let tree = self.fleet.summaries()[id as usize].tree?;
-                primary.find(tree, accept).or_else(|| fallback.as_ref()?.find(tree, accept))
-            }
-            Lookup::Asked { candidate_index, taken, .. } => (candidate_index.on(self.fleet.host(id).node.uuid))
-                .find(|allocation| candidate_index.has_room(allocation, taken) && accept(allocation))
-                .cloned(),
-        }
+        let Some(asked) = self.asked else { return self.search(id, accept) };
+        let mut offered = asked.on(self.fleet.host(id).node.uuid);
+        offered.find(|allocation| asked.has_room(allocation, self.taken) && accept(allocation)).cloned()
+    }
+
+    fn search(&self, id: NodeIndex, accept: &mut dyn FnMut(&Allocation) -> bool) -> Option<Allocation> {
+        let tree = self.fleet.summaries()[id as usize].tree?;
+        self.primary.find(tree, accept).or_else(|| self.fallback.as_ref()?.find(tree, accept))
     }
 
     pub fn why_not(&self, id: NodeIndex) -> Reason {
-        let node = &self.fleet.host(id).node;
-        match &self.lookup {
-            Lookup::Mirror { primary, fallback } => {
-                primary.why_neither(fallback.as_deref(), node, self.fleet.summaries()[id as usize].tree)
-            }
-            Lookup::Asked { queries, candidate_index, taken } => (candidate_index.why_not(node.uuid, taken))
-                .or_else(|| evident_objection(self.fleet, id, &queries.primary))
-                .unwrap_or_else(|| Reason::for_now(Cause::NotACandidate)),
-        }
+        let (node, tree) = (&self.fleet.host(id).node, self.fleet.summaries()[id as usize].tree);
+        let of_the_mirror = || self.primary.why_neither(self.fallback.as_ref(), node, tree);
+        let Some(asked) = self.asked else { return of_the_mirror() };
+        let mirror_agrees = || tree.is_some() && self.search(id, &mut |_| true).is_none();
+        (asked.why_used_up(node.uuid, self.taken))
+            .or_else(|| mirror_agrees().then(of_the_mirror))
+            .or_else(|| evident_objection(self.fleet, id, &self.queries.primary))
+            .unwrap_or_else(|| Reason::for_now(Cause::NotACandidate))
     }
 }

@@ -28,7 +28,6 @@ pub use self::inherit::{Inherited, recognise};
 pub use self::inspection::{Inspection, inspect};
 use self::instance_cycle::InstanceCycle;
 use self::ranking::Ranking;
-pub use self::unoffered::evident_objection;
 use super::group::GroupCounter;
 use super::query::{self, Queries};
 use super::{GroupView, Policy, RuleContext, group};

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use uuid::Uuid;
 
 use super::{Headroom, TreeId};
-use crate::model::{MISC_SHARES_VIA_AGGREGATE, Name, Provider, Tree};
+use crate::model::{Name, Provider, Tree};
 
 /// The trees that have one trait, or are in one aggregate.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -170,7 +170,7 @@ impl Index {
 }
 
 fn shared_through(provider: &Provider) -> &[Uuid] {
-    if provider.traits.iter().any(|name| &**name == MISC_SHARES_VIA_AGGREGATE) { &provider.aggregates } else { &[] }
+    if provider.is_sharing() { &provider.aggregates } else { &[] }
 }
 
 fn differ_only_in_amounts(one: &Tree, other: &Tree) -> bool {

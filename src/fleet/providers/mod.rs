@@ -43,6 +43,15 @@ impl Providers {
         self.slots.iter().flatten().map(|slot| &*slot.with_holds)
     }
 
+    /// The tree that has this provider, as its source last gave it.
+    pub fn reported_with(&self, provider: Uuid) -> Option<&Arc<Tree>> {
+        self.slots[self.tree_of(provider)? as usize].as_ref().map(|slot| &slot.reported)
+    }
+
+    pub fn reported(&self) -> impl Iterator<Item = &Arc<Tree>> {
+        self.slots.iter().flatten().map(|slot| &slot.reported)
+    }
+
     pub fn tree_of(&self, provider: Uuid) -> Option<TreeId> {
         self.tree_of_provider.get(&provider).copied()
     }

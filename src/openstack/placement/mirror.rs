@@ -90,9 +90,9 @@ impl Mirror {
         for order in ["id", "updated_at"] {
             let text = format!("SELECT uuid, generation FROM resource_providers ORDER BY {order} DESC LIMIT 1");
             let Some((Some(uuid), before)) = self.generation(Query::new(text, [])).await? else {
-                return Ok(api.providers(None).await?.is_empty());
+                return Ok(api.list(None).await?.is_empty());
             };
-            let Some(listed) = api.providers(Some(uuid)).await?.pop() else { return Ok(false) };
+            let Some(listed) = api.list(Some(("uuid", uuid))).await?.pop() else { return Ok(false) };
             let text = "SELECT uuid, generation FROM resource_providers WHERE uuid = ?";
             let after = self.generation(Query::new(text, [uuid.to_string().into()])).await?;
             if !after.is_some_and(|(_, after)| (before..=after).contains(&listed.generation)) {

@@ -4,10 +4,12 @@ mod batch;
 mod change_check;
 mod claims;
 mod confirm;
+mod generations;
 mod listing;
 pub mod mirror;
 mod needs;
 mod overfill;
+mod reread;
 pub mod trees;
 mod write;
 
@@ -21,6 +23,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use self::batch::Batcher;
+use self::generations::Generations;
 use super::cache::TtlCache;
 use super::http::{self, HttpError, HttpErrorKind, Reply};
 use super::keystone::{Session, with_request_id};
@@ -47,6 +50,7 @@ pub struct Placement {
     /// Consumers that a claim of ours on a deleted provider has left behind empty.
     left_empty: TtlCache<Uuid, ()>,
     batcher: Batcher<write::Outcome>,
+    generations: Generations,
 }
 
 /// Who uses one provider.
@@ -54,6 +58,8 @@ pub struct Placement {
 pub struct Usage {
     #[serde(rename = "allocations")]
     pub consumers: BTreeMap<Uuid, Use>,
+    #[serde(rename = "resource_provider_generation")]
+    generation: i64,
     #[serde(skip)]
     pub last_written: Option<Timestamp>,
 }
@@ -62,11 +68,6 @@ pub struct Usage {
 pub struct Use {
     pub resources: Resources,
     pub consumer_generation: Option<i64>,
-}
-
-#[derive(Deserialize)]
-pub struct ListedProvider {
-    pub generation: i64,
 }
 
 /// An inventory as the API gives it, without its class and usage.
@@ -131,6 +132,7 @@ impl Placement {
             doubtful: TtlCache::new(life),
             left_empty: TtlCache::new(life),
             batcher: Batcher::default(),
+            generations: Generations::default(),
         })
     }
 
@@ -172,16 +174,6 @@ impl Placement {
         }
     }
 
-    /// The provider with this UUID, or all of them.
-    pub async fn providers(&self, uuid: Option<Uuid>) -> Result<Vec<ListedProvider>, HttpError> {
-        #[derive(Deserialize)]
-        struct Listing {
-            resource_providers: Vec<ListedProvider>,
-        }
-        let query: Vec<_> = uuid.iter().map(|uuid| ("uuid".to_owned(), uuid.to_string())).collect();
-        Ok(self.get(&["resource_providers"], &query, None).await?.json::<Listing>()?.resource_providers)
-    }
-
     pub async fn candidates(&self, query: &CandidateQuery, caller: &Caller) -> Result<AllocationCandidates, Fault> {
         let pairs = query.query_pairs();
         let reply = self.get(&["allocation_candidates"], &pairs, Some(caller)).await?;
@@ -210,7 +202,7 @@ impl Placement {
     /// A provider that does not exist has no consumers.
     pub async fn usage(&self, provider: Uuid) -> Result<Usage, HttpError> {
         let reply = self.get(&["resource_providers", &provider.to_string(), "allocations"], &[], None).await?;
-        if reply.status == StatusCode::NOT_FOUND && Problem::of(&reply).is_some() {
+        if is_gone(&reply) {
             return Ok(Usage::default());
         }
         Ok(Usage { last_written: last_modified(&reply), ..reply.json()? })
@@ -265,6 +257,11 @@ impl Placement {
         };
         self.session.send("Placement", build).await
     }
+}
+
+/// Whether Placement itself says that there is no such thing. A proxy's 404 proves nothing.
+fn is_gone(reply: &Reply) -> bool {
+    reply.status == StatusCode::NOT_FOUND && Problem::of(reply).is_some()
 }
 
 /// When the newest of the allocations in a reply was written.

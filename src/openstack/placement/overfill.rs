@@ -7,12 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::Deserialize;
 use uuid::Uuid;
 
 use super::mirror::Mirror;
-use super::{InventoryRecord, PARALLEL_READS, Placement, trees};
-use crate::model::{Caller, Claim, Fault, Inventory, Name, Resources, Timestamp};
+use super::{InventoryRecord, PARALLEL_READS, Placement, reread, trees};
+use crate::model::{Caller, Claim, Fault, Inventory, Name, Timestamp};
 use crate::openstack::database::{CHUNK, List, Query, Row};
 
 /// Writes that overlap in a busy Placement can be dated this far apart.
@@ -81,19 +80,11 @@ impl Placement {
     }
 
     async fn inventories(&self, provider: Uuid, caller: &Caller) -> Result<Inventories, Fault> {
-        #[derive(Deserialize)]
-        struct Records {
-            inventories: BTreeMap<Name, InventoryRecord>,
-        }
-        #[derive(Deserialize)]
-        struct Usages {
-            usages: Resources,
-        }
         let uuid = provider.to_string();
         let [of_inventories, of_usages] = ["inventories", "usages"].map(|part| ["resource_providers", &uuid, part]);
         let (inventories, usages) =
             tokio::try_join!(self.get(&of_inventories, &[], Some(caller)), self.get(&of_usages, &[], Some(caller)))?;
-        let (Records { inventories }, Usages { usages }) = (inventories.json()?, usages.json()?);
+        let (reread::Inventories { inventories }, reread::Sums { usages, .. }) = (inventories.json()?, usages.json()?);
         let with_usage = |(class, record): (Name, InventoryRecord)| {
             let used = usages.get(&class).copied().unwrap_or(0);
             (provider, record.into_inventory(class, used))

@@ -73,7 +73,10 @@ impl Placement {
     }
 
     async fn send_bodies(&self, bodies: Bodies, caller: Option<&Caller>) -> Outcome {
-        Outcome::of(match bodies.first_key_value() {
+        let allocations = bodies.values().filter_map(|body| body["allocations"].as_object());
+        let providers = allocations.flat_map(|by_provider| by_provider.keys()).filter_map(|uuid| uuid.parse().ok());
+        let sending = self.generations.before_write(providers.collect());
+        let outcome = Outcome::of(match bodies.first_key_value() {
             None => return Outcome::Written,
             Some((consumer, body)) if bodies.len() == 1 => {
                 let path = ["allocations", &consumer.to_string()];
@@ -84,7 +87,11 @@ impl Placement {
                 let body = bodies.into_iter().map(|(consumer, body)| (consumer.to_string(), body)).collect();
                 self.send(Method::POST, &["allocations"], &[], Some(&body), time, caller).await
             }
-        })
+        });
+        if matches!(outcome, Outcome::Written) {
+            self.generations.note_written(sending);
+        }
+        outcome
     }
 }
 

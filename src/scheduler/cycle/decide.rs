@@ -1,8 +1,9 @@
 //! The stages that get a request's candidates and let the engine choose among them.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
 use super::refusal::Refusal;
@@ -11,7 +12,7 @@ use crate::blocking;
 use crate::engine::query::{self, Queries};
 use crate::engine::{self, Decision, DecisionInput, Detail, Policy};
 use crate::fleet::Fleet;
-use crate::model::{CandidateQuery, Fault, Report, Request, Selection};
+use crate::model::{AllocationCandidates, CandidateQuery, Fault, Report, Request, Selection, Tree};
 use crate::scheduler::claims::ClaimGuard;
 use crate::scheduler::sandbox;
 
@@ -29,10 +30,10 @@ impl Knowledge {
 }
 
 impl Cycle<'_> {
-    /// In ask mode, gets Placement's candidates, unless the request already has them for the same queries.
+    /// Gets Placement's candidates if the request needs them, unless it already has them for the same queries.
     pub(super) async fn ask_placement(&mut self) -> Stage<()> {
         let scheduler = self.scheduler;
-        if scheduler.source.mirrors_providers() {
+        if !self.known.must_ask {
             return Ok(());
         }
         let policy = scheduler.policy.clone();
@@ -40,15 +41,27 @@ impl Cycle<'_> {
         self.report = Report { hosts: scheduler.counts().nodes, ..Report::default() };
         let Some(queries) = queries.map_err(|fault| self.doubt(fault.into()))? else { return Ok(()) };
         if self.known.answer.as_ref().is_none_or(|answer| answer.queries != queries) {
-            let edit: fn(&mut CandidateQuery) =
-                if self.retries.truncated > 0 { sandbox::without_limit } else { |_| {} };
-            let asking = sandbox::ask_as(&*scheduler.source, &queries, edit, &self.caller);
-            let candidates = timed(&scheduler.clock, &mut self.timings.ask, asking).await?;
+            let candidates = self.ask(&queries).await?;
             let bytes = candidates.allocations.len() * BYTES_A_CANDIDATE;
             let candidates = blocking::if_large(bytes, || sandbox::indexed(candidates));
             self.known.answer = Some(Answer { queries, candidates, refused: HashSet::default() });
         }
         Ok(())
+    }
+
+    async fn ask(&mut self, queries: &Queries) -> Result<AllocationCandidates, Fault> {
+        let Self { scheduler, caller, slot, timings, .. } = self;
+        if !self.has_api_mirror {
+            let edit: fn(&mut CandidateQuery) =
+                if self.retries.truncated > 0 { sandbox::without_limit } else { |_| {} };
+            let asking = sandbox::ask_as(&*scheduler.source, queries, edit, caller);
+            return timed(&scheduler.clock, &mut timings.ask, asking).await;
+        }
+        // This is most likely a refusal, which must not keep a boot from its slot.
+        slot.release(0);
+        let answer = timed(&scheduler.clock, &mut timings.ask, scheduler.ask_together(queries, caller)).await;
+        slot.acquire().await;
+        answer.map(Arc::unwrap_or_clone)
     }
 
     pub(super) async fn decide(&mut self) -> Stage<Proposal> {
@@ -58,7 +71,7 @@ impl Cycle<'_> {
         // Reasons are costly, and only a decision on fresh data can end in a refusal.
         let detail = if matches!(self.known.freshness, Freshness::Stale(_)) { Detail::Counts } else { Detail::Reasons };
         let (scheduler, caller, seed) = (self.scheduler.clone(), self.caller.clone(), self.rng.u64(..));
-        let began = scheduler.clock.now();
+        let (began, has_api_mirror) = (scheduler.clock.now(), self.has_api_mirror);
 
         let job = move |fleet: &mut Fleet, known: &Knowledge, request: &Request| {
             let policy = &*scheduler.policy;
@@ -87,7 +100,9 @@ impl Cycle<'_> {
                 }
                 let claims = ClaimGuard::new(&scheduler, caller, claims, tickets);
                 let shared_providers = shared_providers(fleet, &selections);
-                Proposal { selections, claims, shared_providers, members, revision: fleet.revision() }
+                let trees =
+                    if has_api_mirror { trees(fleet, &selections, &shared_providers) } else { HashMap::default() };
+                Proposal { selections, claims, shared_providers, trees, members, revision: fleet.revision() }
             });
             (proposal.map_err(|fault| Refusal::new(fault, fleet, known, request, queries.as_ref())), report, queries)
         };
@@ -112,4 +127,9 @@ fn shared_providers(fleet: &Fleet, selections: &[Vec<Selection>]) -> BTreeSet<Uu
         shared.extend(providers.filter(|&provider| tree_of(provider) != tree_of(*node_uuid)));
     }
     shared
+}
+
+fn trees(fleet: &Fleet, selections: &[Vec<Selection>], shared: &BTreeSet<Uuid>) -> HashMap<Uuid, Arc<Tree>> {
+    let providers = selections.iter().flatten().map(|selection| selection.node_uuid).chain(shared.iter().copied());
+    providers.filter_map(|uuid| Some((uuid, fleet.providers().reported_with(uuid)?.clone()))).collect()
 }

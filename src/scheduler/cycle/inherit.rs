@@ -12,7 +12,7 @@ use crate::engine::{self, DecisionInput, Inherited};
 use crate::fleet::Fleet;
 use crate::model::{CallId, CallKind, Fault, Holding, Request, Tree};
 use crate::scheduler::claims::{ClaimGuard, audit_undo};
-use crate::scheduler::{Earlier, Fate, Placed, Receipt, Refused};
+use crate::scheduler::{Earlier, Fate, Placed, Receipt, Refused, TreeQuery};
 
 /// How far the clocks of Nova's API and of Placement may differ.
 const CLOCK_SKEW: TimeDelta = TimeDelta::seconds(10);
@@ -35,13 +35,27 @@ impl Cycle<'_> {
             Fault::NoValidHost(reason) => {
                 self.wait_for_late_writes().await;
                 let refusal = Refused { first_instance, reason, report: &self.report, heeds_earlier };
-                self.scheduler.ledger.refuse(refusal, &self.caller).await?
+                self.refuse(refusal).await?
             }
             Fault::GaveUp(_) => !heeds_earlier,
             _ => true,
         };
         let placed = if is_final { None } else { self.inherit().await? };
         placed.ok_or(fault.into())
+    }
+
+    /// Refusals that end together take turns, so that the claims of other requests do not queue behind them.
+    async fn refuse(&self, refusal: Refused<'_>) -> Result<bool, Fault> {
+        let (refusing, lanes) = (self.scheduler.ledger.refuse(refusal, &self.caller), &self.scheduler.refusal_lanes);
+        if self.scheduler.source.refreshes_cheaply() {
+            return refusing.await;
+        }
+        let has_released = lanes.are_taken() && self.slot.release(0);
+        let is_final = lanes.run(refusing).await;
+        if has_released {
+            self.slot.acquire().await;
+        }
+        is_final
     }
 
     /// A killed worker's claim may still be queued in Placement. A claim of ours would make it fail, but after a
@@ -148,8 +162,11 @@ impl Cycle<'_> {
             (nodes.iter().filter_map(mirrored).collect::<Vec<_>>(), nodes)
         };
         let (mut trees, nodes) = self.scheduler.with_fleet(look).await;
-        if trees.len() < nodes.len() {
-            trees.extend(self.scheduler.source.trees(&nodes).await?);
+        let source = &self.scheduler.source;
+        // A mirror from the API may lack a new child.
+        for node in nodes.into_iter().filter(|_| !source.mirrors_providers()) {
+            let outlines: Vec<_> = source.list_trees(Some(node)).await?.into_iter().map(TreeQuery::whole).collect();
+            trees.extend(source.read_trees(&outlines, 1).await?.into_iter().filter_map(|(_, tree)| tree));
         }
         Ok(trees.into_iter().map(|tree| (tree.providers[0].uuid, tree)).collect())
     }

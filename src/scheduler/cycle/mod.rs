@@ -27,7 +27,7 @@ use crate::engine::query::Queries;
 use crate::environment::Clock;
 use crate::fleet::Fleet;
 use crate::model::why::GivenRefusal;
-use crate::model::{CallKind, Caller, Fault, Holding, Member, Name, NetworkNeeds, Report, Request, Selection};
+use crate::model::{CallKind, Caller, Fault, Holding, Member, Name, NetworkNeeds, Report, Request, Selection, Tree};
 
 /// Most retries do not wait, so without this limit a request could keep the databases busy until its deadline.
 const MOST_ROUNDS: u32 = 200;
@@ -40,6 +40,8 @@ pub(super) struct Cycle<'a> {
     caller: Arc<Caller>,
     slot: &'a dyn Slot,
     began: Instant,
+    /// Whether a mirror from Placement's API was there when the request arrived.
+    has_api_mirror: bool,
     rng: Rng,
     known: Knowledge,
     retries: Retries,
@@ -63,7 +65,9 @@ struct Knowledge {
     network: NetworkNeeds,
     /// Where the members of the server group are. `None` if they are yet to be located.
     members: Option<Vec<Member>>,
-    /// Placement's answer, in ask mode.
+    /// Whether the candidates must come from Placement, and not from the fleet.
+    must_ask: bool,
+    /// Placement's answer, if so.
     answer: Option<Answer>,
     /// By node, those read since the request arrived, and whether their claims were read too.
     verified: HashMap<Uuid, bool>,
@@ -102,6 +106,8 @@ struct Proposal {
     claims: ClaimGuard,
     /// The sharing providers that the selections draw on.
     shared_providers: BTreeSet<Uuid>,
+    /// With a mirror from Placement's API: by node or sharing provider, its tree as the fleet had it.
+    trees: HashMap<Uuid, Arc<Tree>>,
     /// The members of the server group that the decision knew of.
     members: Vec<Member>,
     /// The fleet's revision at the time of the decision.
@@ -111,15 +117,18 @@ struct Proposal {
 impl<'a> Cycle<'a> {
     pub fn new(scheduler: &'a Arc<Scheduler>, request: Arc<Request>, caller: Arc<Caller>, slot: &'a dyn Slot) -> Self {
         let must_look_back = slot.may_be_repeat() || caller.call.is_some_and(|call| call.kind == CallKind::Keyed);
+        let has_api_mirror = scheduler.has_api_mirror();
         Self {
             scheduler,
             request,
             caller,
             slot,
             began: scheduler.clock.now(),
+            has_api_mirror,
             rng: scheduler.fork_rng(),
             known: Knowledge {
                 must_look_back,
+                must_ask: !has_api_mirror && !scheduler.source.mirrors_providers(),
                 freshness: Freshness::Stale(scheduler.clock.now()),
                 ..Knowledge::default()
             },

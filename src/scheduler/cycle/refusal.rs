@@ -81,6 +81,8 @@ impl Cycle<'_> {
         let is_truncated = self.known.answer.as_ref().is_some_and(|answer| answer.candidates.is_truncated());
         if !matches!(fault, Fault::NoValidHost(_)) {
             fault.into()
+        } else if self.has_api_mirror && !self.known.must_ask && self.queries.is_some() {
+            Retry::Unasked.into()
         } else if is_truncated && self.retries.truncated == 0 {
             Retry::Truncated.into()
         } else if self.should_wait_for(open_claims) {

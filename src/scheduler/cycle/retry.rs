@@ -34,6 +34,8 @@ pub(super) enum Retry {
     UnsettledEarlier,
     /// The only members of an affinity group are claims on different hosts, and some of those will be undone.
     SplitGroup,
+    /// No host was found in a mirror from Placement's API, which cannot be shown to be whole.
+    Unasked,
     /// No host was found, but `max_placement_results` cut Placement's answer short.
     Truncated,
     /// No host was found, but the fleet may lack what happened before `moment`.
@@ -73,7 +75,7 @@ pub(super) struct Retries {
     pub unsettled_members: u32,
     pub overturned: u32,
     pub group_races: u32,
-    refused: u32,
+    pub refused: u32,
     overfilled: u32,
     refused_by_node: HashMap<Uuid, u32>,
     back_offs: u32,
@@ -118,6 +120,10 @@ impl Cycle<'_> {
             Retry::SplitGroup => {
                 retries.split_group += 1;
                 Wait::BackOff
+            }
+            Retry::Unasked => {
+                known.must_ask = true;
+                Wait::No
             }
             Retry::Truncated => {
                 retries.truncated += 1;

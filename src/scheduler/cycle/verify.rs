@@ -1,12 +1,14 @@
 //! The stages that make an answer rest on data read after its request arrived.
 
-use foldhash::HashSet;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
 use super::{Cycle, Knowledge, Proposal, Retry, Stage, timed};
 use crate::fleet::Fleet;
-use crate::model::{NodeRef, Request, Selection};
-use crate::scheduler::NodeQuery;
+use crate::model::{NodeRef, Request, Selection, Tree};
+use crate::scheduler::{Depth, NodeQuery, TreeQuery};
 
 impl Cycle<'_> {
     /// Where a refresh costs next to nothing, one before the decision takes the place of verification after it.
@@ -66,7 +68,7 @@ impl Cycle<'_> {
         Ok(self.with_fleet(job).await?)
     }
 
-    fn unverified(&self, Proposal { selections, shared_providers, .. }: &Proposal) -> NodeQuery {
+    fn unverified(&self, Proposal { selections, shared_providers, trees, .. }: &Proposal) -> NodeQuery {
         let mirrored = self.scheduler.source.mirrors_providers();
         let needs_claims = self.scheduler.settings.count_claims_in_flight && !mirrored && !self.request.is_rebuild();
         let chosen = selections.iter().filter_map(|list| list.first()).map(|host| (host, needs_claims));
@@ -89,6 +91,24 @@ impl Cycle<'_> {
             }
         }
         query.also_providers.extend(shared_providers);
+        if !query.without_providers {
+            query.trees = self.tree_queries(&query, trees);
+        }
         query
+    }
+
+    fn tree_queries(&self, query: &NodeQuery, trees: &HashMap<Uuid, Arc<Tree>>) -> Vec<TreeQuery> {
+        // The mirror has just been wrong, perhaps about something that moves no generation.
+        let is_doubted = self.known.must_ask || self.retries.refused > 0;
+        let providers = query.nodes.iter().map(|node| &node.uuid).chain(&query.also_providers);
+        let with_depth = |(position, provider)| {
+            let usual = if position < query.with_claims { Depth::Usage } else { Depth::Generations };
+            Some(TreeQuery {
+                known: trees.get(provider)?.clone(),
+                depth: if is_doubted { Depth::Everything } else { usual },
+            })
+        };
+        let mut roots = HashSet::default();
+        providers.enumerate().filter_map(with_depth).filter(|tree| roots.insert(tree.root())).collect()
     }
 }

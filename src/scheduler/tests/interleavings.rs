@@ -88,6 +88,7 @@ async fn run(mode: Mode, seed: u64) -> (Vec<Name>, Vec<Duration>) {
     world.state().landed.extend(answered.keys());
     for worker in &workers {
         worker.refresh(Refresh::Incremental).await.unwrap();
+        worker.reconcile_mirror().await.unwrap();
         let fleet = worker.snapshot().await;
         let state = world.state();
         assert_eq!(fleet.claims_in_flight(), 0);
@@ -98,7 +99,7 @@ async fn run(mode: Mode, seed: u64) -> (Vec<Name>, Vec<Duration>) {
                 .tree
                 .and_then(|id| fleet.providers().tree(id))
                 .map(|tree| tree.providers[0].inventories[0].used);
-            assert_eq!(used, (mode == Mode::Mirror).then(|| empty.vcpus - state.free(empty)));
+            assert_eq!(used, (mode != Mode::Ask).then(|| empty.vcpus - state.free(empty)));
         }
     }
     let history = world.state().history.iter().map(|at| *at - began).collect();

@@ -1,5 +1,6 @@
-//! The scheduler's promises, on a virtual clock, in both modes.
+//! The scheduler's promises, on a virtual clock, in every mode.
 
+mod api_mirror;
 mod contract;
 mod faults;
 mod freshness;
@@ -21,11 +22,15 @@ use super::{Refresh, Scheduler, Settings};
 use crate::engine::Policy;
 use crate::model::{Fault, Flavor, GroupRule, Name, Request, ServerGroup};
 
-const MODES: [Mode; 2] = [Mode::Mirror, Mode::Ask];
+const MODES: [Mode; 3] = [Mode::Mirror, Mode::Filled, Mode::Ask];
 
 async fn worker_with(world: &Arc<World>, policy: Policy, settings: Settings) -> Arc<Scheduler> {
+    let settings = Settings { always_ask_placement: world.mode == Mode::Ask, ..settings };
     let scheduler = Scheduler::new(policy, settings, world.clone(), world.clone(), world.environment());
     scheduler.refresh(Refresh::Incremental).await.unwrap();
+    if world.mode == Mode::Filled {
+        scheduler.fill_mirror(1, |_, _| {}).await.unwrap();
+    }
     scheduler
 }
 

@@ -36,8 +36,13 @@ async fn a_refusal_holds_no_slot_while_it_waits_for_a_refresh_and_a_boot_keeps_i
         // A filter refuses, so in ask mode the request has candidates in hand.
         world.state().disabled.insert("h0".into());
         assert!(worker.select(Arc::new(boot(1, 1)), Arc::default(), &slot).await.result.is_err());
-        let [("release", released), ("acquire", acquired)] = slot.0.lock()[..] else { panic!("{:?}", slot.0) };
-        assert!(acquired - released >= Duration::from_secs(1), "{mode:?}");
+        let events = slot.0.lock();
+        // With a filled mirror it also waits for Placement's answer, and for that again since it could not keep it.
+        assert_eq!(events.len(), if mode == Mode::Filled { 6 } else { 2 });
+        for wait in events.chunks(2) {
+            let [("release", released), ("acquire", acquired)] = *wait else { panic!("{events:?}") };
+            assert!(acquired - released >= Duration::from_secs(1), "{mode:?}");
+        }
     }
 }
 

@@ -23,6 +23,8 @@ const CELL: Uuid = Uuid::from_u128(0xCE11);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Mirror,
+    /// With a mirror filled from the API.
+    Filled,
     Ask,
 }
 
@@ -49,6 +51,8 @@ pub struct State {
     /// The instances whose last claim got no answer. What such a claim wrote is not the source of an evacuation.
     unanswered: BTreeSet<Uuid>,
     generations: BTreeMap<Uuid, i64>,
+    /// By node. As in Placement, a claim moves it and a deletion does not.
+    provider_generations: BTreeMap<Uuid, i64>,
     removed_nodes: Vec<Uuid>,
     /// The instances that their computes have reported.
     pub landed: BTreeSet<Uuid>,
@@ -61,6 +65,8 @@ pub struct State {
     pub raced_looks: u32,
     pub full_refreshes: u32,
     pub node_reads: u32,
+    pub asks: u32,
+    pub tree_reads: usize,
     /// Happens just before each `read_nodes`.
     pub churn: Option<fn(&mut State)>,
     /// Makes every call take this much longer.
@@ -70,7 +76,7 @@ pub struct State {
 }
 
 pub struct World {
-    mode: Mode,
+    pub mode: Mode,
     state: Arc<Mutex<State>>,
     rng: Mutex<Rng>,
     life: Arc<Life>,
@@ -259,15 +265,28 @@ impl State {
                 update.unreported.extend(self.on(node).filter(|claim| !self.landed.contains(&claim.instance)).cloned());
             }
             if mode == Mode::Mirror {
-                update.trees.push((node.uuid, Some(self.tree(node, consumers))));
+                update.trees.push((node.uuid, Some(self.tree(node))));
             } else if with_claims {
                 update.consumers.push((node.uuid, consumers));
             }
         }
+        update.trees.extend(query.into_iter().flat_map(|query| &query.trees).map(|tree| self.reread(tree)));
         update
     }
 
-    fn tree(&self, node: &Node, consumers: Vec<Uuid>) -> Tree {
+    fn reread(&self, query: &TreeQuery) -> (Uuid, Option<Tree>) {
+        let read = |node| {
+            let (mut tree, known) = (self.tree(node), &query.known.providers[0]);
+            let root = &mut tree.providers[0];
+            if query.depth == Depth::Generations && root.generation == known.generation {
+                (root.inventories, root.consumers) = (known.inventories.clone(), known.consumers.clone());
+            }
+            tree
+        };
+        (query.root(), self.nodes.values().find(|node| node.uuid == query.root()).map(read))
+    }
+
+    fn tree(&self, node: &Node) -> Tree {
         let inventory = Inventory {
             class: VCPU.into(),
             total: node.vcpus,
@@ -279,8 +298,10 @@ impl State {
             used: node.vcpus - self.free(node),
         };
         let aggregates = self.aggregates_of(node).map(|aggregate| aggregate.uuid).collect();
-        let root =
-            Provider { uuid: node.uuid, inventories: vec![inventory], aggregates, consumers, ..Provider::default() };
+        let consumers = self.on(node).map(|claim| claim.instance).collect::<BTreeSet<_>>().into_iter().collect();
+        let generation = self.provider_generations.get(&node.uuid).copied().unwrap_or(0);
+        let inventories = vec![inventory];
+        let root = Provider { uuid: node.uuid, inventories, aggregates, consumers, generation, ..Provider::default() };
         Tree { providers: vec![root] }
     }
 
@@ -303,6 +324,7 @@ impl State {
         }
         for claim in claims {
             self.rewrite(claim.instance);
+            *self.provider_generations.entry(claim.node).or_default() += 1;
             if is_answered {
                 self.unanswered.remove(&claim.instance)
             } else {
@@ -380,11 +402,13 @@ impl Source for World {
     async fn ask(&self, query: &CandidateQuery, _: &Caller) -> Result<AllocationCandidates, Fault> {
         let group = &query.groups[""];
         let answer = |state: &mut State| {
+            state.asks += 1;
             let is_member = |node: &Node| {
                 group.member_of.iter().all(|any| state.aggregates_of(node).any(|one| any.contains(&one.uuid)))
             };
-            let fitting =
-                state.nodes.values().filter(|node| state.free(node) >= group.resources[VCPU] && is_member(node));
+            // Memory is not modelled, and so is never short.
+            let vcpus = group.resources.get(VCPU).copied().unwrap_or(0);
+            let fitting = state.nodes.values().filter(|node| state.free(node) >= vcpus && is_member(node));
             let mut candidates = AllocationCandidates::default();
             for node in fitting.take(query.limit.unwrap_or(usize::MAX)) {
                 let by_provider =
@@ -395,6 +419,16 @@ impl Source for World {
             AllocationCandidates { truncated: Some(candidates.allocations.len()) == query.limit, ..candidates }
         };
         Ok(self.call(answer).await)
+    }
+
+    async fn list_trees(&self, with: Option<Uuid>) -> Result<Vec<Tree>, Fault> {
+        let is_wanted = |node: &&Node| with.is_none_or(|uuid| uuid == node.uuid);
+        Ok(self.call(|state| state.nodes.values().filter(is_wanted).map(|node| state.tree(node)).collect()).await)
+    }
+
+    async fn read_trees(&self, trees: &[TreeQuery], _: usize) -> Result<Vec<(Uuid, Option<Tree>)>, Fault> {
+        self.state().tree_reads += trees.len();
+        Ok(self.call(|state| trees.iter().map(|tree| state.reread(tree)).collect()).await)
     }
 
     async fn reload(&self) -> Result<(), Fault> {

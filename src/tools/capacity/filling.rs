@@ -11,9 +11,7 @@ use uuid::Uuid;
 
 use crate::engine::{self, Inspection};
 use crate::fleet::{Headroom, NodeIndex};
-use crate::model::{
-    Allocation, AllocationCandidates, Claim, Fault, FleetUpdate, Footprint, GroupRule, Member, Name, Node, Request,
-};
+use crate::model::{Allocation, Claim, Fault, FleetUpdate, Footprint, GroupRule, Member, Name, Node, Request};
 use crate::scheduler::sandbox::{self, Sandbox};
 
 /// No real host holds this many instances.
@@ -21,8 +19,6 @@ const MOST_SWEEPS: usize = 100_000;
 
 pub struct Filling<'a> {
     pub sandbox: Sandbox,
-    /// What is left of Placement's answer, where there is no mirror.
-    pub candidates: Option<AllocationCandidates>,
     /// By host.
     pub counts: Vec<u64>,
     request: &'a Request,
@@ -32,19 +28,15 @@ pub struct Filling<'a> {
 }
 
 impl<'a> Filling<'a> {
-    pub fn new(sandbox: Sandbox, request: &'a Request, candidates: Option<AllocationCandidates>) -> Self {
+    pub fn new(sandbox: Sandbox, request: &'a Request) -> Self {
         let (open, footprint) = (sandbox.all_hosts(), Arc::new(request.into()));
-        Self { counts: vec![0; open.len()], sandbox, candidates, request, footprint, open, placed: 0 }
+        Self { counts: vec![0; open.len()], sandbox, request, footprint, open, placed: 0 }
     }
 
     /// Returns whether every host is full.
     pub fn run(&mut self, progress: impl Fn(u64)) -> Result<bool, Fault> {
         for _ in 0..MOST_SWEEPS {
-            let allocations = self.candidates.as_ref().map(|candidates| candidates.allocations.clone());
-            let candidate_index = allocations.map(|allocations| {
-                sandbox::indexed(AllocationCandidates { allocations, ..AllocationCandidates::default() })
-            });
-            let (open, picks) = self.sandbox.inspect(self.request, candidate_index.as_ref(), |inspection| {
+            let (open, picks) = self.sandbox.inspect(self.request, None, |inspection| {
                 let open = inspection.survivors(self.open.clone())?;
                 let picks = self.pick(inspection, &open)?;
                 Ok((open, picks))
@@ -93,21 +85,16 @@ impl<'a> Filling<'a> {
 
     fn room(&self, provider: Uuid, class: &Name) -> i64 {
         let providers = self.sandbox.fleet.providers();
-        let mirrored = || {
-            let tree = providers.tree(providers.tree_of(provider)?)?;
-            let inventories = &tree.providers.iter().find(|it| it.uuid == provider)?.inventories;
-            Some(Headroom::of(inventories.iter().find(|inventory| inventory.class == *class)?).largest)
-        };
-        let asked = |candidates: &AllocationCandidates| candidates.free.get(&provider)?.get(class).copied();
-        self.candidates.as_ref().map_or_else(mirrored, asked).unwrap_or(0)
+        let tree = providers.tree_of(provider).and_then(|id| providers.tree(id));
+        let provider = tree.and_then(|tree| tree.providers.iter().find(|it| it.uuid == provider));
+        let inventory = provider.and_then(|it| it.inventories.iter().find(|inventory| inventory.class == *class));
+        inventory.map_or(0, |inventory| Headroom::of(inventory).largest)
     }
 
     /// Has the fleet read what the computes and Placement would report.
     fn land(&mut self, picks: Vec<(NodeIndex, Allocation)>) {
-        let by_provider = || picks.iter().flat_map(|(_, allocation)| &allocation.by_provider);
-        let trees =
-            sandbox::edited_trees(&self.sandbox.fleet, by_provider(), |it, share| sandbox::charge(it, share, 1));
-        self.candidates.iter_mut().for_each(|candidates| sandbox::spend(candidates, by_provider()));
+        let by_provider = picks.iter().flat_map(|(_, allocation)| &allocation.by_provider);
+        let trees = sandbox::edited_trees(&self.sandbox.fleet, by_provider, |it, share| sandbox::charge(it, share, 1));
         let mut nodes = Vec::with_capacity(picks.len());
         for (id, allocation) in picks {
             self.counts[id as usize] += 1;

@@ -11,13 +11,13 @@ use serde::Serialize;
 use self::filling::Filling;
 use super::explain::{describe, or_note, unread_cells};
 use super::mappings::Unmapped;
-use super::{probe_providers, some_of};
+use super::some_of;
 use crate::backend::Backend;
 use crate::blocking;
 use crate::fleet::NodeIndex;
-use crate::model::{AllocationCandidates, Caller, Cause, Fault, Request, StepKind};
+use crate::model::{Caller, Cause, Fault, Request, StepKind};
 use crate::scheduler::Scheduler;
-use crate::scheduler::sandbox::{self, Sandbox};
+use crate::scheduler::sandbox::Sandbox;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Capacity {
@@ -53,7 +53,7 @@ pub struct Limit {
     pub hosts: usize,
 }
 
-/// Counts on the scheduler's fleet as it is. `progress` hears the count so far.
+/// Counts on the scheduler's fleet as it is, which must have the providers. `progress` hears the count so far.
 pub async fn capacity(
     backend: &Backend,
     scheduler: &Scheduler,
@@ -62,14 +62,7 @@ pub async fn capacity(
 ) -> Result<Capacity, Fault> {
     let instance_uuids = Some(vec![uuid::Uuid::new_v4()]);
     let request = Request { instance_uuids, instance_uuid: None, num_instances: 1, ..request };
-    let mut sandbox = Sandbox::of(scheduler, &request, &Caller::default()).await?;
-    let source = &**scheduler.source();
-    let mut candidates = None;
-    let asked = sandbox.ask_placement(source, &request, sandbox::without_limit).await?;
-    if let Some(((queries, answer), cloud)) = asked.zip(backend.cloud()) {
-        candidates = Some(answer);
-        probe_providers::estimate(cloud, &mut sandbox, &queries).await?;
-    }
+    let sandbox = Sandbox::of(scheduler, &request, &Caller::default()).await?;
     let (mut notes, mut unmapped) = (Vec::new(), Unmapped::default());
     if let Some(cloud) = backend.cloud() {
         unmapped = or_note(Unmapped::read(cloud, &sandbox.fleet).await, "The host mappings", &mut notes);
@@ -82,35 +75,28 @@ pub async fn capacity(
             ));
         }
     }
-    let capacity = blocking::spawn(move || count(sandbox, &request, &unmapped, candidates, progress)).await??;
+    let capacity = blocking::spawn(move || count(sandbox, &request, &unmapped, progress)).await??;
     Ok(Capacity { notes, ..capacity })
 }
 
-fn count(
-    sandbox: Sandbox,
-    request: &Request,
-    unmapped: &Unmapped,
-    candidates: Option<AllocationCandidates>,
-    progress: impl Fn(u64),
-) -> Result<Capacity, Fault> {
+fn count(sandbox: Sandbox, request: &Request, unmapped: &Unmapped, progress: impl Fn(u64)) -> Result<Capacity, Fault> {
     let mut capacity = Capacity { request: describe(request), ..Capacity::default() };
-    let queries = match sandbox.queries(request) {
-        Ok(Some(queries)) => queries,
+    match sandbox.queries(request) {
+        Ok(Some(_)) => {}
         Ok(None) => return Err(Fault::invalid("a rebuild takes no room")),
         Err(refusal @ Fault::NoValidHost(_)) => {
             capacity.whole.hosts = sandbox.fleet.hosts().len();
             return Ok(Capacity { refusal: Some(refusal.to_string().trim_end().into()), ..capacity });
         }
         Err(fault) => return Err(fault),
-    };
+    }
     let mut buildable = request.clone();
     let hosts = sandbox.fleet.hosts().iter().map(|host| &host.node.host);
     buildable.ignore_hosts.extend(hosts.filter(|host| unmapped.fails(request, host)).map(ToString::to_string));
-    let mut filling = Filling::new(sandbox, &buildable, candidates);
+    let mut filling = Filling::new(sandbox, &buildable);
     capacity.is_lower_bound = !filling.run(progress)?;
-    let Filling { sandbox, candidates, counts, .. } = filling;
-    let candidate_index = candidates.map(|candidates| probe_providers::with_reasons(&sandbox, &queries, candidates));
-    sandbox.inspect(request, candidate_index.as_ref(), |inspection| {
+    let Filling { sandbox, counts, .. } = filling;
+    sandbox.inspect(request, None, |inspection| {
         for (id, instances) in (0 as NodeIndex..).zip(counts) {
             // A filter may fail on a host that an earlier step spares it.
             let verdicts = inspection.verdicts(id).unwrap_or_default();

@@ -7,7 +7,7 @@ use crate::model::{GroupRule, Provider, Tree};
 use crate::tools::fixtures::{inventory, sandbox, with_free_memory, with_providers};
 
 fn counted(sandbox: &Sandbox, request: &Request) -> Capacity {
-    count(sandbox.clone(), request, &Unmapped::default(), None, drop).unwrap()
+    count(sandbox.clone(), request, &Unmapped::default(), drop).unwrap()
 }
 
 #[test]

@@ -28,14 +28,12 @@ impl Conclusion {
         }
     }
 
-    /// With `is_estimated`, the fleet may lack the providers of hosts that have some.
     pub fn of_refusal(
         sandbox: &Sandbox,
         request: &Request,
         refusal: &Fault,
         report: &Report,
         review: &HostReview,
-        is_estimated: bool,
     ) -> Self {
         let (fleet, all) = (&sandbox.fleet, report.hosts);
         let never = |why: String| Self::new(Outlook::Never, format!("No valid host{why}."));
@@ -66,14 +64,11 @@ impl Conclusion {
                 _ => never(format!(", ever: none of the {all} hosts could take it even empty")),
             },
         };
-        let lacks_providers =
-            is_estimated && review.could_fit.iter().any(|&id| fleet.summaries()[id as usize].tree.is_none());
         if !unread.is_empty() {
             let cells = some_of(&unread);
             conclusion.notes.push(format!("The database of cell {cells} does not answer, so its hosts are not known."));
         } else if conclusion.outlook == Outlook::NotNow
             && request.count() > 1
-            && !lacks_providers
             && let Some(room) = emptied::room(sandbox, request)
         {
             conclusion.outlook = Outlook::Never;

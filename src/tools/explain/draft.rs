@@ -5,35 +5,30 @@ use std::collections::BTreeSet;
 
 use super::conclusion::Conclusion;
 use super::hosts::{self, HostReview};
-use super::remedy::{self, Change};
+use super::remedy::{self, Change, Remedy};
 use super::{Explanation, describe, spelling, unenforced};
-use crate::engine::{CandidateIndex, Detail};
+use crate::engine::Detail;
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Cause, Fault, Report, Request};
 use crate::scheduler::sandbox::Sandbox;
 
 pub(super) struct Draft {
     pub explanation: Explanation,
-    /// Those that seem to help, smallest first.
-    pub changes: Vec<Change>,
+    /// Those that help, smallest first.
+    pub changes: Vec<(Change, Remedy)>,
     /// The nodes on which more room in Placement might help.
     pub could_fit: Vec<NodeIndex>,
 }
 
-pub(super) fn draft(
-    sandbox: &mut Sandbox,
-    request: &Request,
-    candidate_index: Option<&CandidateIndex>,
-    host: Option<&str>,
-) -> Result<Draft, Fault> {
+pub(super) fn draft(sandbox: &mut Sandbox, request: &Request, host: Option<&str>) -> Result<Draft, Fault> {
     let wanted = host.map(|name| hosts::named(&sandbox.fleet, name)).transpose()?.unwrap_or_default();
-    let (result, mut report) = sandbox.decide(request, candidate_index, Detail::Reasons);
+    let (result, mut report) = sandbox.decide(request, None, Detail::Reasons);
     let is_refused = match &result {
         Ok(_) => false,
         Err(Fault::NoValidHost(_)) => true,
         Err(fault) => return Err(fault.clone()),
     };
-    let mut review = match HostReview::of(sandbox, request, candidate_index, &wanted, is_refused) {
+    let mut review = match HostReview::of(sandbox, request, &wanted, is_refused) {
         Err(Fault::NoValidHost(_)) => HostReview::default(),
         review => review?,
     };
@@ -51,7 +46,7 @@ pub(super) fn draft(
     let unenforced = unenforced::find(sandbox, request, &Vec::from_iter(chosen));
     let conclusion = match &result {
         Ok(_) => Conclusion::of_success(&report, unenforced.is_broken),
-        Err(refusal) => Conclusion::of_refusal(sandbox, request, refusal, &report, &review, candidate_index.is_some()),
+        Err(refusal) => Conclusion::of_refusal(sandbox, request, refusal, &report, &review),
     };
     let notes = [
         conclusion.notes,

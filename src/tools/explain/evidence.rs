@@ -68,26 +68,17 @@ impl Leak {
     }
 }
 
-/// Looks on the likeliest of `nodes`. Unless `lists_consumers`, the fleet's providers do not tell who uses them.
-pub(super) async fn leaks(
-    cloud: Option<&Cloud>,
-    fleet: &Fleet,
-    nodes: &[NodeIndex],
-    lists_consumers: bool,
-) -> Result<Vec<Leak>, Fault> {
+/// Looks on the likeliest of `nodes`.
+pub(super) async fn leaks(cloud: Option<&Cloud>, fleet: &Fleet, nodes: &[NodeIndex]) -> Result<Vec<Leak>, Fault> {
     let strangers = |id| -> Vec<Uuid> {
         let consumers = providers(fleet, id).iter().flat_map(|provider| &provider.consumers).copied();
         consumers
-            .filter(|&consumer| is_stranger(fleet.host(id), consumer))
+            .filter(|&consumer| fleet.host(id).is_stranger(consumer))
             .collect::<BTreeSet<_>>()
             .into_iter()
             .collect()
     };
-    let is_suspect = |&id: &NodeIndex| match lists_consumers {
-        true => !strangers(id).is_empty(),
-        false => providers(fleet, id).iter().flat_map(|it| &it.inventories).any(|inventory| inventory.used > 0),
-    };
-    let mut suspects: Vec<NodeIndex> = nodes.iter().copied().filter(is_suspect).collect();
+    let mut suspects: Vec<NodeIndex> = nodes.iter().copied().filter(|&id| !strangers(id).is_empty()).collect();
     suspects.sort_by_cached_key(|&id| Reverse(unreported_memory(fleet, id)));
     let mut leaks = Vec::new();
     for id in suspects.into_iter().take(MOST_SUSPECTS) {
@@ -104,7 +95,7 @@ async fn leak_on(cloud: &Cloud, fleet: &Fleet, id: NodeIndex) -> Result<Leak, Fa
     let (host, mut held) = (fleet.host(id), Vec::new());
     for provider in providers(fleet, id).iter().filter(|provider| provider.inventories.iter().any(|it| it.used > 0)) {
         let consumers = cloud.consumers_of(provider.uuid).await?.into_iter();
-        held.extend(consumers.filter(|it| is_stranger(host, it.0)).map(|(consumer, it)| (consumer, provider.uuid, it)));
+        held.extend(consumers.filter(|it| host.is_stranger(it.0)).map(|(consumer, it)| (consumer, provider.uuid, it)));
     }
     let strangers: BTreeSet<Uuid> = held.iter().map(|(consumer, ..)| *consumer).collect();
     let consumers = cloud.strays(&host.node.host, &Vec::from_iter(strangers)).await?;
@@ -115,10 +106,6 @@ async fn leak_on(cloud: &Cloud, fleet: &Fleet, id: NodeIndex) -> Result<Leak, Fa
         }
     }
     Ok(Leak { host: host.node.host.clone(), consumers, shares })
-}
-
-fn is_stranger(host: &HostState, consumer: Uuid) -> bool {
-    !host.has_instance(consumer) && !host.instances.arriving.contains(&consumer)
 }
 
 fn providers(fleet: &Fleet, id: NodeIndex) -> &[Provider] {

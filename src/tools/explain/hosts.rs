@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::engine::{CandidateIndex, Inspection, pci};
+use crate::engine::{Inspection, pci};
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::suggest::unknown;
 use crate::model::{AggregateRef, Cause, Fault, Misfit, Name, Reason, Request, Score, Verdict};
@@ -74,14 +74,8 @@ pub(super) struct HostReview {
 
 impl HostReview {
     /// Gives the verdicts on the `wanted` hosts. For a refusal, it also goes through all to find the nearest misses.
-    pub fn of(
-        sandbox: &Sandbox,
-        request: &Request,
-        candidate_index: Option<&CandidateIndex>,
-        wanted: &[NodeIndex],
-        is_refused: bool,
-    ) -> Result<Self, Fault> {
-        sandbox.inspect(request, candidate_index, |inspection| {
+    pub fn of(sandbox: &Sandbox, request: &Request, wanted: &[NodeIndex], is_refused: bool) -> Result<Self, Fault> {
+        sandbox.inspect(request, None, |inspection| {
             let mut review = if is_refused { Self::of_misses(sandbox, inspection)? } else { Self::default() };
             let survivors = inspection.survivors(sandbox.all_hosts())?;
             let weights = inspection.weights(&survivors)?;

@@ -21,12 +21,12 @@ use self::evidence::Leak;
 pub use self::hosts::HostAccount;
 use self::remedy::{Change, Remedy};
 use super::mappings::Unmapped;
-use super::{MOST_NAMED, Question, probe_providers, some_of};
+use super::{MOST_NAMED, Question, some_of};
 use crate::backend::Backend;
 use crate::blocking;
 use crate::model::{Caller, Fault, Name, Report, Request, Size};
-use crate::scheduler::sandbox::{self, Sandbox};
-use crate::scheduler::{Scheduler, Source};
+use crate::scheduler::sandbox::Sandbox;
+use crate::scheduler::{Scheduler, TREES_AT_ONCE};
 
 const MOST_REMEDIES: usize = 3;
 
@@ -69,38 +69,32 @@ pub async fn explain(
     Question { request, mut notes, has_failed }: Question,
     host: Option<&str>,
 ) -> Result<Explanation, Fault> {
-    scheduler.refresh_after(scheduler.clock().now()).await?;
+    scheduler.fill_mirror(TREES_AT_ONCE, |_, _| {}).await?;
+    tokio::try_join!(scheduler.refresh_after(scheduler.clock().now()), scheduler.reconcile_mirror())?;
     let mut sandbox = Sandbox::of(scheduler, &request, &Caller::default()).await?;
-    let (source, cloud) = (&**scheduler.source(), backend.cloud());
-    let answer = sandbox.ask_placement(source, &request, sandbox::without_limit).await?;
-    if let Some(((queries, _), cloud)) = answer.as_ref().zip(cloud) {
-        probe_providers::estimate(cloud, &mut sandbox, queries).await?;
-    }
+    let cloud = backend.cloud();
     if let Some(cloud) = cloud.filter(|_| !request.pci_requests.is_empty()) {
         let learnt = evidence::learn_devices(cloud, &mut sandbox.fleet, &request.pci_requests).await;
         or_note(learnt, "The PCI devices in use", &mut notes);
     }
     let host = host.map(str::to_owned);
     let work = move || {
-        let candidate_index =
-            answer.map(|(queries, candidates)| probe_providers::with_reasons(&sandbox, &queries, candidates));
-        let draft = draft(&mut sandbox, &request, candidate_index.as_ref(), host.as_deref())?;
+        let draft = draft(&mut sandbox, &request, host.as_deref())?;
         Ok::<_, Fault>((draft, sandbox, request))
     };
     let (Draft { mut explanation, changes, could_fit }, sandbox, request) = blocking::spawn(work).await??;
     explanation.notes.splice(..0, notes);
 
-    let leaks = evidence::leaks(cloud, &sandbox.fleet, &could_fit, source.mirrors_providers()).await;
+    let leaks = evidence::leaks(cloud, &sandbox.fleet, &could_fit).await;
     let leaks = or_note(leaks, "The owners of the allocations", &mut explanation.notes);
     explanation.tell_of_leaks(&leaks, &sandbox, &request).await?;
-    for change in changes {
-        if explanation.remedies.len() < MOST_REMEDIES {
-            // To squeeze a guest in beside leaked allocations is poor advice.
-            let asks_for_less = change.asks_for_less() && change.request.count() == request.count();
-            let is_sound = |remedy: &Remedy| !asks_for_less || leaks.iter().all(|leak| leak.host != remedy.host);
-            explanation.remedies.extend(confirm(source, &sandbox, change).await?.filter(is_sound));
-        }
-    }
+    // To squeeze a guest in beside leaked allocations is poor advice.
+    let is_sound = |(change, remedy): &(Change, Remedy)| {
+        let asks_for_less = change.asks_for_less() && change.request.count() == request.count();
+        !asks_for_less || leaks.iter().all(|leak| leak.host != remedy.host)
+    };
+    let room = MOST_REMEDIES.saturating_sub(explanation.remedies.len());
+    explanation.remedies.extend(changes.into_iter().filter(is_sound).map(|(_, remedy)| remedy).take(room));
     if let Some(cloud) = cloud {
         let unmapped = Unmapped::read(cloud, &sandbox.fleet).await;
         let unmapped = or_note(unmapped, "The host mappings", &mut explanation.notes);
@@ -131,8 +125,7 @@ impl Explanation {
             return Ok(());
         }
         let (mut sandbox, mendings) = (sandbox.clone(), Vec::from_iter(leaks.iter().map(|leak| leak.mending(request))));
-        let try_each =
-            move || mendings.iter().enumerate().find_map(|(at, it)| Some((at, it.try_on(&mut sandbox, None)?)));
+        let try_each = move || mendings.iter().enumerate().find_map(|(at, it)| Some((at, it.try_on(&mut sandbox)?)));
         let (decisive, remedy) = blocking::spawn(try_each).await?.unzip();
         if let Some(leak) = decisive.map(|at| &leaks[at]) {
             self.summary =
@@ -152,14 +145,6 @@ impl Explanation {
         }
         self.notes.extend(unmapped.notes());
     }
-}
-
-/// Tries a change once more. Without a mirror the sandbox's providers are only estimates, so Placement is asked.
-async fn confirm(source: &dyn Source, sandbox: &Sandbox, change: Change) -> Result<Option<Remedy>, Fault> {
-    let mut sandbox = sandbox.clone();
-    let answer = sandbox.ask_placement(source, &change.request, change.query_edit()).await?;
-    let candidate_index = answer.map(|(_, candidates)| sandbox::indexed(candidates));
-    blocking::spawn(move || change.try_on(&mut sandbox, candidate_index.as_ref())).await
 }
 
 pub(super) fn describe(request: &Request) -> String {

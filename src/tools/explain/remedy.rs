@@ -8,13 +8,12 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use crate::catalog::ALIAS_SPEC;
+use crate::engine::Detail;
 use crate::engine::filters::FilterRule;
 use crate::engine::numa::constraints;
-use crate::engine::{CandidateIndex, Detail};
 use crate::fleet::NodeIndex;
 use crate::model::{
-    COMPUTE_STATUS_DISABLED, CandidateQuery, FleetUpdate, Name, ProviderAllocation, Report, Request, Service, Size,
-    StepKind,
+    COMPUTE_STATUS_DISABLED, FleetUpdate, Name, ProviderAllocation, Report, Request, Service, Size, StepKind,
 };
 use crate::scheduler::sandbox::{self, Sandbox};
 
@@ -53,22 +52,11 @@ impl Change {
         Self { advice: advice.into(), size, request, to_the_cloud: None }
     }
 
-    /// Deleting some allocations. Placement cannot be asked what it would answer without them.
+    /// Deleting some allocations.
     pub fn freeing(advice: String, request: &Request, shares: BTreeMap<Uuid, ProviderAllocation>) -> Self {
         Self {
             to_the_cloud: Some(CloudChange::Free(shares)),
             ..Self::of_request(advice, MENDING_THE_CLOUD, request.clone())
-        }
-    }
-
-    /// How to edit the query for Placement, where a host whose service we only pretend to restore is still disabled.
-    pub fn query_edit(&self) -> fn(&mut CandidateQuery) {
-        match self.to_the_cloud {
-            Some(CloudChange::RestoreService(_)) => |query| {
-                query.root_forbidden.remove(COMPUTE_STATUS_DISABLED);
-                query.limit = None;
-            },
-            _ => sandbox::without_limit,
         }
     }
 
@@ -77,9 +65,9 @@ impl Change {
     }
 
     /// Leaves the sandbox as it was.
-    pub fn try_on(&self, sandbox: &mut Sandbox, candidate_index: Option<&CandidateIndex>) -> Option<Remedy> {
+    pub fn try_on(&self, sandbox: &mut Sandbox) -> Option<Remedy> {
         let mut changed = self.to_the_cloud.as_ref().map(|change| change.apply(sandbox.clone()));
-        let host = host_for(changed.as_mut().unwrap_or(sandbox), &self.request, candidate_index)?;
+        let host = host_for(changed.as_mut().unwrap_or(sandbox), &self.request)?;
         Some(Remedy { change: self.advice.clone(), host })
     }
 }
@@ -109,17 +97,17 @@ fn is_step_of(step: &StepKind, filter: &Arc<dyn FilterRule>) -> bool {
     *step == StepKind::Filter(filter.name().clone())
 }
 
-fn host_for(sandbox: &mut Sandbox, request: &Request, candidate_index: Option<&CandidateIndex>) -> Option<Name> {
-    Some(sandbox.decide(request, candidate_index, Detail::Counts).0.ok()?.first()?.first()?.host.clone())
+fn host_for(sandbox: &mut Sandbox, request: &Request) -> Option<Name> {
+    Some(sandbox.decide(request, None, Detail::Counts).0.ok()?.first()?.first()?.host.clone())
 }
 
-/// The changes that work on the sandbox's own providers, smallest first.
+/// The changes that work, smallest first.
 pub(super) fn search(
     sandbox: &mut Sandbox,
     request: &Request,
     report: &Report,
     out_of_service: &[NodeIndex],
-) -> Vec<Change> {
+) -> Vec<(Change, Remedy)> {
     let request = &Request { wants_alternates: false, ..request.clone() };
     let mut changes: Vec<Change> = fewer(request, report.instance_index).into_iter().collect();
     changes.extend(amounts(request).into_iter().filter_map(|amount| amount.shrink(sandbox, request)));
@@ -133,11 +121,12 @@ pub(super) fn search(
             changes.push(Change { to_the_cloud: Some(CloudChange::DropFilter(step.kind.clone())), ..change });
         }
     }
-    changes.retain(|change| change.try_on(sandbox, None).is_some());
     let restorations: Vec<_> = out_of_service.iter().map(|&id| restoration(sandbox, request, id)).collect();
-    changes.extend(restorations.into_iter().find(|change| change.try_on(sandbox, None).is_some()));
-    changes.sort_by(|a, b| a.size.total_cmp(&b.size));
-    changes
+    let mut try_out = |change: Change| change.try_on(sandbox).map(|remedy| (change, remedy));
+    let mut working: Vec<_> = changes.into_iter().filter_map(&mut try_out).collect();
+    working.extend(restorations.into_iter().find_map(try_out));
+    working.sort_by(|(a, _), (b, _)| a.size.total_cmp(&b.size));
+    working
 }
 
 fn restoration(sandbox: &Sandbox, request: &Request, id: NodeIndex) -> Change {
@@ -180,7 +169,7 @@ impl Amount {
     /// The change to the largest amount that fits, if any does.
     fn shrink(&self, sandbox: &mut Sandbox, request: &Request) -> Option<Change> {
         let (asked, unit) = self.asked(request)?;
-        let mut fits = |units| self.set(request, units * unit).filter(|it| host_for(sandbox, it, None).is_some());
+        let mut fits = |units| self.set(request, units * unit).filter(|it| host_for(sandbox, it).is_some());
         let (mut low, mut high) = (1, (asked - 1) / unit);
         let mut best = (high >= low).then(|| fits(low))??;
         while low < high {

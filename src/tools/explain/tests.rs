@@ -6,8 +6,8 @@ use crate::model::{Node, Service, Shortfall};
 use crate::tools::fixtures::{sandbox, with_free_memory, with_providers};
 
 fn explained(sandbox: &mut Sandbox, request: &Request, host: Option<&str>) -> Explanation {
-    let Draft { mut explanation, changes, .. } = draft(sandbox, request, None, host).unwrap();
-    explanation.remedies = changes.iter().map(|change| change.try_on(sandbox, None).unwrap()).collect();
+    let Draft { mut explanation, changes, .. } = draft(sandbox, request, host).unwrap();
+    explanation.remedies = changes.into_iter().map(|(_, remedy)| remedy).collect();
     assert_eq!(sandbox.fleet.claims_in_flight(), 0);
     explanation
 }
@@ -92,7 +92,7 @@ fn a_host_gets_its_rank_and_scores_and_an_unknown_one_an_error() {
     let standing = explanation.host[0].standing.as_ref().unwrap();
     assert_eq!((explanation.outlook, &*explanation.chosen[0], standing.rank), (Outlook::Fits, "beta", 2));
     assert_eq!(standing.scores, explanation.report.leaders[1].scores);
-    let error = draft(&mut sandbox, &request(), None, Some("alpah")).err().unwrap();
+    let error = draft(&mut sandbox, &request(), Some("alpah")).err().unwrap();
     assert_eq!(error.to_string(), r#"unknown host "alpah"; did you mean "alpha"?"#);
 }
 

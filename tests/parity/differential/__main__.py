@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from lab.process import run_folder
 from lab.schemas import nova_release
-from lab.stack import MODES, Stack
+from lab.stack import ALL_MODES, Stack
 from parity import recording
 from parity.differential import world
 from parity.differential.judge import Score, Trial
@@ -48,7 +48,7 @@ def run_job(arguments: argparse.Namespace, prove: bool) -> Score:
         for generated in worlds(arguments.seed or 0, arguments.cases):
             began = time.monotonic()
             with Trial(stack, generated, score, show) as trial:
-                found = trial.run(arguments.subject or MODES, arguments.case, prove=prove)
+                found = trial.run(arguments.subject or ALL_MODES, arguments.case, prove=prove)
             took = time.monotonic() - began
             show(f"seed {generated.seed}: {len(found)} disagreements, {took:.0f} s")
     return score
@@ -94,7 +94,7 @@ def main() -> int:
     parser.add_argument(
         "--subject",
         action="append",
-        choices=[*MODES, "nova"],
+        choices=[*ALL_MODES, "nova"],
         help="what to judge (default: both modes); `nova` tries the judge on Nova itself",
     )
     parser.add_argument("--jobs", type=int, default=1, help="worlds at once, a core each (1)")

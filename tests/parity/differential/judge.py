@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from lab import conf, identity
-from lab.stack import MODES, Stack
+from lab.process import Process
+from lab.stack import ALL_MODES, Stack, Worker
 from lab.standins import Neutron
 from parity.differential import clouds, rules
 from parity.differential.case import Case
@@ -68,7 +69,7 @@ class Score:
 class Trial:
     """One world on a stack, with Nova's scheduler running as the reference.
 
-    A subject is `mirror`, `ask`, or `nova`: an untouched nova-scheduler, to try the judge itself.
+    A subject is a mode, or `nova`: an untouched nova-scheduler, to try the judge itself.
     """
 
     def __init__(
@@ -108,7 +109,7 @@ class Trial:
 
     def run(
         self,
-        subjects: Sequence[str] = MODES,
+        subjects: Sequence[str] = ALL_MODES,
         only: Collection[int] | None = None,
         subject_config: conf.Config | None = None,
         prove: bool = True,
@@ -129,18 +130,19 @@ class Trial:
 
     def _answers(self, name: str, cases: list[Case], extra: conf.Config | None) -> list[Outcome]:
         config = conf.merged(self._config, extra)
-        if name in MODES:
+        process: Process
+        if name in ALL_MODES:
             process, vhost = self.stack.novasched(name, config, name), str(name)
         else:
             process, vhost = self.stack.python_scheduler(config), "/"
         outcomes: list[Outcome] = []
         with process:
             caller = self.stack.caller(vhost)
-            remembers = name == "mirror" or self._config["novasched"]["count_claims_in_flight"]
+            remembers = name != "asking" or self._config["novasched"]["count_claims_in_flight"]
             for case in cases:
                 # The last claim was removed behind its back, which it need not notice at once.
-                if remembers and name in MODES and outcomes and outcomes[-1].written:
-                    caller.refresh()
+                if remembers and isinstance(process, Worker) and outcomes and outcomes[-1].written:
+                    process.reload() if process.fills_mirror else caller.refresh()
                 outcomes.append(observe(case, caller, self.world.cloud, self._ledger))
         return outcomes
 
