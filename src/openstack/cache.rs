@@ -39,6 +39,10 @@ impl<K: Hash + Eq, V: Clone> TtlCache<K, V> {
         self.entries.lock().swap_remove(key);
     }
 
+    pub fn take(&self, key: &K) -> Option<V> {
+        self.entries.lock().swap_remove(key).filter(|(since, _)| since.elapsed() < self.life).map(|(_, value)| value)
+    }
+
     pub fn sweep(&self) {
         self.entries.lock().retain(|_, (since, _)| since.elapsed() < self.life);
     }

@@ -55,12 +55,13 @@ impl TreeQuery {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
-    /// The root's aggregates, and the providers whose generations have moved. That misses deleted allocations.
+    /// The providers whose generations have moved, and the root's aggregates, which can change without that.
     Generations,
-    /// The usage too.
+    /// Those providers, and the usage, which can fall without that.
     Usage,
+    UsageAndAggregates,
     Everything,
 }
 

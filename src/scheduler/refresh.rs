@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time;
 use uuid::Uuid;
 
-use super::{NodeQuery, Refresh, Scheduler, task_failed};
+use super::{Depth, NodeQuery, Refresh, Scheduler, TreeQuery, task_failed};
 use crate::model::{Fault, FleetUpdate, NodeRef};
 use crate::single_flight::SingleFlight;
 
@@ -56,12 +56,17 @@ impl Scheduler {
         // The mirror's refresh notices that an allocation is deleted only if it has seen that allocation before. So
         // new claims are looked up once; in ask mode all claims are, in turn.
         let (now, timeout, only_new) = (self.clock.now(), self.settings.claim_timeout, self.source.mirrors_providers());
-        let nodes = self.fleet.run(move |fleet| {
+        let has_api_mirror = self.has_api_mirror();
+        let query = self.fleet.run(move |fleet| {
             fleet.tidy(now, timeout);
-            fleet.nodes_with_claims(only_new, MOST_RECHECKED)
+            let nodes = fleet.nodes_with_claims(only_new, MOST_RECHECKED);
+            // The same call then brings their trees up to date.
+            let known =
+                nodes.iter().filter(|_| has_api_mirror).filter_map(|it| fleet.providers().reported_with(it.uuid));
+            let trees = known.map(|known| TreeQuery { known: known.clone(), depth: Depth::Usage }).collect();
+            NodeQuery { with_claims: nodes.len(), nodes, trees, ..NodeQuery::default() }
         });
-        let nodes = nodes.await;
-        if let Err(fault) = self.read_again(NodeQuery { with_claims: nodes.len(), nodes, ..Default::default() }).await {
+        if let Err(fault) = self.read_again(query.await).await {
             tracing::debug!("cannot check the claims in flight: {fault}");
         }
         Ok(())

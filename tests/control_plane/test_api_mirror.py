@@ -104,7 +104,8 @@ def test_a_host_that_has_just_lost_something_is_neither_chosen_nor_an_alternate(
     rig.seed(with_gpus(cloud()) if wants_gpu else cloud())
     rig.start(["ask"], QUIET)
     specs = GOOD | ({"resources:VGPU": "1"} if wants_gpu else {})
-    request = caller.request_spec(caller.flavor(extra_specs=specs), availability_zone="edge")
+    zone = "edge" if "aggregate" in loss else None
+    request = caller.request_spec(caller.flavor(extra_specs=specs), availability_zone=zone)
     assert rig.stack.caller().ranking(request) == ["best", "second", "third"]
 
     seen = reads(rig)
@@ -124,9 +125,9 @@ def test_our_own_claims_cost_no_second_read_and_hide_no_other_change(rig):
 
     seen = reads(rig)
     assert [rig.boot(good).host for _ in range(3)] == ["best"] * 3
-    parts = sorted(it.path.rsplit("/", 1)[1] for it in seen)
-    # Two reads verify the host, and two see that the claim has not overfilled it.
-    assert parts == sorted(["aggregates", "allocations", "inventories", "usages"] * 3)
+    # One read verifies the host, and one shows that no other claim has met ours.
+    best = f"/resource_providers/{made.hosts[0].uuid}"
+    assert [it.path for it in seen] == [f"{best}/allocations", best] * 3
 
     put("best", "traits", ["OWNER_NOVA"])(rig.stack)
     assert rig.boot(good).answer.error == "NoValidHost"

@@ -11,8 +11,15 @@ use uuid::Uuid;
 #[derive(Default)]
 pub struct Generations(Mutex<HashMap<Uuid, RangeInclusive<i64>>>);
 
-/// The providers of a write, each with where its range began when the write was sent.
-pub struct Sending(Vec<(Uuid, i64)>);
+/// The providers of a write, each with its range when the write was sent.
+pub struct Sending(HashMap<Uuid, RangeInclusive<i64>>);
+
+impl Sending {
+    /// The provider's generation after the write, if that is the only one since it was last heard of.
+    pub fn next(&self, provider: Uuid) -> Option<i64> {
+        Some(self.0.get(&provider)?.end().saturating_add(1))
+    }
+}
 
 /// A provider's range as it was before a read. A write that is counted later may not be in what the read saw.
 pub struct Expected(Option<RangeInclusive<i64>>);
@@ -38,12 +45,12 @@ impl Generations {
 
     pub fn before_write(&self, providers: HashSet<Uuid>) -> Sending {
         let ranges = self.0.lock();
-        Sending(providers.into_iter().filter_map(|uuid| Some((uuid, *ranges.get(&uuid)?.start()))).collect())
+        Sending(providers.into_iter().filter_map(|uuid| Some((uuid, ranges.get(&uuid)?.clone()))).collect())
     }
 
     pub fn note_written(&self, Sending(providers): Sending) {
         let mut ranges = self.0.lock();
-        for (provider, start) in providers {
+        for (provider, start) in providers.into_iter().map(|(provider, range)| (provider, *range.start())) {
             // A range that began meanwhile may include this write already.
             if let Some(range) = ranges.get_mut(&provider).filter(|range| *range.start() == start) {
                 *range = start..=range.end().saturating_add(1);

@@ -51,6 +51,8 @@ pub struct Placement {
     left_empty: TtlCache<Uuid, ()>,
     batcher: Batcher<write::Outcome>,
     generations: Generations,
+    /// By consumer and provider, the provider's generation after our write, if no other write has met it.
+    unraced: TtlCache<(Uuid, Uuid), i64>,
 }
 
 /// Who uses one provider.
@@ -133,6 +135,7 @@ impl Placement {
             left_empty: TtlCache::new(life),
             batcher: Batcher::default(),
             generations: Generations::default(),
+            unraced: TtlCache::new(LONG_TIME),
         })
     }
 
@@ -201,11 +204,12 @@ impl Placement {
 
     /// A provider that does not exist has no consumers.
     pub async fn usage(&self, provider: Uuid) -> Result<Usage, HttpError> {
+        Ok(self.usage_unless_gone(provider).await?.unwrap_or_default())
+    }
+
+    async fn usage_unless_gone(&self, provider: Uuid) -> Result<Option<Usage>, HttpError> {
         let reply = self.get(&["resource_providers", &provider.to_string(), "allocations"], &[], None).await?;
-        if is_gone(&reply) {
-            return Ok(Usage::default());
-        }
-        Ok(Usage { last_written: last_modified(&reply), ..reply.json()? })
+        (!is_gone(&reply)).then(|| Ok(Usage { last_written: last_modified(&reply), ..reply.json()? })).transpose()
     }
 
     pub async fn aggregates_of(&self, provider: Uuid, caller: &Caller) -> Result<Vec<Uuid>, Fault> {

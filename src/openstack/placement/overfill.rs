@@ -9,6 +9,7 @@ use chrono::TimeDelta;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
+use super::listing::Listed;
 use super::mirror::Mirror;
 use super::{InventoryRecord, PARALLEL_READS, Placement, reread, trees};
 use crate::model::{Caller, Claim, Fault, Inventory, Name, Timestamp};
@@ -28,7 +29,7 @@ impl Placement {
         mirror: Option<&Mirror>,
         caller: &Caller,
     ) -> Result<bool, Fault> {
-        Ok(!self.overfilled_by(claims, mirror, caller).await?.is_empty())
+        Ok(!self.was_alone(claims, caller).await? && !self.overfilled_by(claims, mirror, caller).await?.is_empty())
     }
 
     /// Whether these claims, `written` at that time, share an overfilled provider with others of the same moment, and
@@ -77,6 +78,20 @@ impl Placement {
                 && claimed.get(provider).is_some_and(|classes| classes.contains(&inventory.class))
         });
         Ok(inventories)
+    }
+
+    /// Whether the generations show that no other write has met ours. That costs a third of reading the usage.
+    async fn was_alone(&self, claims: &[Claim], caller: &Caller) -> Result<bool, Fault> {
+        let shares =
+            claims.iter().flat_map(|claim| claim.allocation.by_provider.keys().map(|it| (claim.instance, *it)));
+        let expected = shares.map(|share| Some((share.1, self.unraced.take(&share)?)));
+        let Some(expected) = expected.collect::<Option<BTreeMap<Uuid, i64>>>() else { return Ok(false) };
+        let has = async |(provider, generation): (Uuid, i64)| {
+            let reply = self.get(&["resource_providers", &provider.to_string()], &[], Some(caller)).await?;
+            Ok(reply.json::<Listed>()?.generation == generation)
+        };
+        let reads: Vec<_> = expected.into_iter().map(has).collect();
+        stream::iter(reads).buffer_unordered(PARALLEL_READS).try_all(std::future::ready).await
     }
 
     async fn inventories(&self, provider: Uuid, caller: &Caller) -> Result<Inventories, Fault> {

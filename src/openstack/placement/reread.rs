@@ -1,8 +1,7 @@
 //! Reads provider trees through the API, with as few calls as what is known of them allows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use futures_util::future::OptionFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -26,12 +25,12 @@ pub struct Reread {
 #[derive(Deserialize)]
 struct Aggregates {
     resource_provider_generation: i64,
-    aggregates: Vec<Uuid>,
+    aggregates: BTreeSet<Uuid>,
 }
 
 #[derive(Deserialize)]
 struct Traits {
-    traits: Vec<Name>,
+    traits: BTreeSet<Name>,
 }
 
 #[derive(Deserialize)]
@@ -61,13 +60,13 @@ impl Placement {
     /// A lone provider is not listed: a new child takes no candidate away, and the next listing of all finds it.
     async fn read_tree(&self, query: &TreeQuery) -> Result<Reread, HttpError> {
         let (root, known) = (query.root(), &query.known.providers);
-        let listing = OptionFuture::from((known.len() > 1).then(|| self.list_trees(Some(root))));
-        let (read, listed) = tokio::join!(self.read_provider(&known[0], query.depth), listing);
-        let outline = match listed.transpose()? {
+        let listing = only_if(known.len() > 1, self.list_trees(Some(root)));
+        let (read, listed) = tokio::try_join!(self.read_provider(&known[0], query.depth), listing)?;
+        let outline = match listed {
             Some(mut listed) => listed.pop().map(|tree| tree.providers).filter(|providers| providers[0].uuid == root),
             None => Some(Vec::new()),
         };
-        let Some(((first, usage), outline)) = read?.zip(outline) else {
+        let Some(((first, usage), outline)) = read.zip(outline) else {
             return Ok(Reread { root, tree: None, usage: Some(Usage::default()) });
         };
         let mut providers = vec![first];
@@ -80,7 +79,7 @@ impl Placement {
             };
             let child = match before.filter(|_| query.depth != Depth::Everything) {
                 Some(child) if is_current(&child) && !child.is_sharing() => Some(child.clone()),
-                Some(child) => self.read_provider(child, Depth::Usage).await?.map(|(child, _)| child),
+                Some(child) => self.read_provider(child, Depth::UsageAndAggregates).await?.map(|(child, _)| child),
                 None => self.read_provider(before.unwrap_or(&listed), Depth::Everything).await?.map(|(child, _)| child),
             };
             providers.extend(child.map(|child| Provider { name: listed.name, parent: listed.parent, ..child }));
@@ -88,44 +87,49 @@ impl Placement {
         Ok(Reread { root, tree: Some(Tree { providers }), usage })
     }
 
-    /// `None` if the provider is gone. Its aggregates are always read, since the API's first microversions change
-    /// them without moving the generation.
+    /// `None` if the provider is gone.
     async fn read_provider(
         &self,
         known: &Provider,
         depth: Depth,
     ) -> Result<Option<(Provider, Option<Usage>)>, HttpError> {
-        let expected = self.generations.expected(known.uuid);
-        let usage_if = |is_due: bool| OptionFuture::from(is_due.then(|| self.used(known)));
-        let (first, used) = tokio::join!(self.part(known.uuid, "aggregates"), usage_if(depth >= Depth::Usage));
-        let Some(Aggregates { resource_provider_generation: found, mut aggregates }) = first? else { return Ok(None) };
-        let used = used.transpose()?;
-        let generation = used.as_ref().map_or(found, |used| used.generation.min(found));
-        self.generations.note_seen(known.uuid, generation);
+        let (uuid, expected) = (known.uuid, self.generations.expected(known.uuid));
+        let (aggregates, used) = tokio::try_join!(
+            only_if(depth != Depth::Usage, self.part::<Aggregates>(uuid, "aggregates")),
+            only_if(depth != Depth::Generations, self.used(known)),
+        )?;
+        let of_aggregates = aggregates.iter().flatten().map(|it| it.resource_provider_generation);
+        let generations = of_aggregates.chain(used.iter().flatten().map(|it| it.generation));
+        let Some(generation) = generations.min() else { return Ok(None) };
+        self.generations.note_seen(uuid, generation);
 
         let is_stale = depth == Depth::Everything || !expected.explains(known.generation, generation);
-        let rest = async {
-            tokio::try_join!(
-                self.part::<Inventories>(known.uuid, "inventories"),
-                self.part::<Traits>(known.uuid, "traits")
-            )
+        let (inventories, traits, late_aggregates, late_used) = tokio::try_join!(
+            only_if(is_stale, self.part::<Inventories>(uuid, "inventories")),
+            only_if(is_stale, self.part::<Traits>(uuid, "traits")),
+            only_if(is_stale && aggregates.is_none(), self.part::<Aggregates>(uuid, "aggregates")),
+            only_if(generation != known.generation && used.is_none(), self.used(known)),
+        )?;
+        let (Some(inventories), Some(traits), Some(aggregates), Some(used)) = (
+            unless_gone(inventories),
+            unless_gone(traits),
+            unless_gone(aggregates.or(late_aggregates)),
+            unless_gone(used.or(late_used)),
+        ) else {
+            return Ok(None);
         };
-        let (rest, late) = tokio::join!(
-            OptionFuture::from(is_stale.then_some(rest)),
-            usage_if(used.is_none() && generation != known.generation)
-        );
-        aggregates.sort_unstable();
-        let mut provider = Provider { aggregates, generation, ..known.clone() };
-        match rest.transpose()? {
-            Some((Some(Inventories { inventories }), Some(Traits { mut traits }))) => {
-                traits.sort_unstable();
-                provider.traits = traits;
-                provider.inventories = inventories.into_iter().map(|(class, it)| it.into_inventory(class, 0)).collect();
-            }
-            Some(_) => return Ok(None),
-            None => {}
+
+        let mut provider = Provider { generation, ..known.clone() };
+        if let Some(Inventories { inventories }) = inventories {
+            provider.inventories = inventories.into_iter().map(|(class, it)| it.into_inventory(class, 0)).collect();
         }
-        let Some(Used { sums, usage, .. }) = used.or(late.transpose()?) else { return Ok(Some((provider, None))) };
+        if let Some(Traits { traits }) = traits {
+            provider.traits = traits.into_iter().collect();
+        }
+        if let Some(Aggregates { aggregates, .. }) = aggregates {
+            provider.aggregates = aggregates.into_iter().collect();
+        }
+        let Some(Used { sums, usage, .. }) = used else { return Ok(Some((provider, None))) };
         for Inventory { class, used, .. } in &mut provider.inventories {
             *used = sums.get(class).copied().unwrap_or(0);
         }
@@ -135,22 +139,34 @@ impl Placement {
         Ok(Some((provider, usage)))
     }
 
-    async fn used(&self, known: &Provider) -> Result<Used, HttpError> {
-        if known.is_sharing()
-            && known.consumers.len() > MOST_CONSUMERS_OF_A_POOL
-            && let Some(Sums { resource_provider_generation, usages }) = self.part(known.uuid, "usages").await?
-        {
-            return Ok(Used { generation: resource_provider_generation, sums: usages, usage: None });
+    async fn used(&self, known: &Provider) -> Result<Option<Used>, HttpError> {
+        if known.is_sharing() && known.consumers.len() > MOST_CONSUMERS_OF_A_POOL {
+            let sums = self.part::<Sums>(known.uuid, "usages").await?;
+            return Ok(sums.map(|it| Used {
+                generation: it.resource_provider_generation,
+                sums: it.usages,
+                usage: None,
+            }));
         }
-        let (usage, mut sums) = (self.usage(known.uuid).await?, Resources::new());
+        let Some(usage) = self.usage_unless_gone(known.uuid).await? else { return Ok(None) };
+        let mut sums = Resources::new();
         for (class, amount) in usage.consumers.values().flat_map(|consumer| &consumer.resources) {
             *sums.entry(class.clone()).or_default() += amount;
         }
-        Ok(Used { generation: usage.generation, sums, usage: Some(usage) })
+        Ok(Some(Used { generation: usage.generation, sums, usage: Some(usage) }))
     }
 
     async fn part<T: DeserializeOwned>(&self, provider: Uuid, part: &str) -> Result<Option<T>, HttpError> {
         let reply = self.get(&["resource_providers", &provider.to_string(), part], &[], None).await?;
         if is_gone(&reply) { Ok(None) } else { reply.json().map(Some) }
     }
+}
+
+async fn only_if<T>(is_wanted: bool, read: impl Future<Output = Result<T, HttpError>>) -> Result<Option<T>, HttpError> {
+    if is_wanted { read.await.map(Some) } else { Ok(None) }
+}
+
+/// `None` if the part was read and its provider is gone; `Some(None)` if it was not read.
+fn unless_gone<T>(part: Option<Option<T>>) -> Option<Option<T>> {
+    part.map_or(Some(None), |read| read.map(Some))
 }

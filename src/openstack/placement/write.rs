@@ -73,9 +73,9 @@ impl Placement {
     }
 
     async fn send_bodies(&self, bodies: Bodies, caller: Option<&Caller>) -> Outcome {
-        let allocations = bodies.values().filter_map(|body| body["allocations"].as_object());
-        let providers = allocations.flat_map(|by_provider| by_provider.keys()).filter_map(|uuid| uuid.parse().ok());
-        let sending = self.generations.before_write(providers.collect());
+        let shares = shares(&bodies);
+        let sending = self.generations.before_write(shares.iter().map(|(_, provider)| *provider).collect());
+        shares.iter().for_each(|share| self.unraced.forget(share));
         let outcome = Outcome::of(match bodies.first_key_value() {
             None => return Outcome::Written,
             Some((consumer, body)) if bodies.len() == 1 => {
@@ -89,10 +89,22 @@ impl Placement {
             }
         });
         if matches!(outcome, Outcome::Written) {
+            for (consumer, provider) in shares {
+                sending.next(provider).into_iter().for_each(|next| self.unraced.put((consumer, provider), next));
+            }
             self.generations.note_written(sending);
         }
         outcome
     }
+}
+
+/// Each consumer with each provider that it is to use.
+fn shares(bodies: &Bodies) -> Vec<(Uuid, Uuid)> {
+    let of = |(&consumer, body): (&Uuid, &serde_json::Value)| {
+        let providers = body["allocations"].as_object().into_iter().flat_map(|by_provider| by_provider.keys());
+        providers.filter_map(|provider| Some((consumer, provider.parse().ok()?))).collect::<Vec<_>>()
+    };
+    bodies.iter().flat_map(of).collect()
 }
 
 fn bodies(owner: &Receipt, writes: &[Write<'_>]) -> Bodies {

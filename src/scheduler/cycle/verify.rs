@@ -100,9 +100,13 @@ impl Cycle<'_> {
     fn tree_queries(&self, query: &NodeQuery, trees: &HashMap<Uuid, Arc<Tree>>) -> Vec<TreeQuery> {
         // The mirror has just been wrong, perhaps about something that moves no generation.
         let is_doubted = self.known.must_ask || self.retries.refused > 0;
+        let mut groups = self.queries.iter().flat_map(|queries| queries.iter()).flat_map(|query| query.groups.values());
+        let rests_on_aggregates = !query.also_providers.is_empty()
+            || groups.any(|group| !group.member_of.is_empty() || !group.forbidden_aggregates.is_empty());
+        let with_usage = if rests_on_aggregates { Depth::UsageAndAggregates } else { Depth::Usage };
         let providers = query.nodes.iter().map(|node| &node.uuid).chain(&query.also_providers);
         let with_depth = |(position, provider)| {
-            let usual = if position < query.with_claims { Depth::Usage } else { Depth::Generations };
+            let usual = if position < query.with_claims { with_usage } else { Depth::Generations };
             Some(TreeQuery {
                 known: trees.get(provider)?.clone(),
                 depth: if is_doubted { Depth::Everything } else { usual },
