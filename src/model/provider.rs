@@ -47,6 +47,9 @@ pub struct Provider {
     /// No part of the provider was read before it had this generation. Known only if it was read through the API.
     #[serde(skip)]
     pub generation: i64,
+    /// When Placement last saved it, as of the last time that this was asked.
+    #[serde(skip)]
+    pub saved: Option<Timestamp>,
 }
 
 impl Provider {

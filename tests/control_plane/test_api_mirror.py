@@ -1,13 +1,14 @@
 """Ask mode's mirror: how it is filled, what a call costs, and that no change spoils an answer."""
 
 import threading
+import time
 
 import pytest
 
 from lab import caller
 from lab.cloud import Aggregate, Cloud, Guest, Host, Inventory, Provider, uuid_of
 from lab.process import wait_until
-from lab.stack import FILLED
+from lab.stack import FILLED, MODES
 from reliability.proxies import page, preceded_by
 from reliability.records import spec
 from reliability.rig import Rig
@@ -15,6 +16,7 @@ from reliability.rig import Rig
 #: Only the test's own calls make the worker read.
 QUIET = {"novasched": {"refresh_interval": 3600}}
 EDGE = uuid_of("aggregate edge")
+STORAGE, LEAK = uuid_of("storage"), uuid_of("leak")
 SHARES = "MISC_SHARES_VIA_AGGREGATE"
 
 
@@ -116,9 +118,59 @@ def test_a_host_that_has_just_lost_something_is_neither_chosen_nor_an_alternate(
     assert asks(seen) == []
 
 
+def test_a_provider_that_is_made_again_with_the_same_generation_is_not_mistaken(rig):
+    stack, made = rig.stack, cloud()
+    rig.seed(made)
+
+    def make_again(traits):
+        delete("best")(stack)
+        body = {"name": "best", "uuid": made.hosts[0].uuid}
+        stack.placement.call("POST", "/resource_providers", body)
+        put("best", "inventories", SMALL | {"MEMORY_MB": {"total": 2**17}})(stack)
+        put("best", "traits", traits)(stack)
+
+    make_again(["CUSTOM_GOOD", "OWNER_NOVA"])
+    rig.start(["ask"], QUIET)
+    request = caller.request_spec(caller.flavor(extra_specs=GOOD))
+    assert stack.caller().ranking(request) == ["best", "second", "third"]
+    # Placement dates a provider to the second.
+    time.sleep(1)
+    make_again(["OWNER_NOVA"])
+    assert stack.caller().ranking(request) == ["second", "third"]
+
+
+def test_a_later_read_that_leaves_out_the_aggregates_does_not_hide_their_change(rig):
+    made = cloud()
+    made.hosts[0].guests.append(Guest(uuid_of("guest")))
+    rig.seed(made)
+    rig.start(["ask"], QUIET | {"scheduler": {"max_attempts": 1}})
+    old_put_aggregates("best", [])(rig.stack)
+    others = []
+    overtake = preceded_by(lambda _: others.extend(rig.stack.caller().ranking()))
+    rig.placement.inject(overtake, lambda it: it.path.endswith("/aggregates"), times=1)
+
+    assert rig.first_choices(spec(availability_zone="edge")) == [["second"]]
+    assert others == ["best"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_call_that_claims_nothing_sees_that_shared_storage_is_gone(rig, mode):
+    made = cloud()
+    del made.hosts[0].provider.inventories["DISK_GB"]
+    made.hosts[0].provider.aggregates.add(STORAGE)
+    made.providers.append(Provider("pool", {"DISK_GB": Inventory(100)}, {SHARES}, {STORAGE}))
+    rig.seed(made)
+    rig.start([mode], QUIET)
+    request = caller.request_spec(caller.flavor(root_gb=1))
+    assert rig.stack.caller().ranking(request) == ["best", "second", "third"]
+    put("pool", "aggregates", [])(rig.stack)
+    assert rig.stack.caller().ranking(request) == ["second", "third"]
+
+
 def test_our_own_claims_cost_no_second_read_and_hide_no_other_change(rig):
     made = cloud()
     del made.hosts[1:]
+    made.hosts[0].guests.append(Guest(uuid_of("guest")))
     rig.seed(Cloud(made.hosts))
     rig.start(["ask"], QUIET)
     good = spec(caller.flavor(extra_specs=GOOD))
@@ -160,9 +212,6 @@ def test_always_ask_placement_asks_on_every_call_and_reads_no_provider(rig):
     assert [rig.first_choices() for _ in range(3)] == [[["best"]]] * 3
     assert len(asks(seen)) == 3
     assert [it.path for it in seen if it.path.endswith(("/traits", "/resource_providers"))] == []
-
-
-STORAGE, LEAK = uuid_of("storage"), uuid_of("leak")
 
 
 def leak(name, held):
@@ -215,14 +264,14 @@ def test_a_deleted_guest_frees_its_host_and_its_device_without_a_search(rig):
     made, guest = with_gpus(cloud()), uuid_of("guest")
     best = made.hosts[0]
     held = {best.uuid: {"VCPU": 1}, best.provider.children[0].uuid: {"VGPU": 1}}
-    best.guests.append(Guest(guest, allocations=held))
+    best.guests += [Guest(guest, allocations=held), Guest(uuid_of("neighbour"))]
     rig.seed(made)
     # Neither a search nor the sweep can find it.
     rig.placement.inject(page(500), lambda it: bool(asks([it])))
     rig.start(["ask"], {"novasched": {"refresh_interval": 1}, "scheduler": {"max_attempts": 1}})
-    rig.placement.inject(page(500), lambda it: it.path.endswith("/traits"))
     request = spec(caller.flavor(extra_specs={"resources:VGPU": "1"}))
     assert rig.first_choices(request) == [["second"]]
+    rig.placement.inject(page(500), lambda it: it.path.endswith("/traits"))
 
     rig.stack.placement.release(guest)
     rig.stack.database.query(

@@ -1,6 +1,5 @@
 """Writes a `Cloud` straight into the databases, as its computes and Nova's API would have."""
 
-import itertools
 import json
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
@@ -23,8 +22,6 @@ _CPU_INFO = {
     "topology": {"cells": 2, "sockets": 1, "cores": 16, "threads": 2},
     "features": ["aes", "avx", "avx2", "sse4.2", "vmx"],
 }
-#: Placement never gives a provider the same generation twice, so seeding it anew must not.
-_generations = itertools.count(1, 10_000)
 
 
 def wipe(database: MariaDB) -> None:
@@ -43,19 +40,19 @@ def wipe(database: MariaDB) -> None:
             cursor.execute(rf"DELETE FROM placement.{name} WHERE name LIKE 'CUSTOM\_%'")
 
 
-def add(database: MariaDB, cloud: Cloud) -> None:
+def add(database: MariaDB, cloud: Cloud, generation: int = 1) -> None:
     """Add a cloud, in one transaction, to what is there. Cells that are mapped already are kept.
 
-    Its aggregates take in its own hosts only.
+    Its aggregates take in its own hosts only. `generation` is that of its providers.
     """
     with database.transaction() as cursor:
-        _Writer(cursor).write(cloud)
+        _Writer(cursor, generation).write(cloud)
 
 
 class _Writer:
-    def __init__(self, cursor: Any) -> None:
+    def __init__(self, cursor: Any, generation: int) -> None:
         self.cursor = cursor
-        self.generation = next(_generations)
+        self.generation = generation
         self.now = datetime.now(UTC).replace(tzinfo=None, microsecond=0)
         # So old that nothing looks like a build in flight, and a service last seen then is down.
         self.long_ago = self.now - timedelta(days=30)

@@ -68,10 +68,10 @@ class Stack:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def seed(self, cloud: Cloud) -> None:
+    def seed(self, cloud: Cloud, generation: int = 1) -> None:
         """Replace everything in Nova's and Placement's databases with `cloud`."""
         seeding.wipe(self.database)
-        seeding.add(self.database, cloud)
+        seeding.add(self.database, cloud, generation)
 
     def analyze_tables(self) -> None:
         """Renew the query planner's statistics, which a large `seed` leaves far from the truth."""

@@ -25,6 +25,8 @@ _FILTERS = [
     "NUMATopologyFilter",
 ]
 _numbers = itertools.count(1)
+#: The workers outlive a cloud, and Placement never gives a provider the same generation twice.
+_generations = itertools.count(10_000, 10_000)
 
 
 def alike(count: int, **sizes: Any) -> list[Host]:
@@ -109,7 +111,7 @@ class Rig:
 
     def seed(self, cloud: Cloud) -> None:
         """Replace the cloud, and have every worker read it."""
-        self.stack.seed(cloud)
+        self.stack.seed(cloud, next(_generations))
         self.stack.database.query(
             "UPDATE nova_api.cell_mappings"
             " SET database_connection = REPLACE(database_connection, '{port}', %s) WHERE uuid = %s",

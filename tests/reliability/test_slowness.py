@@ -109,8 +109,11 @@ def test_a_stall_that_leaves_no_other_cell_is_waited_out(bare_rig, mode, cells, 
 
 def test_a_slow_statement_is_sent_once(seeded):
     def heartbeats():
-        running = "SELECT id FROM information_schema.processlist WHERE info LIKE 'UPDATE services%'"
-        return seeded.database.query(running)
+        # Other tests' workers still run. Their rows are gone, so their heartbeats do not wait.
+        return seeded.database.query(
+            "SELECT id FROM information_schema.processlist"
+            " WHERE info LIKE 'UPDATE services%' AND time >= 1"
+        )
 
     worker = seeded.novasched("ask", {"DEFAULT": {"report_interval": 1}})
     with worker, seeded.database.transaction() as cursor:

@@ -52,6 +52,13 @@ impl Providers {
         self.slots.iter().flatten().map(|slot| &slot.reported)
     }
 
+    /// The sharing providers that the tree with this provider could draw on.
+    pub fn sharing_with(&self, provider: Uuid) -> impl Iterator<Item = Uuid> {
+        let own = self.reported_with(provider).into_iter().flat_map(|tree| &tree.providers);
+        let sharers = own.flat_map(|own| &own.aggregates).flat_map(|aggregate| self.index.sharers_in(*aggregate));
+        sharers.filter_map(|&(tree, position)| Some(self.tree(tree)?.providers[position].uuid))
+    }
+
     pub fn tree_of(&self, provider: Uuid) -> Option<TreeId> {
         self.tree_of_provider.get(&provider).copied()
     }

@@ -268,7 +268,7 @@ fn is_gone(reply: &Reply) -> bool {
     reply.status == StatusCode::NOT_FOUND && Problem::of(reply).is_some()
 }
 
-/// When the newest of the allocations in a reply was written.
+/// When the newest of the things in a reply was written.
 fn last_modified(reply: &Reply) -> Option<Timestamp> {
     Some(chrono::DateTime::parse_from_rfc2822(reply.header("Last-Modified")?).ok()?.to_utc())
 }

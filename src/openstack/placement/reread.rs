@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use uuid::Uuid;
 
-use super::{InventoryRecord, Placement, Usage, is_gone};
-use crate::model::{Inventory, Name, Provider, Resources, Tree};
+use super::{InventoryRecord, Placement, Usage, is_gone, last_modified};
+use crate::model::{Inventory, Name, Provider, Resources, Timestamp, Tree};
 use crate::openstack::http::HttpError;
 use crate::scheduler::{Depth, TreeQuery};
 
@@ -94,7 +94,10 @@ impl Placement {
         depth: Depth,
     ) -> Result<Option<(Provider, Option<Usage>)>, HttpError> {
         let (uuid, expected) = (known.uuid, self.generations.expected(known.uuid));
-        let (aggregates, used) = tokio::try_join!(
+        // A provider without allocations can be deleted and made again, and then goes through the same generations.
+        let may_be_another = known.consumers.is_empty() && depth != Depth::Everything;
+        let (saved, aggregates, used) = tokio::try_join!(
+            only_if(may_be_another, self.saved(uuid)),
             only_if(depth != Depth::Usage, self.part::<Aggregates>(uuid, "aggregates")),
             only_if(depth != Depth::Generations, self.used(known)),
         )?;
@@ -103,12 +106,13 @@ impl Placement {
         let Some(generation) = generations.min() else { return Ok(None) };
         self.generations.note_seen(uuid, generation);
 
-        let is_stale = depth == Depth::Everything || !expected.explains(known.generation, generation);
+        let is_another = generation == known.generation && saved.is_some_and(|saved| saved != known.saved);
+        let is_stale = depth == Depth::Everything || is_another || !expected.explains(known.generation, generation);
         let (inventories, traits, late_aggregates, late_used) = tokio::try_join!(
             only_if(is_stale, self.part::<Inventories>(uuid, "inventories")),
             only_if(is_stale, self.part::<Traits>(uuid, "traits")),
             only_if(is_stale && aggregates.is_none(), self.part::<Aggregates>(uuid, "aggregates")),
-            only_if(generation != known.generation && used.is_none(), self.used(known)),
+            only_if((is_stale || generation != known.generation) && used.is_none(), self.used(known)),
         )?;
         let (Some(inventories), Some(traits), Some(aggregates), Some(used)) = (
             unless_gone(inventories),
@@ -119,7 +123,7 @@ impl Placement {
             return Ok(None);
         };
 
-        let mut provider = Provider { generation, ..known.clone() };
+        let mut provider = Provider { generation, saved: saved.unwrap_or(known.saved), ..known.clone() };
         if let Some(Inventories { inventories }) = inventories {
             provider.inventories = inventories.into_iter().map(|(class, it)| it.into_inventory(class, 0)).collect();
         }
@@ -154,6 +158,11 @@ impl Placement {
             *sums.entry(class.clone()).or_default() += amount;
         }
         Ok(Some(Used { generation: usage.generation, sums, usage: Some(usage) }))
+    }
+
+    async fn saved(&self, provider: Uuid) -> Result<Option<Timestamp>, HttpError> {
+        let reply = self.get(&["resource_providers", &provider.to_string()], &[], None).await?;
+        if is_gone(&reply) { Ok(None) } else { reply.json::<IgnoredAny>().map(|_| last_modified(&reply)) }
     }
 
     async fn part<T: DeserializeOwned>(&self, provider: Uuid, part: &str) -> Result<Option<T>, HttpError> {

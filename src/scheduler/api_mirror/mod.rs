@@ -81,7 +81,7 @@ impl Scheduler {
         let (mut rota, mut was_failing) = (self.rota(), false);
         loop {
             sleep(self.settings.refresh_interval).await;
-            let result = async { self.follow(&mut rota).await.and(self.sweep(&mut rota).await) }.await;
+            let result = self.follow(&mut rota).await.and(self.sweep(&mut rota).await);
             match &result {
                 Err(fault) if !was_failing => {
                     tracing::warn!("cannot refresh the mirror, and will keep trying: {fault}")

@@ -99,7 +99,7 @@ impl Cycle<'_> {
                     fleet.stop_weighing(&tickets);
                 }
                 let claims = ClaimGuard::new(&scheduler, caller, claims, tickets);
-                let shared_providers = shared_providers(fleet, &selections);
+                let shared_providers = shared_providers(fleet, request, &selections);
                 let trees =
                     if has_api_mirror { trees(fleet, &selections, &shared_providers) } else { HashMap::default() };
                 Proposal { selections, claims, shared_providers, trees, members, revision: fleet.revision() }
@@ -119,12 +119,16 @@ impl Cycle<'_> {
     }
 }
 
-fn shared_providers(fleet: &Fleet, selections: &[Vec<Selection>]) -> BTreeSet<Uuid> {
+fn shared_providers(fleet: &Fleet, request: &Request, selections: &[Vec<Selection>]) -> BTreeSet<Uuid> {
     let mut shared = BTreeSet::new();
     for Selection { node_uuid, allocation, .. } in selections.iter().flatten() {
         let tree_of = |provider| fleet.providers().tree_of(provider);
         let providers = allocation.iter().flat_map(|allocation| allocation.by_provider.keys().copied());
         shared.extend(providers.filter(|&provider| tree_of(provider) != tree_of(*node_uuid)));
+        // A call that claims nothing is given no allocation, but its host may still need one of these to be a candidate.
+        if allocation.is_none() && !request.is_rebuild() {
+            shared.extend(fleet.providers().sharing_with(*node_uuid));
+        }
     }
     shared
 }

@@ -75,13 +75,17 @@ pub(super) struct Retries {
     pub unsettled_members: u32,
     pub overturned: u32,
     pub group_races: u32,
-    pub refused: u32,
+    refused: u32,
     overfilled: u32,
     refused_by_node: HashMap<Uuid, u32>,
     back_offs: u32,
 }
 
 impl Retries {
+    pub fn refusals_of(&self, node: Uuid) -> u32 {
+        self.refused_by_node.get(&node).copied().unwrap_or(0)
+    }
+
     /// Claims that lost a race.
     pub fn conflicts(&self) -> u32 {
         self.refused + self.overfilled + self.group_races

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{Cycle, Knowledge, Proposal, Retry, Stage, timed};
 use crate::fleet::Fleet;
-use crate::model::{NodeRef, Request, Selection, Tree};
+use crate::model::{FleetUpdate, NodeRef, Request, Selection, Tree};
 use crate::scheduler::{Depth, NodeQuery, TreeQuery};
 
 impl Cycle<'_> {
@@ -34,6 +34,12 @@ impl Cycle<'_> {
         let began = scheduler.clock.now();
         let update = timed(&scheduler.clock, &mut self.timings.verify, scheduler.source.read_nodes(&query)).await?;
 
+        // Another request's read may leave the aggregates out, begin later, and so put the old ones back in the fleet.
+        // A tree whose aggregates have changed therefore counts as verified only once the fleet has kept them.
+        if has_other_aggregates(&query.trees, &update) {
+            self.scheduler.take_in(update, began).await;
+            return Err(Retry::Overturned { silent: Vec::new() }.into());
+        }
         let answered: HashSet<Uuid> = update.nodes.iter().map(|(uuid, _)| *uuid).collect();
         let mut silent_cells = HashSet::default();
         for (position, node) in query.nodes.iter().enumerate() {
@@ -98,21 +104,32 @@ impl Cycle<'_> {
     }
 
     fn tree_queries(&self, query: &NodeQuery, trees: &HashMap<Uuid, Arc<Tree>>) -> Vec<TreeQuery> {
-        // The mirror has just been wrong, perhaps about something that moves no generation.
-        let is_doubted = self.known.must_ask || self.retries.refused > 0;
         let mut groups = self.queries.iter().flat_map(|queries| queries.iter()).flat_map(|query| query.groups.values());
         let rests_on_aggregates = !query.also_providers.is_empty()
             || groups.any(|group| !group.member_of.is_empty() || !group.forbidden_aggregates.is_empty());
         let with_usage = if rests_on_aggregates { Depth::UsageAndAggregates } else { Depth::Usage };
         let providers = query.nodes.iter().map(|node| &node.uuid).chain(&query.also_providers);
-        let with_depth = |(position, provider)| {
-            let usual = if position < query.with_claims { with_usage } else { Depth::Generations };
-            Some(TreeQuery {
-                known: trees.get(provider)?.clone(),
-                depth: if is_doubted { Depth::Everything } else { usual },
-            })
+        let with_depth = |(position, provider): (usize, &Uuid)| {
+            let is_chosen = position < query.with_claims;
+            let depth = match (self.known.must_ask, is_chosen) {
+                // Placement's answer is fresh. This only mends the mirror, which has missed something.
+                (true, true) => Depth::Everything,
+                (true, false) => query.also_providers.contains(provider).then_some(Depth::Usage)?,
+                // One refusal is most likely a lost race. A second may be for something that moves no generation.
+                _ if self.retries.refusals_of(*provider) > 1 => Depth::Everything,
+                (false, true) => with_usage,
+                (false, false) => Depth::Generations,
+            };
+            Some(TreeQuery { known: trees.get(provider)?.clone(), depth })
         };
         let mut roots = HashSet::default();
         providers.enumerate().filter_map(with_depth).filter(|tree| roots.insert(tree.root())).collect()
     }
+}
+
+fn has_other_aggregates(asked: &[TreeQuery], update: &FleetUpdate) -> bool {
+    let known = asked.iter().flat_map(|tree| &tree.known.providers);
+    let known: HashMap<_, _> = known.map(|provider| (provider.uuid, &provider.aggregates)).collect();
+    let mut read = update.trees.iter().filter_map(|(_, tree)| tree.as_ref()).flat_map(|tree| &tree.providers);
+    read.any(|provider| known.get(&provider.uuid).is_some_and(|known| **known != provider.aggregates))
 }
