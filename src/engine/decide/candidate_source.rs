@@ -149,12 +149,10 @@ impl<'a> CandidateSource<'a> {
 
     /// A host's first candidate that `accept` takes.
     pub fn find(&self, id: NodeIndex, accept: &mut dyn FnMut(&Allocation) -> bool) -> Option<Allocation> {
-        let Some(asked) = self.asked else { return self.search(id, accept) };
-        let mut offered = asked.on(self.fleet.host(id).node.uuid);
-        offered.find(|allocation| asked.has_room(allocation, self.taken) && accept(allocation)).cloned()
-    }
-
-    fn search(&self, id: NodeIndex, accept: &mut dyn FnMut(&Allocation) -> bool) -> Option<Allocation> {
+        if let Some(asked) = self.asked {
+            let mut offered = asked.on(self.fleet.host(id).node.uuid);
+            return offered.find(|allocation| asked.has_room(allocation, self.taken) && accept(allocation)).cloned();
+        }
         let tree = self.fleet.summaries()[id as usize].tree?;
         self.primary.find(tree, accept).or_else(|| self.fallback.as_ref()?.find(tree, accept))
     }
@@ -163,9 +161,9 @@ impl<'a> CandidateSource<'a> {
         let (node, tree) = (&self.fleet.host(id).node, self.fleet.summaries()[id as usize].tree);
         let of_the_mirror = || self.primary.why_neither(self.fallback.as_ref(), node, tree);
         let Some(asked) = self.asked else { return of_the_mirror() };
-        let mirror_agrees = || tree.is_some() && self.search(id, &mut |_| true).is_none();
         (asked.why_used_up(node.uuid, self.taken))
-            .or_else(|| mirror_agrees().then(of_the_mirror))
+            // That cause means that the mirror has a candidate, which Placement does not offer.
+            .or_else(|| tree.map(|_| of_the_mirror()).filter(|reason| reason.cause != Cause::NoSuitableCandidate))
             .or_else(|| evident_objection(self.fleet, id, &self.queries.primary))
             .unwrap_or_else(|| Reason::for_now(Cause::NotACandidate))
     }

@@ -95,7 +95,7 @@ def main() -> int:
         "--subject",
         action="append",
         choices=[*ALL_MODES, "nova"],
-        help="what to judge (default: both modes); `nova` tries the judge on Nova itself",
+        help="what to judge (default: every mode); `nova` tries the judge on Nova itself",
     )
     parser.add_argument("--jobs", type=int, default=1, help="worlds at once, a core each (1)")
     arguments = recording.parse_arguments(parser)
