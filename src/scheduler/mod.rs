@@ -54,7 +54,7 @@ pub struct Settings {
     pub reconcile_interval: Duration,
     /// `[DEFAULT] long_rpc_timeout`, after which Nova's conductor no longer waits for the answer.
     pub request_timeout: Duration,
-    /// In ask mode, whether to ask for candidates on every call and fill no mirror.
+    /// In ask mode, whether to ask for candidates on every call and not decide on a mirror.
     pub always_ask_placement: bool,
 }
 

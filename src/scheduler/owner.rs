@@ -6,12 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
 
 use crate::fleet::Fleet;
 
 /// How long a request lets others pass. In a queue that is never empty it would otherwise wait for minutes.
 const LONGEST_YIELD: Duration = Duration::from_secs(1);
+/// How long one of a crowd waits for the requests that have a host. About as long as those take to verify and claim.
+const LONGEST_WAIT_FOR_CLAIMS: Duration = Duration::from_millis(100);
 
 type Job = Box<dyn FnOnce(&mut Fleet) + Send>;
 
@@ -30,6 +33,8 @@ pub(super) struct FleetOwner {
     jobs: mpsc::UnboundedSender<Job>,
     counts: Arc<Mutex<FleetCounts>>,
     passing: tokio::sync::Mutex<()>,
+    /// Each receiver is a request that has the right of way.
+    right_of_way: watch::Sender<()>,
 }
 
 impl FleetOwner {
@@ -46,7 +51,7 @@ impl FleetOwner {
                 }
             });
         }
-        Self { jobs, counts: Arc::default(), passing: Default::default() }
+        Self { jobs, counts: Arc::default(), passing: Default::default(), right_of_way: watch::Sender::new(()) }
     }
 
     /// Queues the job at once. It runs even if the future is dropped, and its panic is the future's alone.
@@ -79,9 +84,18 @@ impl FleetOwner {
     /// For requests that wake together and then queue a costly job each. They go on one at a time, as the queue moves,
     /// so that other requests' jobs get in between.
     pub async fn let_others_pass(&self) {
-        if let Ok(_turn) = tokio::time::timeout(LONGEST_YIELD, self.passing.lock()).await {
+        let is_in_a_crowd = self.passing.try_lock().is_err();
+        if let Ok(_turn) = timeout(LONGEST_YIELD, self.passing.lock()).await {
             self.run(|_| ()).await;
+            if is_in_a_crowd {
+                let _ = timeout(LONGEST_WAIT_FOR_CLAIMS, self.right_of_way.closed()).await;
+            }
         }
+    }
+
+    /// While this is held a crowd waits, so that not every one of the holder's short jobs queues behind a costly one.
+    pub fn right_of_way(&self) -> watch::Receiver<()> {
+        self.right_of_way.subscribe()
     }
 
     pub fn counts(&self) -> FleetCounts {
@@ -134,6 +148,21 @@ mod tests {
         };
         let (_, done_before_the_other) = tokio::join!(crowd, other);
         assert!(done_before_the_other <= 4, "{done_before_the_other}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_crowd_waits_a_little_for_the_right_of_way_and_a_lone_request_does_not() {
+        let (owner, start) = (FleetOwner::start(Cloud::named(&["a"]).fleet(), false), tokio::time::Instant::now());
+        let right_of_way = owner.right_of_way();
+        let crowd = join_all((0..4).map(async |_| {
+            owner.let_others_pass().await;
+            start.elapsed().as_millis()
+        }));
+        let claim = async {
+            tokio::time::sleep(Duration::from_millis(150)).await;
+            drop(right_of_way);
+        };
+        assert_eq!(tokio::join!(crowd, claim).0, [0, 100, 150, 150]);
     }
 
     #[tokio::test]

@@ -78,7 +78,9 @@ impl Scheduler {
             pauses.wait().await;
         }
         tracing::info!(seconds = self.clock.since(began).as_secs(), "the mirror is filled");
-        let (mut rota, mut was_failing) = (self.rota(), false);
+        // An old cloud has thousands. The first survey finds those whose allocations went while the mirror filled.
+        let suspects = Suspects::already_read(self.with_fleet(stale::with_strangers).await);
+        let (mut rota, mut was_failing) = (Rota { suspects, ..self.rota() }, false);
         loop {
             sleep(self.settings.refresh_interval).await;
             let result = self.follow(&mut rota).await.and(self.sweep(&mut rota).await);

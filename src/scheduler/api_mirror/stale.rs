@@ -80,6 +80,11 @@ pub fn with_strangers(fleet: &Fleet) -> Vec<(Arc<Tree>, Signs)> {
 pub struct Suspects(HashMap<Uuid, (Signs, u8)>);
 
 impl Suspects {
+    /// For trees that have just been read.
+    pub fn already_read(found: Vec<(Arc<Tree>, Signs)>) -> Self {
+        Self(found.into_iter().map(|(tree, signs)| (root(&tree), (signs, READS_OF_A_SUSPECT))).collect())
+    }
+
     /// The trees to read now. A leak that just stays costs no more reads.
     pub fn due(&mut self, found: Vec<(Arc<Tree>, Signs)>) -> Vec<TreeQuery> {
         let (mut before, mut due) = (std::mem::take(&mut self.0), Vec::new());

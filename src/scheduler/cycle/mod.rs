@@ -182,6 +182,7 @@ impl<'a> Cycle<'a> {
         self.look_at_group().await?;
         self.ask_placement().await?;
         let proposal = self.decide().await?;
+        let _right_of_way = self.scheduler.fleet.right_of_way();
         let proposal = self.verify(proposal).await?;
         self.claim(proposal).await
     }

@@ -65,14 +65,14 @@ async fn the_mirror_follows_others_claims_and_deletions_and_hosts_that_come_and_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_slow_placement_is_read_less_often_and_a_leak_is_not_read_for_ever() {
+async fn a_slow_placement_is_read_less_often_and_an_old_leak_costs_no_reads() {
     let world = World::new(Mode::Filled, 0, &[8]);
     place(&worker(&world).await, boot(1, 3)).await.unwrap();
     let worker = worker(&world).await;
     (world.state().delay, world.state().asks, world.state().tree_reads) = (Duration::from_secs(1), 0, 0);
     tokio::spawn(worker.keep_fresh());
     sleep(Duration::from_secs(240)).await;
-    // A read is paced once it has been made twice. Two reads of the tree are for the leak, and three for the sweep.
-    assert_eq!(world.state().tree_reads, 5);
+    // A read is paced once it has been made twice. These reads of the tree are the sweep's.
+    assert_eq!(world.state().tree_reads, 3);
     assert_eq!(world.state().asks, 3);
 }

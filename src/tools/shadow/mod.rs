@@ -45,7 +45,7 @@ pub struct Comparison {
     /// Each side's host for each instance; none for a refusal.
     pub ours: Vec<Name>,
     pub theirs: Vec<Name>,
-    /// Our decision, with Placement's answer where there is no mirror.
+    /// Our decision, with Placement's answer in ask mode.
     pub our_ms: Option<f64>,
     /// Until the other scheduler's claim was seen, which is up to a quarter more than it took.
     pub their_ms: Option<f64>,
