@@ -13,7 +13,7 @@ use crate::fleet::Fleet;
 
 /// How long a request lets others pass. In a queue that is never empty it would otherwise wait for minutes.
 const LONGEST_YIELD: Duration = Duration::from_secs(1);
-/// How long one of a crowd waits for the requests that have a host. About as long as those take to verify and claim.
+/// How long one of a crowd waits for those with the right of way. About as long as it takes to verify and claim.
 const LONGEST_WAIT_FOR_CLAIMS: Duration = Duration::from_millis(100);
 
 type Job = Box<dyn FnOnce(&mut Fleet) + Send>;

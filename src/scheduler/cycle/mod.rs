@@ -181,8 +181,10 @@ impl<'a> Cycle<'a> {
         self.catch_up().await?;
         self.look_at_group().await?;
         self.ask_placement().await?;
+        // Only a decision on fresh data gives reasons, which is the costly job that others must not queue behind.
+        let is_quick = matches!(self.known.freshness, Freshness::Stale(_));
+        let _right_of_way = is_quick.then(|| self.scheduler.fleet.right_of_way());
         let proposal = self.decide().await?;
-        let _right_of_way = self.scheduler.fleet.right_of_way();
         let proposal = self.verify(proposal).await?;
         self.claim(proposal).await
     }
