@@ -112,6 +112,11 @@ impl Fleet {
     pub fn adopt(&mut self, claim: Claim, now: Instant) {
         if self.begin_adopted(claim.clone(), now, Origin::Peer) {
             self.add_claim(&claim);
+            // A proposal for this node did not count the claim, and its verification will no longer find it new.
+            if let Some(id) = self.id_of(claim.node) {
+                self.revision += 1;
+                self.hosts[id as usize].revised = self.revision;
+            }
         } else {
             let entries = self.in_flight.by_node.get_mut(&claim.node).into_iter().flatten();
             entries.filter(|entry| entry.claim.instance == claim.instance).for_each(|entry| entry.is_answered = true);

@@ -137,3 +137,17 @@ async fn a_scramble_for_the_last_room_wastes_none_of_it() {
         assert_eq!(spread(&world), [4; 6]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn news_of_anothers_claim_overturns_a_proposal_that_is_being_verified() {
+    let world = World::new(Mode::Mirror, 0, &[8, 8]);
+    let (first, second) = (worker(&world).await, worker(&world).await);
+    let taken = place(&first, boot(1, 1)).await.unwrap();
+    let claims = world.state().claims.values().cloned().collect();
+    world.state().delay = std::time::Duration::from_secs(1);
+    let tell = async {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        second.adopt(claims).await;
+    };
+    assert_ne!(tokio::join!(place(&second, boot(1, 1)), tell).0.unwrap(), taken);
+}
