@@ -22,7 +22,7 @@ CALLS = 15
 #: Before a lone refusal, in seconds.
 PAUSE = 0.5
 FLOOD = 200
-FLOODS = 5
+FLOODS = 15
 #: A mode's time for a refusal, as a multiple of Nova's.
 TARGETS = {"ask": 1.25, "mirror": 0.5}
 VAST = 2**30

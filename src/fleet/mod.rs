@@ -158,7 +158,7 @@ impl Fleet {
 
     /// A sharing provider can lie in another node's tree.
     fn node_of_tree_with(&self, provider: Uuid) -> Option<NodeIndex> {
-        self.id_of(self.providers.tree(self.providers.tree_of(provider)?)?.providers[0].uuid)
+        self.id_of(self.providers.tree(self.providers.tree_of(provider)?)?.root())
     }
 
     /// Rebuilds all that is derived for one node. Returns whether a rule could see a difference.

@@ -27,6 +27,12 @@ pub struct Tree {
     pub providers: Vec<Provider>,
 }
 
+impl Tree {
+    pub fn root(&self) -> Uuid {
+        self.providers[0].uuid
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Provider {

@@ -48,9 +48,15 @@ impl Asks {
 impl Scheduler {
     /// All of Placement's candidates, asked for after now. Requests with the same queries share an answer.
     pub(super) async fn ask_together(&self, queries: &Queries, caller: &Caller) -> Answer {
-        let moment = self.clock.now();
-        let ask = |_| self.asks.lanes.run(async { (self.clock.now(), self.ask_cheaply(queries, caller).await) });
-        self.asks.join(queries).share(|(began, _)| *began > moment, ask).await.1
+        let (moment, flight) = (self.clock.now(), self.asks.join(queries));
+        let ask = async |_| {
+            // A search keeps Placement busy for longer than a whole boot does.
+            if Arc::strong_count(&flight) > 1 {
+                self.fleet.give_way().await;
+            }
+            self.asks.lanes.run(async { (self.clock.now(), self.ask_cheaply(queries, caller).await) }).await
+        };
+        flight.share(|(began, _)| *began > moment, ask).await.1
     }
 
     async fn ask_cheaply(&self, queries: &Queries, caller: &Caller) -> Answer {

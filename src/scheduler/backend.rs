@@ -51,7 +51,7 @@ impl TreeQuery {
     }
 
     pub fn root(&self) -> Uuid {
-        self.known.providers[0].uuid
+        self.known.root()
     }
 }
 

@@ -88,9 +88,14 @@ impl FleetOwner {
         if let Ok(_turn) = timeout(LONGEST_YIELD, self.passing.lock()).await {
             self.run(|_| ()).await;
             if is_in_a_crowd {
-                let _ = timeout(LONGEST_WAIT_FOR_CLAIMS, self.right_of_way.closed()).await;
+                self.give_way().await;
             }
         }
+    }
+
+    /// Waits a little for the requests that have the right of way.
+    pub async fn give_way(&self) {
+        let _ = timeout(LONGEST_WAIT_FOR_CLAIMS, self.right_of_way.closed()).await;
     }
 
     /// While this is held a crowd waits, so that not every one of the holder's short jobs queues behind a costly one.

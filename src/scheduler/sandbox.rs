@@ -179,7 +179,7 @@ pub fn edited_trees<'a>(
     let mut trees: BTreeMap<Uuid, Tree> = BTreeMap::new();
     for (uuid, share) in by_provider {
         let Some(tree) = fleet.providers().tree_of(*uuid).and_then(|id| fleet.providers().tree(id)) else { continue };
-        let tree = trees.entry(tree.providers[0].uuid).or_insert_with(|| tree.clone());
+        let tree = trees.entry(tree.root()).or_insert_with(|| tree.clone());
         tree.providers.iter_mut().filter(|provider| provider.uuid == *uuid).for_each(|provider| edit(provider, share));
     }
     trees.into_iter().map(|(root, tree)| (root, Some(tree))).collect()

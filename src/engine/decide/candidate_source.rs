@@ -30,14 +30,12 @@ pub struct CandidateIndex {
 impl CandidateIndex {
     /// Adds an answer; its candidates come after those already there.
     pub fn extend(&mut self, more: AllocationCandidates) {
-        for allocation in more.allocations {
+        for (position, allocation) in (self.count()..).zip(&more.allocations) {
             for provider in allocation.by_provider.keys() {
-                self.by_provider.entry(*provider).or_default().push(self.candidates.allocations.len());
+                self.by_provider.entry(*provider).or_default().push(position);
             }
-            self.candidates.allocations.push(allocation);
         }
-        self.candidates.free.extend(more.free);
-        self.candidates.truncated |= more.truncated;
+        self.candidates.extend(more);
     }
 
     pub fn count(&self) -> usize {

@@ -73,21 +73,36 @@ impl Funnel {
 }
 
 fn tally(fleet: &Fleet, removed: impl Iterator<Item = (NodeIndex, Reason)>) -> Vec<Tally> {
+    // Neighbours mostly fail alike, and comparing with the last is far cheaper than a look-up.
+    let mut runs: Vec<Tally> = Vec::new();
+    for (id, reason) in removed {
+        let nearest = || fleet.host(id).node.host.clone();
+        match runs
+            .last_mut()
+            .filter(|run| (&run.reason.cause, run.reason.permanent) == (&reason.cause, reason.permanent))
+        {
+            Some(run) if gap(&run.reason) <= gap(&reason) => run.hosts += 1,
+            Some(run) => *run = Tally { hosts: run.hosts + 1, nearest: nearest(), reason },
+            None => runs.push(Tally { hosts: 1, nearest: nearest(), reason }),
+        }
+    }
     let mut tallies = Vec::new();
-    merge(
-        &mut tallies,
-        removed.map(|(id, reason)| Tally { hosts: 1, nearest: fleet.host(id).node.host.clone(), reason }),
-    );
+    merge(&mut tallies, runs);
     tallies
 }
 
+fn gap(reason: &Reason) -> Option<i64> {
+    reason.shortfall.map(|short| short.asked.saturating_sub(short.available))
+}
+
 fn merge(tallies: &mut Vec<Tally>, more: impl IntoIterator<Item = Tally>) {
-    let gap = |tally: &Tally| tally.reason.shortfall.map(|short| short.asked.saturating_sub(short.available));
     let mut by_cause: HashMap<(Cause, bool), Tally> = HashMap::default();
     for tally in tallies.drain(..).chain(more) {
         let key = (tally.reason.cause.clone(), tally.reason.permanent);
         let merged = match by_cause.remove(&key) {
-            Some(known) if gap(&known) <= gap(&tally) => Tally { hosts: known.hosts + tally.hosts, ..known },
+            Some(known) if gap(&known.reason) <= gap(&tally.reason) => {
+                Tally { hosts: known.hosts + tally.hosts, ..known }
+            }
             Some(known) => Tally { hosts: known.hosts + tally.hosts, ..tally },
             None => tally,
         };

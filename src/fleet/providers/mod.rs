@@ -70,7 +70,7 @@ impl Providers {
 
     /// Replaces or removes a tree. Returns whether that could alter any candidate.
     pub fn put(&mut self, root: Uuid, tree: Option<Tree>) -> bool {
-        let is_root = |id: &TreeId| self.tree(*id).is_some_and(|tree| tree.providers[0].uuid == root);
+        let is_root = |id: &TreeId| self.tree(*id).is_some_and(|tree| tree.root() == root);
         let known = self.tree_of(root).filter(is_root);
         let before = known.and_then(|id| self.take(id));
         let Some(tree) = tree.filter(|tree| !tree.providers.is_empty()) else {

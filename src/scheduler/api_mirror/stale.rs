@@ -12,13 +12,9 @@ use crate::scheduler::{Depth, TreeQuery};
 /// Nova deletes an allocation a moment before or after it saves the rows that tell of it, so one read may be too early.
 const READS_OF_A_SUSPECT: u8 = 2;
 
-fn root(tree: &Tree) -> Uuid {
-    tree.providers[0].uuid
-}
-
 pub fn unlisted(fleet: &Fleet, listed: &[Tree]) -> Vec<Uuid> {
-    let roots: HashSet<Uuid> = listed.iter().map(root).collect();
-    fleet.providers().reported().map(|tree| root(tree)).filter(|root| !roots.contains(root)).collect()
+    let roots: HashSet<Uuid> = listed.iter().map(Tree::root).collect();
+    fleet.providers().reported().map(|tree| tree.root()).filter(|root| !roots.contains(root)).collect()
 }
 
 /// The listed trees that are new, have another shape, or have a provider with another generation.
@@ -28,7 +24,7 @@ pub fn moved(fleet: &Fleet, listed: Vec<Tree>) -> Vec<TreeQuery> {
             known.providers.len() == listed.providers.len()
                 && known.providers.iter().zip(&listed.providers).all(|(known, listed)| alike(known, listed))
         };
-        match fleet.providers().reported_with(root(&listed)) {
+        match fleet.providers().reported_with(listed.root()) {
             Some(known) if pairs(known, |a, b| (a.uuid, a.parent, &a.name) == (b.uuid, b.parent, &b.name)) => {
                 let has_moved = !pairs(known, |a, b| a.generation == b.generation);
                 has_moved.then(|| TreeQuery { known: known.clone(), depth: Depth::Usage })
@@ -51,7 +47,7 @@ pub fn with_other_room(fleet: &Fleet, free: &HashMap<Uuid, Resources>) -> Vec<Tr
 
 /// The tree whose root's UUID comes next, or else the first.
 pub fn next_after(fleet: &Fleet, last: Uuid) -> Option<TreeQuery> {
-    let next = fleet.providers().reported().min_by_key(|tree| (root(tree) <= last, root(tree)))?;
+    let next = fleet.providers().reported().min_by_key(|tree| (tree.root() <= last, tree.root()))?;
     Some(TreeQuery { known: next.clone(), depth: Depth::Everything })
 }
 
@@ -82,15 +78,15 @@ pub struct Suspects(HashMap<Uuid, (Signs, u8)>);
 impl Suspects {
     /// For trees that have just been read.
     pub fn already_read(found: Vec<(Arc<Tree>, Signs)>) -> Self {
-        Self(found.into_iter().map(|(tree, signs)| (root(&tree), (signs, READS_OF_A_SUSPECT))).collect())
+        Self(found.into_iter().map(|(tree, signs)| (tree.root(), (signs, READS_OF_A_SUSPECT))).collect())
     }
 
     /// The trees to read now. A leak that just stays costs no more reads.
     pub fn due(&mut self, found: Vec<(Arc<Tree>, Signs)>) -> Vec<TreeQuery> {
         let (mut before, mut due) = (std::mem::take(&mut self.0), Vec::new());
         for (known, signs) in found {
-            let reads = before.remove(&root(&known)).filter(|(seen, _)| *seen == signs).map_or(0, |(_, reads)| reads);
-            self.0.insert(root(&known), (signs, reads.saturating_add(1)));
+            let reads = before.remove(&known.root()).filter(|(seen, _)| *seen == signs).map_or(0, |(_, reads)| reads);
+            self.0.insert(known.root(), (signs, reads.saturating_add(1)));
             due.extend((reads < READS_OF_A_SUSPECT).then_some(TreeQuery { known, depth: Depth::Usage }));
         }
         due

@@ -23,6 +23,11 @@ const MOST_OVERTURNED: u32 = 3;
 const MOST_OVERTURNED_IN_A_GROUP: u32 = 30;
 
 impl Knowledge {
+    /// Reasons are costly, and only a decision on fresh data can end in a refusal.
+    pub(super) fn detail(&self) -> Detail {
+        if matches!(self.freshness, Freshness::Stale(_)) { Detail::Counts } else { Detail::Reasons }
+    }
+
     /// `None` for a rebuild, which needs no candidates.
     pub(super) fn queries(&self, request: &Request, fleet: &Fleet, policy: &Policy) -> Result<Option<Queries>, Fault> {
         (!request.is_rebuild()).then(|| query::translate(request, fleet, policy, &self.network)).transpose()
@@ -37,7 +42,11 @@ impl Cycle<'_> {
             return Ok(());
         }
         let policy = scheduler.policy.clone();
-        let queries = self.with_fleet(move |fleet, known, request| known.queries(request, fleet, &policy)).await;
+        // The last decision's queries save a wait for the fleet. The next decision notices if they have changed.
+        let queries = match self.queries.take_if(|_| self.known.answer.is_none()) {
+            Some(queries) => Ok(Some(queries)),
+            None => self.with_fleet(move |fleet, known, request| known.queries(request, fleet, &policy)).await,
+        };
         self.report = Report { hosts: scheduler.counts().nodes, ..Report::default() };
         let Some(queries) = queries.map_err(|fault| self.doubt(fault.into()))? else { return Ok(()) };
         if self.known.answer.as_ref().is_none_or(|answer| answer.queries != queries) {
@@ -68,8 +77,7 @@ impl Cycle<'_> {
         let patience = if self.request.group.is_some() { MOST_OVERTURNED_IN_A_GROUP } else { MOST_OVERTURNED };
         let prefers_verified = self.retries.overturned >= patience;
         let shuffle_ties = self.retries.conflicts() > 0;
-        // Reasons are costly, and only a decision on fresh data can end in a refusal.
-        let detail = if matches!(self.known.freshness, Freshness::Stale(_)) { Detail::Counts } else { Detail::Reasons };
+        let detail = self.known.detail();
         let (scheduler, caller, seed) = (self.scheduler.clone(), self.caller.clone(), self.rng.u64(..));
         let (began, has_api_mirror) = (scheduler.clock.now(), self.has_api_mirror);
 

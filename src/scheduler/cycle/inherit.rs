@@ -168,7 +168,7 @@ impl Cycle<'_> {
             let outlines: Vec<_> = source.list_trees(Some(node)).await?.into_iter().map(TreeQuery::whole).collect();
             trees.extend(source.read_trees(&outlines, 1).await?.into_iter().filter_map(|(_, tree)| tree));
         }
-        Ok(trees.into_iter().map(|tree| (tree.providers[0].uuid, tree)).collect())
+        Ok(trees.into_iter().map(|tree| (tree.root(), tree)).collect())
     }
 
     /// The instances hold something that is not this call's.

@@ -22,8 +22,8 @@ use self::retry::{Retries, Retry, Stage, Stop};
 use super::claims::ClaimGuard;
 use super::grounds::Grounds;
 use super::{Outcome, Placed, Scheduler, Slot, Timings};
-use crate::engine::CandidateIndex;
 use crate::engine::query::Queries;
+use crate::engine::{CandidateIndex, Detail};
 use crate::environment::Clock;
 use crate::fleet::Fleet;
 use crate::model::why::GivenRefusal;
@@ -181,9 +181,7 @@ impl<'a> Cycle<'a> {
         self.catch_up().await?;
         self.look_at_group().await?;
         self.ask_placement().await?;
-        // Only a decision on fresh data gives reasons, which is the costly job that others must not queue behind.
-        let is_quick = matches!(self.known.freshness, Freshness::Stale(_));
-        let _right_of_way = is_quick.then(|| self.scheduler.fleet.right_of_way());
+        let _right_of_way = (self.known.detail() == Detail::Counts).then(|| self.scheduler.fleet.right_of_way());
         let proposal = self.decide().await?;
         let proposal = self.verify(proposal).await?;
         self.claim(proposal).await

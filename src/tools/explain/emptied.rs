@@ -43,7 +43,7 @@ fn emptied(fleet: &Fleet, pack_numa_cells: bool) -> Fleet {
         versions: Some(fleet.versions()),
         cells: Some(fleet.cells().iter().map(open).collect()),
         aggregates: Some(Arc::new(fleet.aggregates().all().to_vec())),
-        trees: fleet.providers().trees().map(|tree| (tree.providers[0].uuid, Some(emptied_tree(tree)))).collect(),
+        trees: fleet.providers().trees().map(|tree| (tree.root(), Some(emptied_tree(tree)))).collect(),
         ..FleetUpdate::default()
     };
     for host in fleet.hosts() {
