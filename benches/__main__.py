@@ -1,7 +1,7 @@
 """Measures novasched against Nova's scheduler, and alone.
 
-The parts are `compare`, `refusals`, `freshness` (the cost of staying fresh), `standalone`, `large`
-(one very large request) and, given an earlier binary, `baseline`.
+The parts are `compare`, `refusals`, `freshness` (the cost of staying fresh), `standalone`, `scaling`
+(more standalone workers), `large` (one very large request) and, given an earlier binary, `baseline`.
 Exits with 1 if a target is missed.
 """
 
@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benches import baseline, chart, following, freshness, large, refusals, standalone, targets
+from benches import baseline, chart, following, freshness, large, refusals, scaling, standalone, targets
 from benches.cloud import CONFIG, CORES, mixed_cloud
 from benches.compare import Bench
 from benches.measure import Figures, Verdict
@@ -23,7 +23,7 @@ from lab.process import novasched_binary, run_folder
 from lab.schemas import nova_release
 from lab.stack import ALL_MODES, Stack
 
-PARTS = ("compare", "refusals", "freshness", "standalone", "large", "baseline")
+PARTS = ("compare", "refusals", "freshness", "standalone", "scaling", "large", "baseline")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -78,6 +78,8 @@ def main() -> int:
     with Stack(folder, CORES, ["--innodb-flush-log-at-trx-commit=1"]) as stack:
         if "standalone" in parts:
             show("Standalone", standalone.measure(stack.rabbit))
+        if "scaling" in parts:
+            show("More standalone workers", scaling.measure(stack.rabbit, stack.database))
         if "large" in parts:
             show("One large request", large.measure(stack.rabbit))
         has_baseline = "baseline" in parts and arguments.baseline

@@ -50,3 +50,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Allocations may be left without a guest; the audit log names the instances.
+
+      - alert: NovaschedCloudFilesDiffer
+        expr: novasched_workers_with_other_cloud_file > 0 or novasched_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Standalone workers describe the fleet differently; `novasched health` says which and why.

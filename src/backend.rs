@@ -3,24 +3,15 @@
 use std::sync::Arc;
 
 use crate::catalog::Catalog;
-use crate::config::{Setup, StandaloneFiles, Target};
-use crate::engine::{Policy, filters};
+use crate::config::{Setup, Target};
+use crate::engine::Policy;
+use crate::engine::filters::demands;
 use crate::environment::Environment;
 use crate::model::{Fault, Request};
 use crate::openstack::{Cloud, Needs, StartError};
 use crate::scheduler::{Ledger, Refresh, Scheduler, Source};
+pub use crate::standalone::Access;
 use crate::standalone::Standalone;
-
-/// Nova's default filters ignore hints, NUMA cells and PCI devices. On a cloud file, people expect them to count.
-const STANDALONE_FILTERS: [&str; 4] =
-    ["SameHostFilter", "DifferentHostFilter", "PciPassthroughFilter", "NUMATopologyFilter"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    ReadWrite,
-    /// Never writes to the ledger, and treats a missing one as empty.
-    ReadOnly,
-}
 
 #[derive(Clone)]
 pub enum Backend {
@@ -42,16 +33,15 @@ impl Backend {
                 let cloud = Cloud::connect((**options).clone(), needs).await?;
                 (Self::OpenStack(cloud.clone()), cloud.clone(), cloud)
             }
-            Target::Standalone(StandaloneFiles { cloud, ledger }) => {
-                let pack = setup.policy.pack_numa_cells;
-                let opened = tokio::task::block_in_place(|| match access {
-                    Access::ReadWrite => Standalone::open(cloud, ledger, pack),
-                    Access::ReadOnly => Standalone::open_read_only(cloud, ledger.exists().then_some(ledger), pack),
-                });
-                let standalone = opened.map_err(|error| StartError::Fatal(error.to_string()))?;
+            Target::Standalone(location) => {
+                let opened = tokio::task::block_in_place(|| Standalone::open(location, access, policy.pack_numa_cells));
+                let standalone = opened.map_err(|error| match error.may_pass() {
+                    true => StartError::Unavailable(error.to_string()),
+                    false => StartError::Fatal(error.to_string()),
+                })?;
                 // A snapshot must give the answers of the cloud that it was taken from, so it gets no more filters.
                 if !setup.names_filters && standalone.captured().is_none() {
-                    policy.filters.extend(STANDALONE_FILTERS.into_iter().filter_map(filters::named));
+                    policy.filters.extend(demands::standalone_defaults());
                 }
                 (Self::Standalone(standalone.clone()), standalone.clone(), standalone)
             }
@@ -65,6 +55,13 @@ impl Backend {
         match self {
             Self::OpenStack(cloud) => Some(cloud),
             Self::Standalone(_) => None,
+        }
+    }
+
+    pub fn standalone(&self) -> Option<&Arc<Standalone>> {
+        match self {
+            Self::OpenStack(_) => None,
+            Self::Standalone(standalone) => Some(standalone),
         }
     }
 
@@ -86,10 +83,10 @@ impl Backend {
     }
 
     /// Makes the checks that Nova's API makes before it calls a scheduler, since a cloud file has no such API.
-    pub fn admit(&self, request: &Request, policy: &Policy) -> Result<(), Fault> {
-        let Self::Standalone(standalone) = self else { return Ok(()) };
-        let catalog = standalone.catalog();
-        catalog.check_zone(request.availability_zone.as_deref(), &policy.default_availability_zone)?;
-        request.group.iter().try_for_each(|group| catalog.check_group(group))
+    pub async fn admit(&self, request: Arc<Request>, policy: &Policy) -> Result<Arc<Request>, Fault> {
+        match self {
+            Self::OpenStack(_) => Ok(request),
+            Self::Standalone(standalone) => standalone.admit(request, policy).await,
+        }
     }
 }

@@ -5,6 +5,7 @@ mod blocking;
 mod catalog;
 mod cli;
 mod config;
+mod database;
 mod engine;
 mod environment;
 mod fleet;

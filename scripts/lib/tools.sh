@@ -54,7 +54,7 @@ build_debug() {
 
 build_release() {
     if [ -z "${NOVASCHED_BIN:-}" ]; then
-        cargo build --locked --release
+        cargo build --locked --release "$@"
         export NOVASCHED_BIN=target/release/novasched
     fi
 }

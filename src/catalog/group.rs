@@ -65,11 +65,12 @@ impl Catalog {
                 false => Ok(None),
             };
         };
-        let by_uuid = || self.server_groups.values().find(|group| Uuid::try_parse(name) == Ok(group.uuid));
+        let by_uuid = || self.group_with_uuid(Uuid::try_parse(name).ok()?);
         let found = lookup("server group", name, &self.server_groups).or_else(|why| by_uuid().ok_or(why));
         let group = match (found, order.policy) {
             (Ok(group), _) => group.clone(),
             (Err(_), Some(policy)) => Group::named(name, policy, order.max_server_per_host),
+            (Err(_), None) if order.spread.is_some() => Group::named(name, ServerGroupPolicy::SoftAntiAffinity, None),
             (Err(why), None) => return Err(format!("{why} (with a `policy`, any name makes a group)")),
         };
         let agrees = order.policy.is_none_or(|policy| policy == group.policy)
@@ -79,6 +80,10 @@ impl Catalog {
         }
         let policy = group.rule()?;
         Ok(Some(ServerGroup { uuid: Some(group.uuid), policy, members: group.members, hosts: Vec::new() }))
+    }
+
+    pub fn group_with_uuid(&self, uuid: Uuid) -> Option<&Group> {
+        self.server_groups.values().find(|group| group.uuid == uuid)
     }
 
     /// Refuses a group that a client made up from a name and a policy, if the catalog defines that name differently.

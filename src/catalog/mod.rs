@@ -21,6 +21,7 @@ pub use self::alias::{ALIAS_SPEC, Alias, add_device_groups, parse_aliases};
 pub use self::flavor::Sizes;
 pub use self::group::{Group, ServerGroupPolicy};
 pub use self::order::Order;
+pub use self::request::ANONYMOUS;
 use crate::model::suggest::unknown;
 use crate::model::{Aggregate, Fault};
 

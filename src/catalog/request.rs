@@ -4,10 +4,12 @@ use uuid::Uuid;
 
 use super::{ALIAS_SPEC, Catalog, Order, add_device_groups};
 use crate::engine::numa::constraints;
-use crate::model::{Fault, Flavor, Image, MAX_INSTANCES, Request};
+use crate::model::{
+    Fault, Flavor, GroupRule, Image, MAX_INSTANCES, Name, Request, ServerGroup, check_labels, is_fit_name,
+};
 
 /// The project and user of an order that names none.
-const ANONYMOUS: &str = "novasched";
+pub const ANONYMOUS: &str = "novasched";
 
 impl Catalog {
     /// `pci_in_placement` is the option of `[filter_scheduler]`, which in Nova changes what the API asks for.
@@ -26,13 +28,14 @@ impl Catalog {
             wants_alternates: true,
             ..self.flavor_request(self.flavor(order, None).map_err(Fault::invalid)?)?
         };
+        add_extras(&mut request, order).map_err(Fault::invalid)?;
         if pci_in_placement && !self.has_devices_without_providers {
             add_device_groups(&mut request)?;
         }
         request.within_limits()
     }
 
-    /// The request that Nova has stored for `instance`, with all that the order says in place of what it says itself.
+    /// The request that Nova or the ledger has stored for `instance`, with all that the order says in place of what it says itself.
     pub fn revise_request(
         &self,
         instance: Uuid,
@@ -61,7 +64,8 @@ impl Catalog {
         request.user_id = order.user.clone().unwrap_or(request.user_id);
         request.hints.extend(order.hints.clone());
         request.wants_alternates = true;
-        if pci_in_placement {
+        add_extras(&mut request, order).map_err(Fault::invalid)?;
+        if pci_in_placement && !self.has_devices_without_providers {
             add_device_groups(&mut request)?;
         }
         request.within_limits()
@@ -74,6 +78,30 @@ impl Catalog {
         let pci_requests = self.pci_requests(&flavor, numa_policy).map_err(Fault::invalid)?;
         Ok(Request { flavor, numa, pci_requests, ..Request::default() })
     }
+}
+
+/// Puts in the order's host, and what only a standalone order can say.
+fn add_extras(request: &mut Request, order: &Order) -> Result<(), String> {
+    let texts = [("host", order.host.as_deref()), ("name", order.name.as_deref()), ("spread", order.spread.as_deref())];
+    if let Some((key, _)) = texts.into_iter().find(|(_, text)| text.is_some_and(|text| !is_fit_name(text))) {
+        return Err(format!("`{key}` needs 1 to 255 bytes of printable text"));
+    }
+    check_labels(&order.labels)?;
+    check_labels(order.host_labels.iter().flat_map(|(key, values)| values.iter().map(move |value| (key, value))))?;
+    request.destination.host = order.host.clone().or(request.destination.host.take());
+    let extras = &mut request.extras;
+    extras.name = order.name.clone().or(extras.name.take());
+    extras.labels.extend(order.labels.clone());
+    extras.host_labels.extend(order.host_labels.clone());
+    extras.spread = order.spread.clone().or(extras.spread.take());
+    extras.group_name =
+        order.group_name().filter(|name| is_fit_name(name)).map(Name::from).or(extras.group_name.take());
+    if extras.spread.is_some() && request.group.is_none() {
+        // The request's own instances are the group.
+        let (uuid, policy) = (request.instance_uuid, GroupRule::SoftAntiAffinity);
+        request.group = Some(ServerGroup { uuid, policy, members: Vec::new(), hosts: Vec::new() });
+    }
+    Ok(())
 }
 
 fn instances(order: &Order) -> Result<Vec<Uuid>, Fault> {

@@ -1,4 +1,4 @@
-//! The command line: one file for each command.
+//! The command line: one file for each command, or for a few that belong together.
 
 mod capacity;
 mod check;
@@ -6,8 +6,12 @@ mod client;
 mod completions;
 mod explain;
 mod health;
+mod hosts;
 mod init;
+mod instances;
+mod ledger;
 mod log_flags;
+mod migrate;
 mod offline;
 mod order_flags;
 mod release;
@@ -50,6 +54,33 @@ enum Command {
     Request(Box<request::Flags>),
     /// Free instances that workers on a cloud file have placed
     Release(release::Flags),
+    /// List the instances that standalone workers have placed
+    List(instances::ListFlags),
+    /// Show one instance, with its request
+    Show(instances::InstanceFlags),
+    /// Place an instance on another host
+    #[command(after_help = migrate::STATUSES)]
+    Move(migrate::MoveFlags),
+    /// Give an instance another size, on its own host if that has room
+    #[command(after_help = migrate::STATUSES)]
+    Resize(migrate::ResizeFlags),
+    /// End a move or a resize, and free the old host or size
+    Confirm(instances::InstanceFlags),
+    /// Take back a move or a resize, and free the new host or size
+    Revert(instances::InstanceFlags),
+    /// List a standalone fleet's hosts, with their usage
+    Hosts(hosts::ListFlags),
+    /// Add a host to a standalone fleet, or describe it anew
+    ReportHost(hosts::ReportFlags),
+    /// Place nothing more on a host; its instances stay
+    Cordon(hosts::CordonFlags),
+    /// Let a cordoned host take instances again
+    Uncordon(hosts::HostFlags),
+    /// Take an empty host out of a standalone fleet
+    RemoveHost(hosts::HostFlags),
+    /// Back up or restore a standalone ledger
+    #[command(subcommand)]
+    Ledger(ledger::Command),
     /// Say where a request would go or why it would be refused, and claim nothing
     Explain(Box<explain::Flags>),
     /// Count how many more instances of a flavor fit, and say what runs out first
@@ -103,6 +134,18 @@ fn execute(command: Command) -> Ending {
             Command::Serve(flags) => serve::run(flags).await,
             Command::Request(flags) => request::run(*flags).await,
             Command::Release(flags) => release::run(flags).await,
+            Command::List(flags) => instances::list(flags).await,
+            Command::Show(flags) => instances::run("show", flags).await,
+            Command::Move(flags) => migrate::run_move(flags).await,
+            Command::Resize(flags) => migrate::run_resize(flags).await,
+            Command::Confirm(flags) => instances::run("confirm", flags).await,
+            Command::Revert(flags) => instances::run("revert", flags).await,
+            Command::Hosts(flags) => hosts::list(flags).await,
+            Command::ReportHost(flags) => hosts::report(flags).await,
+            Command::Cordon(flags) => hosts::cordon(flags).await,
+            Command::Uncordon(flags) => hosts::run("uncordon", flags).await,
+            Command::RemoveHost(flags) => hosts::run("remove_host", flags).await,
+            Command::Ledger(command) => ledger::run(command).await,
             Command::Explain(flags) => explain::run(*flags).await,
             Command::Capacity(flags) => capacity::run(*flags).await,
             Command::Shadow(flags) => shadow::run(flags).await,

@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::REFUSED;
 use super::order_flags::OrderFlags;
 use super::setup_flags::CloudFlags;
+use super::text::clean;
 use crate::backend::{Access, Backend};
 use crate::catalog::Order;
 use crate::config::Setup;
@@ -26,7 +27,7 @@ const TREES_AT_ONCE: usize = 4;
 /// The request to ask about: the flags of `novasched request`, or an instance whose request Nova has stored.
 #[derive(clap::Args)]
 pub struct InquiryFlags {
-    /// An instance whose request Nova has stored; the request's flags override it
+    /// An instance whose request Nova or the ledger has stored; the request's flags override it
     #[arg(value_name = "INSTANCE", conflicts_with = "instances")]
     stored: Option<Uuid>,
     #[command(flatten)]
@@ -38,7 +39,7 @@ impl InquiryFlags {
     pub async fn open(self, cloud: &CloudFlags) -> Result<(Backend, Arc<Scheduler>, Question), Box<dyn Error>> {
         log_warnings()?;
         let conf = cloud.conf()?;
-        let (backend, scheduler) = open(&Setup::read(&conf, cloud.standalone())?).await?;
+        let (backend, scheduler) = open(&Setup::read(&conf, cloud.standalone()?)?).await?;
         let mut inquiry = Inquiry { stored: self.stored, order: self.order.into(), ..Inquiry::default() };
         let order = &mut inquiry.order;
         if order.instances.len() == 1 && (Order { instances: Vec::new(), ..order.clone() }) == Order::default() {
@@ -65,7 +66,7 @@ pub fn progress(message: &'static str) -> ProgressBar {
 /// Reads the configuration, with warnings on standard error.
 pub fn setup(cloud: &CloudFlags) -> Result<Setup, Box<dyn Error>> {
     log_warnings()?;
-    Ok(Setup::read(&cloud.conf()?, cloud.standalone())?)
+    Ok(Setup::read(&cloud.conf()?, cloud.standalone()?)?)
 }
 
 pub fn log_warnings() -> Result<(), Box<dyn Error>> {
@@ -73,8 +74,16 @@ pub fn log_warnings() -> Result<(), Box<dyn Error>> {
 }
 
 pub async fn open(setup: &Setup) -> Result<(Backend, Arc<Scheduler>), Box<dyn Error>> {
-    let _progress = progress("reading the cloud");
-    Ok(Backend::open(setup, Access::ReadOnly).await?)
+    let progress = progress("reading the cloud");
+    let (backend, scheduler) = Backend::open(setup, Access::ReadOnly).await?;
+    drop(progress);
+    if let Some(ledger) = backend.standalone().and_then(|standalone| standalone.missing_ledger()) {
+        eprintln!(
+            "novasched: there is no ledger at {}, so no instance is counted; name the workers' with --ledger",
+            clean(ledger)
+        );
+    }
+    Ok((backend, scheduler))
 }
 
 /// In ask mode this can take minutes.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use uuid::Uuid;
 
 use crate::catalog::{Order, ServerGroupPolicy};
-use crate::model::Size;
+use crate::model::{Labels, Name, Selector, Size};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Request")]
@@ -52,6 +52,12 @@ pub struct OrderFlags {
     /// The user that owns the instances [default: novasched]
     #[arg(long, value_name = "ID")]
     user: Option<String>,
+    /// A label that the host must have, such as rack=r12; repeat a key for a choice of values
+    #[arg(long = "host-label", value_name = "KEY=VALUE", value_parser = pair)]
+    host_labels: Vec<(String, String)>,
+    /// Keep the group's members, or else this request's instances, even over the values of a host label
+    #[arg(long, value_name = "LABEL")]
+    spread: Option<Name>,
 }
 
 impl From<OrderFlags> for Order {
@@ -75,12 +81,24 @@ impl From<OrderFlags> for Order {
             hints,
             project: flags.project,
             user: flags.user,
-            dry_run: false,
+            host_labels: selector(flags.host_labels),
+            spread: flags.spread,
+            ..Self::default()
         }
     }
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub fn labels(pairs: Vec<(String, String)>) -> Labels {
+    pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+pub fn selector(pairs: Vec<(String, String)>) -> Selector {
+    let mut selector = Selector::new();
+    pairs.into_iter().for_each(|(key, value)| selector.entry(key.into()).or_default().push(value.into()));
+    selector
+}
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::Ending;
-use super::client::{ClientFlags, ask, print};
+use super::client::{ActionFlags, print};
 use crate::model::Released;
 
 #[derive(Args)]
@@ -17,16 +17,12 @@ pub struct Flags {
     #[arg(value_name = "UUID", required = true)]
     instances: Vec<Uuid>,
     #[command(flatten)]
-    client: ClientFlags,
+    action: ActionFlags,
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    let client = flags.client.connect().await?;
-    let answer =
-        ask(&client, &json!({"action": "release", "instances": flags.instances}), flags.client.timeout()).await;
-    client.close().await;
-    let outcome: Released = answer??;
-    if flags.client.json {
+    let outcome: Released = flags.action.send("release", json!({"instances": flags.instances})).await??;
+    if flags.action.client.json {
         print(serde_json::to_string_pretty(&outcome)?)?;
     } else {
         outcome.released.iter().try_for_each(|instance| print(format_args!("Released {instance}")))?;

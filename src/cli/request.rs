@@ -2,7 +2,7 @@
 //!
 //! It makes Nova's own call and sends no plain order. Python's scheduler answers only that call, and only that call
 //! names a project for `restrict_callers_to_own_project` and causes Nova's notifications. The exception is an order with
-//! an idempotency key, for which Nova's call has no room.
+//! something for which Nova's call has no room, such as an idempotency key or labels.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -11,17 +11,21 @@ use clap::Args;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::client::{ClientFlags, WORKERS, ask, print};
-use super::order_flags::OrderFlags;
-use super::text::table;
+use super::client::{Answer, ClientFlags, WORKERS, ask, print};
+use super::order_flags::{OrderFlags, labels, pair};
+use super::text::{clean, table};
 use super::{Ending, REFUSED};
 use crate::catalog::Order;
+use crate::engine::filters::demands;
+use crate::model::Name;
 use crate::model::why::{Reason, Why};
 use crate::rpc::{self, Client, ClientError, Context};
 use crate::wire::failure::as_it_happened;
 use crate::wire::plain::{CatalogReply, Error, KEY, Placements, checked_key};
 use crate::wire::select;
 
+/// Where the reasons for the refusal of a plain message come from.
+pub const WORKER: &str = "The worker";
 const REFUSAL: &str = "NoValidHost";
 /// How long to wait for the dry run. Python's scheduler never answers a plain message.
 const TIME_FOR_REASONS: Duration = Duration::from_secs(10);
@@ -31,6 +35,15 @@ const TIME_FOR_REASONS: Duration = Duration::from_secs(10);
 pub struct Flags {
     #[command(flatten)]
     order: OrderFlags,
+    /// The one host that may be chosen; it must still pass the filters
+    #[arg(long, value_name = "NAME", help_heading = "Request")]
+    host: Option<String>,
+    /// A name for the instances, by which `list` finds them
+    #[arg(long, help_heading = "Request")]
+    name: Option<Name>,
+    /// A label for the instances; may be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = pair, help_heading = "Request")]
+    labels: Vec<(String, String)>,
     /// Makes the request safe to repeat: with the same key it gets the same answer, and places nothing more
     #[arg(long, value_name = "KEY", value_parser = checked_key, help_heading = "Options")]
     idempotency_key: Option<String>,
@@ -39,36 +52,42 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Ending {
+    let order = Order { host: flags.host, name: flags.name, labels: labels(flags.labels), ..flags.order.into() };
+    let is_plain = flags.idempotency_key.is_some() || order.standalone_key().is_some();
     let client = flags.client.connect().await?;
-    let judge = if flags.idempotency_key.is_some() { "The worker" } else { "A dry run" };
-    let answer = match flags.idempotency_key {
-        Some(key) => request_once(&client, flags.order.into(), key, &flags.client).await,
-        None => request(&client, flags.order.into(), &flags.client).await,
+    let answer = match is_plain {
+        true => request_plainly(&client, order, flags.idempotency_key, &flags.client).await,
+        false => request(&client, order, &flags.client).await,
     };
     client.close().await;
-    show(answer?, judge, &flags.client)
+    show(answer?, if is_plain { WORKER } else { "A dry run" }, &flags.client)
 }
 
-/// The inner error is the worker's own answer.
-type Answer = Result<Result<Placements, Error>, Box<dyn std::error::Error>>;
-
-async fn request_once(client: &Client, order: Order, key: String, flags: &ClientFlags) -> Answer {
+async fn request_plainly(
+    client: &Client,
+    order: Order,
+    key: Option<String>,
+    flags: &ClientFlags,
+) -> Answer<Placements> {
     let mut message = json!(order);
+    let advice = if key.is_some() { "ask again with the same key" } else { "see `novasched list`" };
     message[KEY] = key.into();
     ask(client, &message, flags.timeout()).await.map_err(|error| match error.downcast_ref() {
         Some(ClientError::Timeout(_) | ClientError::Interrupted(_)) => {
-            format!("{error}. It may have been placed all the same: ask again with the same key").into()
+            format!("{error}. It may have been placed all the same: {advice}").into()
         }
         _ => error,
     })
 }
 
-async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Answer {
-    let CatalogReply { catalog, pci_in_placement } = match order.needs_catalog() {
+async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Answer<Placements> {
+    let CatalogReply { catalog, pci_in_placement, filters } = match order.needs_catalog() {
         true => ask(client, &json!({"action": "catalog"}), flags.timeout()).await??,
         false => CatalogReply::default(),
     };
     let request = catalog.build_request(&order, pci_in_placement)?;
+    let is_enabled = |name: &str| filters.as_ref().is_none_or(|filters| filters.iter().any(|it| &**it == name));
+    let warnings = demands::unenforced(&request, is_enabled);
     let mut context = Context::default();
     (context.project_id, context.user_id) = (Some(request.project_id.clone()), Some(request.user_id.clone()));
     let args = select::to_args(&request);
@@ -76,7 +95,7 @@ async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Answer {
     let instances = request.claimants().unwrap_or_default();
 
     let failure = match client.call(WORKERS, call, flags.timeout()).await {
-        Ok(reply) => return Ok(Ok(Placements::from_selections(instances, &reply)?)),
+        Ok(reply) => return Ok(Ok(Placements { warnings, ..Placements::from_selections(instances, &reply)? })),
         Err(ClientError::Failed(failure)) => as_it_happened(failure, &context.request_id),
         Err(error @ (ClientError::Timeout(_) | ClientError::Interrupted(_))) => {
             let instances: Vec<_> = instances.iter().map(ToString::to_string).collect();
@@ -95,9 +114,10 @@ async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Answer {
 }
 
 /// `judge` is where the reasons for a refusal come from.
-fn show(answer: Result<Placements, Error>, judge: &str, flags: &ClientFlags) -> Ending {
+pub fn show(answer: Result<Placements, Error>, judge: &str, flags: &ClientFlags) -> Ending {
     let error = match answer {
         Ok(placements) => {
+            placements.warnings.iter().for_each(|warning| eprintln!("novasched: {}", clean(warning)));
             print(if flags.json { serde_json::to_string_pretty(&placements)? } else { placements_table(&placements) })?;
             return Ok(ExitCode::SUCCESS);
         }

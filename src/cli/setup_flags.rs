@@ -1,16 +1,20 @@
 //! The flags that say where the configuration, the cloud and the broker are.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
 use secrecy::SecretString;
 
 use super::log_flags::LogFlags;
+use crate::config::Overrides;
 use crate::config::oslo::{Conf, ConfError, ConfSource};
-use crate::config::{Overrides, StandaloneFiles};
 use crate::rpc::BrokerOptions;
+use crate::standalone::{LedgerAddress, Location};
 
 const FILE: &str = "config-file";
+/// Names the file where no flag names any.
+const FILE_VARIABLE: &str = "NOVASCHED_CONFIG_FILE";
 const DIR: &str = "config-dir";
 
 /// `--config-file` and `--config-dir`, which count in the order in which they are given.
@@ -23,7 +27,11 @@ impl ConfFlags {
     /// `/etc/nova` and Nova's other default places are read only for OpenStack. A run on a cloud file must not pick up
     /// the broker of a real cloud from them.
     pub fn load(&self, for_openstack: bool) -> Result<Conf, ConfError> {
-        Conf::load(&self.sources, for_openstack)
+        let named = std::env::var_os(FILE_VARIABLE).filter(|path| !path.is_empty() && self.sources.is_empty());
+        match named {
+            Some(path) => Conf::load(&[ConfSource::File(path.into())], for_openstack),
+            None => Conf::load(&self.sources, for_openstack),
+        }
     }
 }
 
@@ -33,7 +41,11 @@ impl Args for ConfFlags {
             Arg::new(name).long(name).action(ArgAction::Append).value_parser(value_parser!(PathBuf))
         };
         command
-            .arg(path(FILE).value_name("FILE").help("A file in nova.conf's format; later ones override earlier ones"))
+            .arg(
+                path(FILE).value_name("FILE").help(
+                    "A file in nova.conf's format; later ones override earlier ones [env: NOVASCHED_CONFIG_FILE]",
+                ),
+            )
             .arg(path(DIR).value_name("DIR").help("A directory whose *.conf files are read in sorted order"))
     }
 
@@ -59,26 +71,32 @@ impl FromArgMatches for ConfFlags {
 }
 
 /// A cloud: OpenStack's, as nova.conf describes it, or that of a cloud file.
-#[derive(Args, Clone, Debug)]
+#[derive(Args, Clone)]
 pub struct CloudFlags {
     #[command(flatten)]
     conf: ConfFlags,
     /// Use the cloud that this file describes, and no OpenStack
-    #[arg(long, value_name = "FILE")]
-    cloud: Option<PathBuf>,
-    /// The SQLite file of a cloud file's claims, which workers share [default: the cloud file's name with .ledger]
-    #[arg(long, value_name = "FILE", requires = "cloud")]
-    ledger: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", env = "NOVASCHED_CLOUD")]
+    cloud: Option<OsString>,
+    /// The ledger that workers share without OpenStack: an SQLite file, or mysql://USER:PASSWORD@HOST/DATABASE. Others
+    /// can read a password here; prefer the variable [default: the cloud file's name with .ledger]
+    #[arg(long, value_name = "FILE|URL", env = "NOVASCHED_LEDGER", hide_env_values = true)]
+    ledger: Option<OsString>,
 }
 
 impl CloudFlags {
     pub fn conf(&self) -> Result<Conf, ConfError> {
-        self.conf.load(self.cloud.is_none())
+        self.conf.load(self.standalone()?.is_none())
     }
 
-    pub fn standalone(&self) -> Option<StandaloneFiles> {
-        let cloud = self.cloud.clone()?;
-        Some(StandaloneFiles { ledger: self.ledger.clone().unwrap_or_else(|| cloud.with_extension("ledger")), cloud })
+    /// A variable that is empty counts as unset.
+    pub fn standalone(&self) -> Result<Option<Location>, ConfError> {
+        let cloud_file = self.cloud.clone().filter(|path| !path.is_empty()).map(PathBuf::from);
+        let Some(ledger) = self.ledger.as_ref().filter(|ledger| !ledger.is_empty()) else {
+            return Ok(cloud_file.map(Location::beside));
+        };
+        let ledger = LedgerAddress::parse(ledger).map_err(ConfError::new)?;
+        Ok(Some(Location { cloud_file, ledger, is_ledger_implied: false }))
     }
 }
 
@@ -95,7 +113,7 @@ pub struct WorkerFlags {
 
 impl WorkerFlags {
     pub fn load(self) -> Result<(Conf, Overrides), ConfError> {
-        let overrides = Overrides { standalone: self.cloud.standalone(), transport_url: self.broker.transport_url };
+        let overrides = Overrides { standalone: self.cloud.standalone()?, transport_url: self.broker.transport_url };
         Ok((self.log.apply_to(self.cloud.conf()?), overrides))
     }
 }

@@ -5,6 +5,8 @@ use std::fmt::Display;
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
+use crate::model::Labels;
+
 fn is_unsafe(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -52,6 +54,15 @@ pub fn table<Row: IntoIterator<Item = String>>(
         column.set_padding((0, 2));
     }
     table.trim_fmt()
+}
+
+/// A variant of an enum, as JSON spells it.
+pub fn word(variant: &impl Serialize) -> String {
+    serde_json::to_value(variant).ok().and_then(|word| word.as_str().map(String::from)).unwrap_or_default()
+}
+
+pub fn pairs(labels: &Labels) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
 }
 
 /// A heading with its lines indented under it. `None` if there are no lines.

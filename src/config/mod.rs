@@ -1,5 +1,6 @@
 //! nova.conf: oslo.config's grammar, and typed options for the other parts.
 
+pub mod access;
 pub mod broker;
 mod keystoneauth;
 pub mod logging;
@@ -16,9 +17,10 @@ use secrecy::SecretString;
 
 use self::logging::LogOptions;
 use self::oslo::{Conf, ConfError, ConfFile};
-pub use self::setup::{Setup, StandaloneFiles, Target};
+pub use self::setup::{Setup, Target};
 use self::worker::{HttpOptions, WorkerOptions};
 use crate::rpc::{BrokerOptions, NotifierOptions, ServerOptions};
+use crate::standalone::Location;
 use crate::wire::TOPIC;
 
 /// All of a worker's options. A worker is given this and not the [`Conf`], so it can read none that `check` has not.
@@ -35,7 +37,7 @@ pub struct Config {
 /// What the command line sets in place of the configuration files.
 #[derive(Default)]
 pub struct Overrides {
-    pub standalone: Option<StandaloneFiles>,
+    pub standalone: Option<Location>,
     pub transport_url: Option<SecretString>,
 }
 

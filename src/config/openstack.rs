@@ -8,8 +8,9 @@ use secrecy::{ExposeSecret, SecretString};
 use super::oslo::{Conf, ConfError, Name, Section};
 use super::worker::heartbeats;
 use super::{Reader, keystoneauth};
+use crate::database::url::Address;
 use crate::model::Versions;
-use crate::openstack::{Address, Auth, CloudOptions, DatabaseOptions, OLDEST_RELEASE, ServiceOptions};
+use crate::openstack::{Auth, CloudOptions, DatabaseOptions, OLDEST_RELEASE, ServiceOptions};
 
 /// What oslo.service makes of a periodic task's interval of zero.
 const DEFAULT_PERIOD: u64 = 60;

@@ -1,25 +1,17 @@
 //! The options that open a scheduler. The service needs them, and so do the commands that only read a cloud.
 
-use std::path::PathBuf;
-
 use super::oslo::{Conf, ConfError};
 use super::worker::scheduler_settings;
 use super::{Reader, openstack, policy};
 use crate::engine::Policy;
 use crate::openstack::CloudOptions;
 use crate::scheduler::Settings;
-
-/// The files of a cloud without OpenStack.
-#[derive(Clone, Debug)]
-pub struct StandaloneFiles {
-    pub cloud: PathBuf,
-    pub ledger: PathBuf,
-}
+use crate::standalone::Location;
 
 #[derive(Clone, Debug)]
 pub enum Target {
     OpenStack(Box<CloudOptions>),
-    Standalone(StandaloneFiles),
+    Standalone(Location),
 }
 
 #[derive(Debug)]
@@ -43,19 +35,19 @@ impl Target {
 }
 
 impl Setup {
-    /// Without `files`, the cloud is the OpenStack that `conf` describes. Logs warnings, and gives the first error.
-    pub fn read(conf: &Conf, files: Option<StandaloneFiles>) -> Result<Self, ConfError> {
+    /// Without `location`, the cloud is the OpenStack that `conf` describes. Logs warnings, and gives the first error.
+    pub fn read(conf: &Conf, location: Option<Location>) -> Result<Self, ConfError> {
         let mut reader = Reader::new(conf);
-        let (setup, _) = Self::read_with(&mut reader, files);
+        let (setup, _) = Self::read_with(&mut reader, location);
         conf.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         setup.ok_or_else(|| reader.errors.remove(0))
     }
 
-    pub(super) fn read_with(reader: &mut Reader<'_>, files: Option<StandaloneFiles>) -> (Option<Self>, Option<Target>) {
+    pub(super) fn read_with(reader: &mut Reader<'_>, location: Option<Location>) -> (Option<Self>, Option<Target>) {
         let policy = reader.part(policy::read);
         let settings = reader.part(scheduler_settings);
-        let target = match files {
-            Some(files) => Some(Target::Standalone(files)),
+        let target = match location {
+            Some(location) => Some(Target::Standalone(location)),
             None => openstack::read_with(reader).map(|options| Target::OpenStack(Box::new(options))),
         };
         let names_filters = reader.conf.section("filter_scheduler").keys().iter().any(|key| key == "enabled_filters");

@@ -9,7 +9,7 @@ fn read(text: &str) -> Reading {
 }
 
 fn read_conf(conf: &Conf) -> Reading {
-    let standalone = Some(StandaloneFiles { cloud: "cloud.yaml".into(), ledger: "cloud.ledger".into() });
+    let standalone = Some(Location::beside("cloud.yaml".into()));
     Config::read(conf, Overrides { standalone, ..Overrides::default() })
 }
 

@@ -3,8 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 
+use super::access::{Tokens, token};
 use super::oslo::{Conf, ConfError, Name};
 use crate::model::suggest::nearest;
 use crate::scheduler::Settings;
@@ -14,17 +15,21 @@ const A_DAY: u64 = 86_400;
 
 /// Every key of `[novasched]`. The section is ours alone, so any other is a mistake.
 pub(super) const OWN_KEYS: &[&str] = &[
+    "admin_token",
     "always_ask_placement",
     "broker_tls_insecure",
     "claim_timeout",
     "count_claims_in_flight",
     "http_listen",
+    "http_published_on_loopback",
     "http_token",
     "nova_release",
     "placement_database",
     "reconcile_interval",
     "refresh_interval",
+    "report_token",
     "restrict_callers_to_own_project",
+    "restricted_actions",
     "strict_file_permissions",
 ];
 
@@ -33,6 +38,7 @@ pub struct WorkerOptions {
     pub oslo_ping: bool,
     /// Whether a caller that is not an administrator may schedule for its own project only.
     pub restrict_callers_to_own_project: bool,
+    pub tokens: Tokens,
     pub shutdown_timeout: Duration,
     pub sends_legacy_notifications: bool,
     /// Empty if versioned notifications are off.
@@ -60,6 +66,7 @@ impl WorkerOptions {
             restrict_callers_to_own_project: conf
                 .section("novasched")
                 .boolean_or("restrict_callers_to_own_project", false)?,
+            tokens: Tokens::from_conf(conf)?,
             shutdown_timeout: Duration::from_secs(shutdown_timeout),
             sends_legacy_notifications: legacy,
             versioned_topics: if versioned { topics } else { Vec::new() },
@@ -115,13 +122,10 @@ pub struct HttpOptions {
 impl HttpOptions {
     /// `None` if the listener is turned off.
     pub fn from_conf(conf: &Conf) -> Result<Option<Self>, ConfError> {
-        const SHORTEST: usize = 16;
         let own = conf.section("novasched");
-        match (http_address(conf)?, own.secret("http_token")?) {
-            (_, Some(token)) if token.expose_secret().len() < SHORTEST => {
-                Err(own.invalid("http_token", format_args!("must have at least {SHORTEST} characters")))
-            }
-            (Some(address), None) if !address.ip().is_loopback() => {
+        let is_local = own.boolean_or("http_published_on_loopback", false)?;
+        match (http_address(conf)?, token(conf, "http_token")?) {
+            (Some(address), None) if !address.ip().is_loopback() && !is_local => {
                 Err(own.invalid("http_listen", "is not a loopback address, so [novasched] http_token must be set"))
             }
             (address, token) => Ok(address.map(|address| Self { address, token })),

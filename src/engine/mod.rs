@@ -4,6 +4,7 @@
 pub mod candidates;
 mod cell_set;
 mod decide;
+pub mod domains;
 pub mod filters;
 #[cfg(test)]
 pub mod fixtures;
@@ -17,10 +18,10 @@ mod rule_context;
 pub mod weighers;
 
 pub use self::decide::{
-    CandidateIndex, Decision, DecisionInput, Detail, Inherited, Inspection, decide, inspect, recognise,
+    CandidateIndex, Decision, DecisionInput, Detail, Inherited, Inspection, Scatter, decide, inspect, recognise,
     report_without_query, skips_filters,
 };
 pub use self::group::GroupView;
-pub use self::occupy::{add_instance, occupy, take_hardware};
+pub use self::occupy::{occupy, take_hardware};
 pub use self::policy::Policy;
 pub use self::rule_context::RuleContext;

@@ -19,17 +19,12 @@ pub struct Hardware {
 /// since the compute will refuse it too.
 pub fn occupy(node: &mut Node, claim: &Claim, pack_numa_cells: bool) {
     let footprint = &claim.footprint;
-    add_instance(node, footprint.vcpus, footprint.memory_mb, footprint.disk_gb);
+    node.vcpus_used = node.vcpus_used.saturating_add(footprint.vcpus);
+    node.free_ram_mb = node.free_ram_mb.saturating_sub(footprint.memory_mb);
+    node.free_disk_mb = node.free_disk_mb.saturating_sub(footprint.disk_gb.saturating_mul(1024));
+    node.num_instances = node.num_instances.saturating_add(1);
     node.io_ops = node.io_ops.saturating_add(1);
     take_hardware(node, claim, pack_numa_cells);
-}
-
-/// Counts one more instance of this size.
-pub fn add_instance(node: &mut Node, vcpus: i64, memory_mb: i64, disk_gb: i64) {
-    node.vcpus_used = node.vcpus_used.saturating_add(vcpus);
-    node.free_ram_mb = node.free_ram_mb.saturating_sub(memory_mb);
-    node.free_disk_mb = node.free_disk_mb.saturating_sub(disk_gb.saturating_mul(1024));
-    node.num_instances = node.num_instances.saturating_add(1);
 }
 
 /// Takes from the NUMA cells and PCI pools that the node's compute will choose for this instance.

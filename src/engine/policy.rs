@@ -43,6 +43,15 @@ impl Policy {
             || self.weighers.iter().any(|weigher| weigher.enforces(rule))
     }
 
+    pub fn has_filter(&self, name: &str) -> bool {
+        self.filters.iter().any(|filter| &**filter.name() == name)
+    }
+
+    /// The same, or a prefilter that does that filter's work.
+    pub fn has_filter_or_its_like(&self, name: &str) -> bool {
+        self.has_filter(name) || name == "AggregateMultiTenancyIsolation" && self.limit_tenants_to_placement_aggregate
+    }
+
     /// Whether anything reads `HostInstances::image_properties`.
     pub fn needs_image_properties(&self) -> bool {
         self.weighers.iter().any(|weigher| weigher.needs_image_properties())

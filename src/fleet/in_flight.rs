@@ -220,7 +220,7 @@ impl Fleet {
     }
 
     pub fn expire_claims(&mut self, now: Instant, timeout: Duration) {
-        let older = |then: Option<Instant>, age| then.is_some_and(|then| now.saturating_duration_since(then) >= age);
+        let older = |then: Option<Instant>, age| then.and_then(|then| now.checked_duration_since(then)) >= Some(age);
         for node in self.in_flight.by_node.keys().copied().collect::<Vec<_>>() {
             if self.retire(node, |entry| older(entry.written_at, timeout) || older(entry.landed_at, REPORTING_GRACE)) {
                 self.derive_node(node);

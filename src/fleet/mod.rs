@@ -126,7 +126,7 @@ impl Fleet {
     }
 
     /// The aggregates of the host with exactly this name, in order of id, even if none of its nodes is known.
-    pub fn aggregates_of(&self, host: &str) -> impl Iterator<Item = &Aggregate> {
+    pub fn aggregates_of<'a>(&'a self, host: &str) -> impl Iterator<Item = &'a Aggregate> + use<'a> {
         let ids = self.facts.get(host).into_iter().flat_map(|facts| &facts.aggregate_ids);
         ids.filter_map(|&id| self.aggregates.get(id))
     }

@@ -9,7 +9,7 @@ use crate::engine::{self, DecisionInput, Policy, filters, query};
 use crate::fleet::Fleet;
 use crate::model::{NetworkNeeds, Request};
 use crate::scheduler::{Refresh, Source};
-use crate::standalone::Standalone;
+use crate::standalone::{Access, Location, Standalone};
 
 pub struct Engine {
     fleet: Fleet,
@@ -25,7 +25,7 @@ impl Engine {
     /// # Panics
     /// If the file cannot be used.
     pub fn load(cloud_file: &Path) -> Self {
-        let cloud = Standalone::open_read_only(cloud_file, None, false).unwrap();
+        let cloud = Standalone::open(&Location::beside(cloud_file.into()), Access::ReadOnly, false).unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let mut update = runtime.block_on(cloud.refresh(Refresh::Full)).unwrap();
         let mut rng = fastrand::Rng::with_seed(0);

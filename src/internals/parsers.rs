@@ -9,10 +9,10 @@ use serde_json::value::RawValue;
 
 use crate::config::oslo::Conf;
 use crate::config::worker::{WorkerOptions, scheduler_settings};
+use crate::database::url::{Address, fill_template};
 use crate::engine::{self, GroupView, Policy, RuleContext, filters};
 use crate::fleet::Fleet;
 use crate::model::{Caller, Cast, FleetUpdate, Name, Node, Platform, Request, Timestamp};
-use crate::openstack::{Address, fill_template};
 use crate::rpc::{self, Body, BrokerOptions, TransportUrl};
 use crate::wire::notification::{Phase, Scheduling};
 use crate::wire::select::Call;

@@ -33,10 +33,3 @@ pub struct CastInstance {
     /// Root and ephemeral disks together.
     pub disk_gb: i64,
 }
-
-/// What a message other than a request can do to a standalone ledger.
-pub enum Change {
-    /// Frees instances, wherever they are.
-    Release(Vec<Uuid>),
-    Cast(Cast),
-}

@@ -97,6 +97,10 @@ pub enum Cause {
     NotForcedHost,
     #[error("not the forced node")]
     NotForcedNode,
+    #[error("has no label {0}")]
+    NoLabel(Name),
+    #[error("its label {0} is not as requested")]
+    OtherLabel(Name),
 
     // Filters on the host's state.
     #[error("{0}")]

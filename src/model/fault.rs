@@ -30,6 +30,10 @@ impl Fault {
         Self::nova("Invalid", message)
     }
 
+    pub fn no_instance(instance: uuid::Uuid) -> Self {
+        Self::nova("InstanceNotFound", format!("Instance {instance} is not in the ledger."))
+    }
+
     pub fn too_many_request_groups() -> Self {
         Self::invalid(format!("A request may have at most {} request groups.", super::MAX_REQUEST_GROUPS))
     }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::numa::HostNuma;
 use super::pci::PciPool;
-use super::{Name, Timestamp};
+use super::{Labels, Name, Timestamp};
 
 /// A compute node as it last reported itself. Cloud files may spell one out, so its field names are a format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,9 @@ pub struct Node {
     pub cell: Uuid,
     #[serde(skip)]
     pub host: Name,
+    /// Its host's. Only standalone hosts have any.
+    #[serde(skip)]
+    pub labels: Arc<Labels>,
     pub name: Name,
     pub address: Option<IpAddr>,
     pub vcpus: i64,

@@ -1,8 +1,12 @@
-//! Deserializers that accept as much as Nova's fields do.
+//! Deserializers that accept as much as Nova's fields, or JSON Schema's types, do.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
+
+use super::{Labels, Name, Selector};
 
 /// A value of one of Nova's string fields, which take numbers and booleans too and print them as Python does.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,4 +51,39 @@ impl<'de> Deserialize<'de> for Text {
 /// For `#[serde(default, deserialize_with)]` on a field where null, unset and empty mean the same.
 pub fn or_default<'de, T: Default + Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// To JSON Schema, 4.0 is a whole number too.
+pub fn optional_whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
+    let is_whole = |number: &f64| number.fract() == 0.0 && (0.0..=u32::MAX.into()).contains(number);
+    match Value::deserialize(deserializer)? {
+        Value::Null => Ok(None),
+        Value::String(_) => Err(de::Error::custom("write a whole number without quotes")),
+        other => (other.as_f64().filter(is_whole).map(|number| Some(number as u32)))
+            .ok_or_else(|| de::Error::custom(format!("write a whole number from 0 to {}", u32::MAX))),
+    }
+}
+
+pub fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
+    let labels: BTreeMap<Name, Value> = or_default(deserializer)?;
+    labels.into_iter().map(|(key, value)| Ok((key, label(value)?))).collect()
+}
+
+/// Each label has one value, or a list.
+pub fn selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Selector, D::Error> {
+    let values = |value| match value {
+        Value::Array(values) if !values.is_empty() => values.into_iter().map(label).collect(),
+        one => label(one).map(|value| vec![value]),
+    };
+    let labels: BTreeMap<Name, Value> = or_default(deserializer)?;
+    labels.into_iter().map(|(key, value)| Ok((key, values(value)?))).collect()
+}
+
+/// Numbers and booleans are spelt as in a cloud file, so that `true` here selects `true` there.
+fn label<E: de::Error>(value: Value) -> Result<Name, E> {
+    match value {
+        Value::String(text) => Ok(text.into()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string().into()),
+        _ => Err(E::custom("a label's value is a string")),
+    }
 }

@@ -1,5 +1,6 @@
 //! Plain data.
 
+mod action;
 mod call;
 mod cast;
 mod cause;
@@ -10,6 +11,7 @@ mod finding;
 mod fleet_update;
 mod host;
 pub mod image_names;
+mod labels;
 pub mod lenient;
 mod misfit;
 pub mod numa;
@@ -23,6 +25,7 @@ mod size;
 pub mod suggest;
 pub mod why;
 
+pub use self::action::*;
 pub use self::call::*;
 pub use self::cast::*;
 pub use self::cause::*;
@@ -31,6 +34,7 @@ pub use self::fault::*;
 pub use self::finding::{Finding, Severity};
 pub use self::fleet_update::*;
 pub use self::host::*;
+pub use self::labels::*;
 pub use self::misfit::{Lack, Misfit};
 pub use self::plural::counted;
 pub use self::provider::*;

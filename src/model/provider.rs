@@ -153,7 +153,7 @@ impl CandidateQuery {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RequestGroup {
     pub resources: Resources,
     pub required_traits: BTreeSet<Name>,

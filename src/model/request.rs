@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::numa::{GuestNuma, NetworkMetadata, NumaLimits};
 use super::pci::PciRequest;
-use super::{Allocation, CallId, Fault, Name, RequestGroup};
+use super::{Allocation, CallId, Fault, Labels, Name, RequestGroup, Selector, Timestamp};
 
 /// The most instances that one call may ask for.
 pub const MAX_INSTANCES: usize = 10_000;
@@ -53,6 +53,37 @@ pub struct Request {
     pub same_subtree: Vec<Vec<String>>,
     pub networks: Vec<RequestedNetwork>,
     pub wants_alternates: bool,
+    pub extras: Extras,
+}
+
+/// What a standalone request can have beyond Nova's.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Extras {
+    pub name: Option<Name>,
+    pub labels: Labels,
+    pub host_labels: Selector,
+    /// The label over whose values the server group is kept even.
+    pub spread: Option<Name>,
+    pub group_name: Option<Name>,
+    /// The UUID that the caller gave the server group, if the project's own has taken its place.
+    pub named_group: Option<Uuid>,
+    pub migration: Option<Migration>,
+}
+
+/// Says that a request is an instance's stored one, placed again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Migration {
+    pub kind: MigrationKind,
+    /// When the instance had last changed, as of the reading of its request.
+    pub updated: Timestamp,
+}
+
+/// The standalone ledger stores it, so the names are a format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MigrationKind {
+    Move,
+    Resize,
 }
 
 impl Request {
@@ -110,7 +141,8 @@ pub struct Flavor {
     pub extra_specs: IndexMap<String, String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// The standalone ledger stores it, so the field names are a format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Image {
     pub id: Option<String>,
     pub name: Option<String>,
@@ -155,6 +187,18 @@ pub enum GroupRule {
     SoftAntiAffinity,
 }
 
+impl std::fmt::Display for GroupRule {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Affinity => formatter.write_str("affinity"),
+            Self::AntiAffinity { max_per_host: 1 } => formatter.write_str("anti-affinity"),
+            Self::AntiAffinity { max_per_host } => write!(formatter, "anti-affinity with {max_per_host} on a host"),
+            Self::SoftAffinity => formatter.write_str("soft-affinity"),
+            Self::SoftAntiAffinity => formatter.write_str("soft-anti-affinity"),
+        }
+    }
+}
+
 /// One host on which a member of a server group counts. A migrating member counts on two.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
@@ -177,7 +221,8 @@ impl Member {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// The standalone ledger stores it, so the field names are a format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RequestedGroup {
     pub requester_id: Option<String>,
     pub use_same_provider: bool,

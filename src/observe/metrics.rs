@@ -89,7 +89,19 @@ impl Metrics {
         registry.register("answers_in_doubt", "Answers that the broker never confirmed", self.answers_in_doubt.clone());
         let mut gauge = |name, help, value: f64| registry.register(name, help, ConstGauge::new(value));
         gauge("ready", "1 while the worker is consuming and the services that it needs answer", f64::from(is_ready));
-        if let Some(Running { scheduler, has_others, .. }) = running {
+        if let Some(Running { scheduler, has_others, backend, .. }) = running {
+            if let Some(warnings) = backend.standalone().map(|standalone| standalone.warnings()) {
+                gauge(
+                    "reload_failed",
+                    "1 if the cloud file could not be read again",
+                    f64::from(warnings.failed_reload.is_some()),
+                );
+                gauge(
+                    "workers_with_other_cloud_file",
+                    "Workers whose cloud file differs from this one's",
+                    warnings.other_files.len() as f64,
+                );
+            }
             let acks_first = *has_others.borrow() == Some(true);
             gauge("acknowledges_first", "1 while killing the worker would lose its calls", f64::from(acks_first));
             let age = scheduler.staleness().map_or(f64::INFINITY, |age| age.as_secs_f64());

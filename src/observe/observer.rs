@@ -11,6 +11,7 @@ use super::recent::Recent;
 use crate::backend::Backend;
 use crate::model::{Caller, Claim, Request};
 use crate::scheduler::{Outcome, Scheduler};
+use crate::standalone::Warnings;
 
 /// The parts of a worker that exist only once it has started.
 pub struct Running {
@@ -52,12 +53,18 @@ impl Observer {
     }
 
     /// The mode that the worker schedules in, or why it cannot now.
-    pub(super) fn readiness(&self) -> Result<&'static str, &'static str> {
+    pub(super) fn readiness(&self) -> Result<&'static str, String> {
         let Running { scheduler, backend, consuming, .. } =
             self.running.get().ok_or("the fleet has not been loaded yet")?;
         if !*consuming.borrow() {
-            return Err("not consuming from the broker");
+            return Err("not consuming from the broker".into());
         }
-        scheduler.outage().map_or(Ok(backend.mode()), Err)
+        let of_the_ledger = backend.standalone().and_then(|standalone| standalone.trouble());
+        of_the_ledger.or_else(|| scheduler.outage().map(String::from)).map_or(Ok(backend.mode()), Err)
+    }
+
+    /// `None` in a cloud.
+    pub(super) fn warnings(&self) -> Option<Warnings> {
+        Some(self.running.get()?.backend.standalone()?.warnings())
     }
 }

@@ -8,11 +8,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use super::Cloud;
-use super::database::{CHUNK, DbError, List, Query, Row, seconds};
 use super::nova::cells::CellMapping;
 use super::nova::hosts::Details;
 use super::placement::trees::Recent;
 use super::placement::{PARALLEL_READS, ProviderAllocations};
+use crate::database::{CHUNK, DbError, List, Query, Row, seconds};
 use crate::model::{Allocation, Claim, Fault, Footprint, Timestamp};
 use crate::wire::select::stored_request;
 

@@ -1,7 +1,6 @@
 //! A real cloud: the scheduler's [`Source`] and [`Ledger`] on Nova's databases, Placement, Keystone and Neutron.
 
 mod cache;
-mod database;
 mod foreign_claims;
 mod http;
 mod keystone;
@@ -22,10 +21,6 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use self::cache::TtlCache;
-pub use self::database::url::Address;
-#[cfg(feature = "internals")]
-pub use self::database::url::fill_template;
-use self::database::{Database, DbErrorKind};
 use self::keystone::Session;
 use self::neutron::Neutron;
 use self::nova::aggregates::Aggregates;
@@ -42,6 +37,7 @@ pub use self::options::{Auth, CloudOptions, DatabaseOptions, Needs, ServiceOptio
 use self::placement::Placement;
 use self::placement::mirror::Mirror;
 pub use self::preflight::preflight;
+use crate::database::{Database, DbError, DbErrorKind, Query};
 use crate::model::{
     AllocationCandidates, Caller, CandidateQuery, Claim, Fault, FleetUpdate, Member, Need, NetworkNeeds, Request,
     ServerGroup, Timestamp, Tree, Versions,
@@ -65,6 +61,21 @@ pub enum StartError {
     /// A service is down.
     #[error("{0}")]
     Unavailable(String),
+}
+
+impl DbError {
+    /// `option` is where the operator set this database's URL.
+    pub fn at_start(self, option: &str) -> StartError {
+        match self.kind {
+            DbErrorKind::Denied => {
+                StartError::Fatal(format!("{self}; check {option}, its TLS settings and the account's grants"))
+            }
+            DbErrorKind::Schema => StartError::Fatal(format!(
+                "{self}; {option} must name the right database, with the schema of OpenStack Zed (Nova 26) or later"
+            )),
+            DbErrorKind::Unavailable | DbErrorKind::Duplicate => StartError::Unavailable(self.to_string()),
+        }
+    }
 }
 
 pub struct Cloud {
@@ -143,7 +154,7 @@ impl Cloud {
     }
 
     async fn check_nova(&self) -> Result<(), StartError> {
-        self.api.execute(database::Query::new(API_PROBE, [])).await.map_err(|error| error.at_start(API_OPTION))?;
+        self.api.execute(Query::new(API_PROBE, [])).await.map_err(|error| error.at_start(API_OPTION))?;
         let versions = main_versions(&self.main, self.options.service_down_time).await;
         *self.main_versions.lock() = versions.map_err(|error| error.at_start(MAIN_OPTION))?;
         self.load_cells().await

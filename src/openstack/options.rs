@@ -5,7 +5,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 use url::Url;
 
-use super::database::url::Address;
+use crate::database::url::Address;
 use crate::tls::TlsOptions;
 
 #[derive(Clone, Debug)]

@@ -2,11 +2,11 @@
 
 use futures_util::future::join_all;
 
-use super::database::{Database, DbError, DbErrorKind, Query, Row};
 use super::nova::cells;
 use super::placement::Placement;
 use super::placement::mirror::Mirror;
 use super::{API_OPTION, CloudOptions, DatabaseOptions, MAIN_OPTION, StartError};
+use crate::database::{Database, DbError, DbErrorKind, Query, Row};
 use crate::model::{Finding, Severity};
 
 const MIRROR_OPTION: &str = "[novasched] placement_database";

@@ -17,8 +17,7 @@ mod url;
 
 pub use client::{Client, ClientError, Request, Target};
 pub use endpoint::{Api, Version};
-pub use link::Broker;
-pub use link::DURABLE_QUEUES_ADVICE;
+pub use link::{Agreement, Broker, DURABLE_QUEUES_ADVICE};
 #[cfg(feature = "internals")]
 pub use message::{Body, decode};
 pub use message::{Codec, Context, Failure};

@@ -113,6 +113,12 @@ pub trait Source: Send + Sync {
     /// Where a group's members count now: those that it lists, and those on record under its UUID.
     async fn locate_members(&self, group: &ServerGroup) -> Result<Vec<Member>, Fault>;
 
+    /// A whole fleet of only the hosts that an instance is on, as they would be without it. `None` if it is on none,
+    /// or if the ledger counts an instance twice when it claims its own host again.
+    async fn vacated(&self, _instance: Uuid) -> Result<Option<FleetUpdate>, Fault> {
+        Ok(None)
+    }
+
     async fn network_needs(&self, request: &Request, caller: &Caller) -> Result<NetworkNeeds, Fault>;
 
     /// Whether updates carry Placement's providers. If not, the scheduler asks for candidates, or fills a mirror with
@@ -206,6 +212,11 @@ pub trait Ledger: Send + Sync {
         true
     }
 
+    /// Whether a claim that would break a hard policy, a spread or the failure domains of its group is refused.
+    fn keeps_group_policies(&self) -> bool {
+        false
+    }
+
     /// Whether the source lists an instance on its host as soon as its claim is written. If not, an instance that
     /// is listed is really running there, and its claim must not be undone.
     fn claims_are_instances(&self) -> bool {
@@ -213,7 +224,7 @@ pub trait Ledger: Send + Sync {
     }
 }
 
-/// What a ledger needs to tell a repeated call's claims from new ones.
+/// What a ledger needs to tell a repeated call's claims from new ones, and to see that a decision still holds.
 #[derive(Clone, Debug, Default)]
 pub struct Intent {
     /// The answer that the claims are for.
@@ -222,6 +233,10 @@ pub struct Intent {
     pub heeds_earlier: bool,
     /// By instance, what it was found to hold that is not this call's. Empty if nobody has looked.
     pub sources: Vec<Holding>,
+    /// The members of the server group that the decision knew of.
+    pub members: Vec<Member>,
+    /// Whether each of them is to have a failure domain of its own.
+    pub separates_domains: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -258,6 +273,8 @@ pub enum ClaimError {
     Preceded,
     /// Nothing was written, for want of room or of a provider. Names the providers at fault, if they are known.
     Refused { providers: Vec<Uuid> },
+    /// Nothing was written, since the server group has members that the decision did not know of.
+    Outdated,
     /// Nothing was written, and another host would fare no better.
     Failed(Fault),
     /// Even after asking again it is not known whether the write happened, or will yet. It must be undone.

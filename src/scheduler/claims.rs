@@ -27,6 +27,7 @@ pub(super) enum Write {
     Done,
     /// Another delivery of the call may have claimed.
     Preceded,
+    Outdated,
     /// Names the providers without room, if they are known.
     Refused {
         providers: Vec<Uuid>,
@@ -85,6 +86,10 @@ impl ClaimGuard {
                 Write::Failed(cause)
             }
             Err(ClaimError::Preceded) => Write::Preceded,
+            Err(ClaimError::Outdated) => {
+                self.audit_unwritten("refused", "the server group has changed");
+                Write::Outdated
+            }
             Err(ClaimError::Refused { providers }) => {
                 let is_full = !providers.is_empty();
                 self.audit_unwritten("refused", if is_full { "the ledger has no room" } else { "the ledger refused" });

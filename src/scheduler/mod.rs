@@ -4,6 +4,7 @@ mod api_mirror;
 mod asks;
 mod backend;
 mod claims;
+mod contention;
 mod cycle;
 mod grounds;
 mod health;
@@ -111,6 +112,7 @@ pub struct Scheduler {
     asks: asks::Asks,
     /// For the look into the ledger that ends each refusal.
     refusal_lanes: Lanes,
+    contention: contention::Contention,
     health: health::Health,
     undos: undo::Backlog,
     turns: turns::Turns,
@@ -127,8 +129,7 @@ impl Scheduler {
         ledger: Arc<dyn Ledger>,
         Environment { clock, seed, has_fleet_thread }: Environment,
     ) -> Arc<Self> {
-        let pack = policy.pack_numa_cells;
-        let fleet = Fleet::new(Arc::new(move |node, claim| engine::occupy(node, claim, pack)));
+        let fleet = empty_fleet(&policy);
         Arc::new(Self {
             policy: Arc::new(policy),
             settings,
@@ -142,6 +143,7 @@ impl Scheduler {
             api_mirror: api_mirror::ApiMirror::default(),
             asks: asks::Asks::default(),
             refusal_lanes: Lanes::new(1, REFUSAL_TURN),
+            contention: contention::Contention::default(),
             health: health::Health::default(),
             undos: undo::Backlog::default(),
             turns: turns::Turns::default(),
@@ -215,10 +217,11 @@ impl Scheduler {
     }
 
     async fn locate_members(&self, request: &Request) -> Result<Vec<Member>, Fault> {
-        match request.group.as_ref().filter(|_| !request.is_rebuild()) {
-            Some(group) => self.source.locate_members(group).await,
-            None => Ok(Vec::new()),
-        }
+        let Some(group) = request.group.as_ref().filter(|_| !request.is_rebuild()) else { return Ok(Vec::new()) };
+        let mut members = self.source.locate_members(group).await?;
+        // The host that an instance is to leave neither holds its group nor stands in its way.
+        members.retain(|member| request.extras.migration.is_none() || Some(member.instance) != request.instance_uuid);
+        Ok(members)
     }
 
     fn apply(&self, fleet: &mut Fleet, mut update: FleetUpdate, began: Instant) {
@@ -232,6 +235,11 @@ impl Scheduler {
     fn fork_rng(&self) -> Rng {
         self.rng.lock().fork()
     }
+}
+
+fn empty_fleet(policy: &Policy) -> Fleet {
+    let pack = policy.pack_numa_cells;
+    Fleet::new(Arc::new(move |node, claim| engine::occupy(node, claim, pack)))
 }
 
 fn task_failed(error: tokio::task::JoinError) -> Fault {

@@ -10,6 +10,7 @@ use tokio::time;
 use uuid::Uuid;
 
 use super::{Depth, NodeQuery, Refresh, Scheduler, TreeQuery, task_failed};
+use crate::fleet::Fleet;
 use crate::model::{Fault, FleetUpdate, NodeRef};
 use crate::single_flight::SingleFlight;
 
@@ -172,7 +173,15 @@ impl Scheduler {
             let began = scheduler.clock.now();
             let update = scheduler.source.refresh(kind).await;
             scheduler.health.note_refresh(update.is_ok());
-            scheduler.take_in(update?, began).await;
+            let (update, owner) = (update?, scheduler.clone());
+            let take_in = move |fleet: &mut Fleet| {
+                owner.apply(fleet, update, began);
+                if owner.ledger.claims_are_instances() {
+                    // The update has them all, even one on its instance's own host, which no sign would tell.
+                    fleet.expire_claims(began, Duration::ZERO);
+                }
+            };
+            scheduler.fleet.run(take_in).await;
             *scheduler.refresher.succeeded_at.lock() = Some(began);
             Ok(())
         });

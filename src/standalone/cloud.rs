@@ -1,4 +1,4 @@
-//! The cloud that a file describes, before any claim.
+//! The cloud that a file and the hosts' reports describe, before any claim.
 
 use std::sync::Arc;
 
@@ -7,13 +7,17 @@ use indexmap::IndexMap;
 use uuid::Uuid;
 
 use crate::catalog::Catalog;
-use crate::model::{Aggregate, Cell, HostInstances, Member, Name, Node, Provider, Service, Tree, Versions};
+use crate::model::{Aggregate, Cell, HostInstances, Labels, Member, Name, Node, Provider, Service, Tree, Versions};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Cloud {
+    /// The same for files that say the same, whatever their comments and layout.
+    pub digest: Uuid,
     pub captured: Option<crate::model::Timestamp>,
     pub versions: Versions,
     pub cells: Vec<Cell>,
+    /// If not, a host may name any.
+    pub lists_cells: bool,
     pub aggregates: Arc<Vec<Aggregate>>,
     pub hosts: IndexMap<Name, Host, foldhash::fast::RandomState>,
     pub nodes: IndexMap<Uuid, NodeSlot, foldhash::fast::RandomState>,
@@ -26,7 +30,7 @@ pub struct Cloud {
     pub catalog: Arc<Catalog>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Host {
     pub facts: Arc<HostFacts>,
     /// Never empty.
@@ -39,9 +43,10 @@ pub struct HostFacts {
     pub service: Service,
     pub aggregate_ids: Vec<i64>,
     pub instances: HostInstances,
+    pub is_reported: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct NodeSlot {
     pub host: Name,
     pub pattern: Arc<Pattern>,
@@ -57,6 +62,23 @@ pub struct Pattern {
 }
 
 impl Cloud {
+    /// All that a host's description can refer to.
+    pub fn without_hosts(&self) -> Self {
+        let (cells, aggregates, catalog) = (self.cells.clone(), self.aggregates.clone(), self.catalog.clone());
+        Self { cells, lists_cells: self.lists_cells, aggregates, catalog, ..Self::default() }
+    }
+
+    pub fn labels_of(&self, host: &str) -> Option<&Labels> {
+        Some(&self.nodes.get(self.hosts.get(host)?.nodes.first()?)?.pattern.node.labels)
+    }
+
+    /// In order of id.
+    pub fn aggregates_of<'a>(&'a self, host: &str) -> impl Iterator<Item = &'a Aggregate> + use<'a> {
+        let ids = self.hosts.get(host).into_iter().flat_map(|host| &host.facts.aggregate_ids);
+        // The ids count from 1, without gaps.
+        ids.filter_map(|id| self.aggregates.get(*id as usize - 1))
+    }
+
     pub fn node(&self, uuid: Uuid) -> Option<Node> {
         let NodeSlot { host, pattern } = self.nodes.get(&uuid)?;
         let name = if pattern.node.name.is_empty() { host } else { &pattern.node.name };

@@ -13,11 +13,14 @@ use super::hardware;
 use crate::catalog::derive_uuid;
 use crate::model::numa::MAX_CELLS;
 use crate::model::suggest::unknown;
-use crate::model::{Aggregate, Cell, HostInstances, MAX_AMOUNT, Member, Name, Node, Provider, Service, Tree, Versions};
+use crate::model::{
+    Aggregate, Cell, HostInstances, MAX_AMOUNT, Member, Name, Node, Provider, Service, Tree, Versions, check_labels,
+    is_fit_name,
+};
 
-const MAX_HOSTS: usize = 1_000_000;
+pub const MAX_HOSTS: usize = 1_000_000;
 const MAX_PROVIDERS: usize = 5_000_000;
-const MAX_CLOUD_CELLS: usize = 10_000;
+pub const MAX_CLOUD_CELLS: usize = 10_000;
 /// Placement's own trees are two or three deep.
 const MAX_TREE_DEPTH: usize = 32;
 const DEFAULT_CELL: &str = "cell1";
@@ -25,12 +28,11 @@ const DEFAULT_CELL: &str = "cell1";
 const COMPUTE_VERSION: u32 = 74;
 
 pub fn expand(file: CloudFile) -> Result<Cloud, Problem> {
-    if file.hosts.is_empty() {
-        return Err(Problem::new(0, "there are no `hosts`; `novasched init` writes a sample to start from"));
-    }
     let (cells, aggregates) = (cells(&file)?, aggregates(&file)?);
     let mut cloud = Cloud {
+        digest: derive_uuid("cloud file", &serde_json::to_string(&file).unwrap_or_default()),
         captured: file.captured,
+        lists_cells: !file.cells.is_empty(),
         versions: file.nova.unwrap_or(Versions { oldest_compute: COMPUTE_VERSION, ..Versions::default() }),
         cells,
         catalog: Arc::new(catalog_of(&file, &aggregates)?),
@@ -48,7 +50,7 @@ pub fn expand(file: CloudFile) -> Result<Cloud, Problem> {
                 .name
                 .problem(format!("a cloud may have {MAX_HOSTS} hosts and {MAX_PROVIDERS} providers at most")));
         }
-        add_hosts(&mut cloud, entry)?;
+        add_hosts(&mut cloud, entry, false)?;
     }
     Ok(cloud)
 }
@@ -57,7 +59,7 @@ pub fn expand(file: CloudFile) -> Result<Cloud, Problem> {
 pub fn check_names<'a>(what: &str, names: impl IntoIterator<Item = &'a At<Name>>) -> Result<(), Problem> {
     let mut lines = HashMap::default();
     for name in names {
-        if name.trim().is_empty() || name.len() > 255 || name.contains(char::is_control) {
+        if !is_fit_name(name) {
             return Err(name.problem(format!("a {what} needs a name of 1 to 255 printable characters")));
         }
         if let Some(first) = lines.insert(&**name, name.line) {
@@ -67,15 +69,22 @@ pub fn check_names<'a>(what: &str, names: impl IntoIterator<Item = &'a At<Name>>
     Ok(())
 }
 
+pub fn plain_cell(name: &str) -> Cell {
+    Cell { uuid: derive_uuid("cell", name), name: name.into(), disabled: false, reachable: true }
+}
+
+pub fn zone_aggregate(id: i64, zone: &str) -> Aggregate {
+    let metadata = [("availability_zone".to_owned(), zone.to_owned())].into();
+    Aggregate { id, uuid: derive_uuid("zone", zone), name: zone.to_owned(), metadata }
+}
+
 /// The cells that are listed or, if none is, those that the hosts name.
 fn cells(file: &CloudFile) -> Result<Vec<Cell>, Problem> {
     check_names("cell", file.cells.iter().map(|cell| &cell.name))?;
-    let plain =
-        |name: &str| Cell { uuid: derive_uuid("cell", name), name: name.into(), disabled: false, reachable: true };
     let mut cells: Vec<Cell> = Vec::new();
     let mut uuids = HashSet::default();
     for entry in &file.cells {
-        let cell = plain(&entry.name);
+        let cell = plain_cell(&entry.name);
         let uuid = entry.uuid.unwrap_or(cell.uuid);
         if !uuids.insert(uuid) {
             return Err(entry.name.problem(format!("another cell has the UUID {uuid}")));
@@ -85,7 +94,8 @@ fn cells(file: &CloudFile) -> Result<Vec<Cell>, Problem> {
     if cells.is_empty() {
         let named = file.hosts.iter().map(|host| host.cell.as_ref().map_or(DEFAULT_CELL, |cell| &**cell));
         let mut seen = HashSet::default();
-        cells.extend(named.filter(|name| seen.insert(*name)).map(plain));
+        let named = named.chain(file.hosts.is_empty().then_some(DEFAULT_CELL));
+        cells.extend(named.filter(|name| seen.insert(*name)).map(plain_cell));
     }
     match cells.len() > MAX_CLOUD_CELLS {
         true => Err(Problem::new(0, format!("a cloud may have {MAX_CLOUD_CELLS} cells at most"))),
@@ -108,15 +118,20 @@ fn aggregates(file: &CloudFile) -> Result<Vec<Aggregate>, Problem> {
     let mut zones: HashSet<String> = aggregates.iter().filter_map(own_zone).map(String::from).collect();
     for zone in file.hosts.iter().filter_map(|host| host.zone.as_ref()).filter(|zone| zones.insert(zone.to_string())) {
         check_names("zone", [zone])?;
-        let metadata = [("availability_zone".to_owned(), zone.to_string())].into();
-        aggregates.push(Aggregate { id: 0, uuid: derive_uuid("zone", zone), name: zone.to_string(), metadata });
+        let is_alike = |other: &&str| *other != &***zone && other.to_lowercase() == zone.to_lowercase();
+        if let Some(other) = aggregates.iter().filter_map(Aggregate::zone).find(is_alike) {
+            return Err(
+                zone.problem(format!("zones {:?} and {other:?} would be scheduled as one; spell them alike", **zone))
+            );
+        }
+        aggregates.push(zone_aggregate(0, zone));
     }
     (1..).zip(&mut aggregates).for_each(|(id, aggregate)| aggregate.id = id);
     Ok(aggregates)
 }
 
 /// The zone that an aggregate stands for and is named after.
-fn own_zone(aggregate: &Aggregate) -> Option<&str> {
+pub fn own_zone(aggregate: &Aggregate) -> Option<&str> {
     aggregate.zone().filter(|zone| *zone == aggregate.name)
 }
 
@@ -149,8 +164,10 @@ fn cell_of(entry: &HostEntry, cells: &[Cell]) -> Result<Uuid, Problem> {
     cell.map(|cell| cell.uuid).ok_or_else(|| name.problem(unknown("cell", name, cells.iter().map(|cell| &*cell.name))))
 }
 
-fn add_hosts(cloud: &mut Cloud, mut entry: HostEntry) -> Result<(), Problem> {
+pub fn add_hosts(cloud: &mut Cloud, mut entry: HostEntry, is_reported: bool) -> Result<(), Problem> {
     check_names("host", [&entry.name])?;
+    check_labels(&*entry.labels).map_err(|why| entry.labels.problem(why))?;
+    let labels = Arc::new(std::mem::take(&mut entry.labels).into_value());
     let all_aggregates = cloud.aggregates.clone();
     let aggregates = aggregates_of(&entry, &all_aggregates)?;
     let cell = cell_of(&entry, &cloud.cells)?;
@@ -163,6 +180,7 @@ fn add_hosts(cloud: &mut Cloud, mut entry: HostEntry) -> Result<(), Problem> {
         },
         aggregate_ids: aggregates.iter().map(|aggregate| aggregate.id).collect(),
         instances: instances(&entry),
+        is_reported,
     };
     if entry.count.is_some() && (entry.uuid.is_some() || facts.instances != HostInstances::default()) {
         return Err(entry.name.problem("`uuid` and `guests` are one host's; they do not go with `count`"));
@@ -177,7 +195,7 @@ fn add_hosts(cloud: &mut Cloud, mut entry: HostEntry) -> Result<(), Problem> {
         let (node, mut providers) = hardware::describe(&entry, &cloud.catalog)?;
         providers[0].aggregates = aggregates.iter().map(|aggregate| aggregate.uuid).collect();
         providers[0].aggregates.sort_unstable();
-        let node = Node { cell, num_instances: facts.instances.uuids.len() as i64, ..node };
+        let node = Node { cell, labels, num_instances: facts.instances.uuids.len() as i64, ..node };
         facts.instances.all_devices = Some(node.pci_pools.clone().into());
         let (facts, pattern) = (Arc::new(facts), Arc::new(Pattern { node, providers }));
         for name in host_names(&entry)? {
@@ -199,7 +217,9 @@ fn add_hosts(cloud: &mut Cloud, mut entry: HostEntry) -> Result<(), Problem> {
     }
     let facts = Arc::new(facts);
     let nodes = entry.nodes.drain(..).map(At::into_value);
-    let nodes = nodes.map(|node| (node.uuid, Arc::new(Pattern { node: Node { cell, ..node }, providers: Vec::new() })));
+    let nodes = nodes.map(|node| {
+        (node.uuid, Arc::new(Pattern { node: Node { cell, labels: labels.clone(), ..node }, providers: Vec::new() }))
+    });
     add_host(cloud, Name::clone(&entry.name), &facts, nodes).map_err(|why| entry.name.problem(why))
 }
 

@@ -68,7 +68,8 @@ pub fn describe(entry: &HostEntry, catalog: &Catalog) -> Result<(Node, Vec<Provi
     providers.extend(children(&entry.child_providers)?);
 
     let node = Node {
-        vcpus,
+        // A libvirt compute counts only its shared CPUs here.
+        vcpus: vcpus - dedicated,
         vcpus_used: reserved.vcpus.into(),
         memory_mb,
         free_ram_mb: memory_mb - reserved.memory.mib(),

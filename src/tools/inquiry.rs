@@ -14,7 +14,7 @@ use crate::scheduler::Scheduler;
 /// What `explain`, `capacity` or the web page is asked about.
 #[derive(Clone, Debug, Default)]
 pub struct Inquiry {
-    /// An instance whose request Nova has stored. The order then overrides that request.
+    /// An instance whose request Nova or the ledger has stored. The order then overrides that request.
     pub stored: Option<Uuid>,
     pub order: Order,
     /// nova-api's options of these names.
@@ -35,15 +35,24 @@ pub struct Question {
 impl Inquiry {
     /// An unknown name gives `Fault::Nova`, whose message may be shown to the operator.
     pub async fn question(mut self, backend: &Backend, scheduler: &Scheduler) -> Result<Question, Fault> {
-        let pci_in_placement = scheduler.policy().pci_in_placement;
+        let (policy, pci_in_placement) = (scheduler.policy(), scheduler.policy().pci_in_placement);
+        let cloud = match backend {
+            Backend::OpenStack(cloud) => cloud,
+            Backend::Standalone(standalone) => {
+                let request = match self.stored {
+                    Some(instance) => standalone.request_of(instance, None, &self.order, policy).await?,
+                    None => standalone.catalog().build_request(&self.order, pci_in_placement)?,
+                };
+                let request = Arc::unwrap_or_clone(standalone.admit(Arc::new(request), policy).await?);
+                return Ok(Question { request, ..Question::default() });
+            }
+        };
+        self.order.check_for_openstack()?;
         let Some(instance) = self.stored else {
-            let notes = if backend.cloud().is_some() { self.fill_in_defaults(scheduler).await } else { Vec::new() };
-            let catalog = self.catalog(backend, scheduler).await?;
-            let request = catalog.build_request(&self.order, pci_in_placement)?;
+            let notes = self.fill_in_defaults(scheduler).await;
+            let request = self.catalog(cloud, scheduler).await?.build_request(&self.order, pci_in_placement)?;
             return Ok(Question { request, notes, has_failed: false });
         };
-        let no_requests = || Fault::invalid("a cloud file keeps no requests; name a flavor or sizes instead");
-        let cloud = backend.cloud().ok_or_else(no_requests)?;
         let unknown = || Fault::invalid(format!("Nova's API database has no request for instance {instance}"));
         let stored = cloud.request_of(instance).await?.ok_or_else(unknown)?;
         let is_as_stored = self.order == Order::default();
@@ -57,7 +66,7 @@ impl Inquiry {
                 (question.request.destination.host, question.request.destination.node) = (None, None);
             }
         }
-        let catalog = self.catalog(backend, scheduler).await?;
+        let catalog = self.catalog(cloud, scheduler).await?;
         let request = catalog.revise_request(instance, question.request, &self.order, pci_in_placement)?;
         Ok(Question { request, has_failed: question.has_failed && is_as_stored, ..question })
     }
@@ -129,14 +138,9 @@ impl Inquiry {
         Question { request, notes, has_failed: failed_move.is_some() }
     }
 
-    async fn catalog(&mut self, backend: &Backend, scheduler: &Scheduler) -> Result<Arc<Catalog>, Fault> {
-        let catalog = match backend {
-            Backend::OpenStack(cloud) => {
-                let zones = scheduler.with_fleet(|fleet| zones_of(fleet.aggregates().all())).await;
-                Arc::new(Catalog { zones, ..catalog_for(&mut self.order, cloud).await? })
-            }
-            Backend::Standalone(standalone) => standalone.catalog(),
-        };
+    async fn catalog(&mut self, cloud: &Cloud, scheduler: &Scheduler) -> Result<Catalog, Fault> {
+        let zones = scheduler.with_fleet(|fleet| zones_of(fleet.aggregates().all())).await;
+        let catalog = Catalog { zones, ..catalog_for(&mut self.order, cloud).await? };
         catalog.check_zone(self.order.zone.as_deref(), &scheduler.policy().default_availability_zone)?;
         Ok(catalog)
     }

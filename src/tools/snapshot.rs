@@ -9,7 +9,7 @@ use crate::backend::Backend;
 use crate::catalog::{Catalog, Group, Order, Sizes, parse_aliases};
 use crate::engine::Policy;
 use crate::fleet::{Fleet, HostState};
-use crate::model::{Fault, GroupRule, Name, Node, Provider, ServerGroup, Timestamp, Tree};
+use crate::model::{Fault, GroupRule, Labels, Name, Node, Provider, ServerGroup, Timestamp, Tree, is_fit_name};
 use crate::openstack::Cloud;
 use crate::scheduler::Scheduler;
 use crate::standalone::file::{
@@ -127,6 +127,7 @@ fn host_entry(host: &HostState) -> HostEntry {
     }
     HostEntry {
         name: host.node.host.clone().into(),
+        labels: Labels::clone(&host.node.labels).into(),
         guests: host.instances.uuids.clone(),
         soft_deleted: host.instances.soft_deleted.clone(),
         arriving: host.instances.arriving.clone(),
@@ -184,10 +185,6 @@ fn distinct_names<'a>(things: impl Iterator<Item = (Uuid, &'a str)> + Clone) -> 
         false => Name::from(uuid.to_string()),
     };
     things.map(|(uuid, written)| (uuid, name(uuid, written).into())).collect()
-}
-
-fn is_fit_name(name: &str) -> bool {
-    !name.trim().is_empty() && name.len() <= 255 && !name.contains(char::is_control)
 }
 
 fn is_secret(key: &str) -> bool {

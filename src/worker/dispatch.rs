@@ -14,6 +14,7 @@ use super::notify::Notifications;
 use super::{Backend, peers};
 use crate::blocking;
 use crate::config::worker::WorkerOptions;
+use crate::engine::filters::demands;
 use crate::model::{CallId, CallKind, Caller, Cast, Change, Fault, Request};
 use crate::observe::Observer;
 use crate::rpc::{Api, Context, Delivery, Failure, Handler, Incoming, Rejection, Responder, Slot, Version};
@@ -73,24 +74,32 @@ impl Handler for Dispatch {
 
 impl Dispatch {
     /// Checks the caller's right, and whatever else no API has checked.
-    pub fn admit(&self, request: &Request, caller: &Caller) -> Result<(), Fault> {
+    pub async fn admit(&self, request: Arc<Request>, caller: &Caller) -> Result<Arc<Request>, Fault> {
         let is_own_project = caller.project_id.as_deref() == Some(&request.project_id);
         match self.options.restrict_callers_to_own_project && !caller.is_admin && !is_own_project {
             true => Err(Fault::nova("Forbidden", "Only an administrator may schedule for another project.")),
-            false => self.backend.admit(request, self.scheduler.policy()),
+            false => self.backend.admit(request, self.scheduler.policy()).await,
         }
+    }
+
+    /// What a standalone caller is told of the parts of its request that nothing enforces.
+    pub fn warnings(&self, request: &Request) -> Vec<String> {
+        let unenforced = |_| demands::unenforced(request, |name| self.scheduler.policy().has_filter(name));
+        self.backend.standalone().map(unenforced).unwrap_or_default()
     }
 
     /// Admits, schedules, and puts the outcome on record.
     pub async fn select(&self, request: Arc<Request>, caller: Arc<Caller>, slot: &Slot) -> Outcome {
         let began = Instant::now();
-        let outcome = if let Err(fault) = self.admit(&request, &caller) {
-            Outcome::from(fault)
-        } else {
-            let selected =
-                self.abandon.run_until_cancelled(self.scheduler.select(request.clone(), caller.clone(), slot)).await;
-            selected.unwrap_or_else(|| Fault::Internal("the worker was stopped before the request ended".into()).into())
+        self.warnings(&request).iter().for_each(|warning| tracing::warn!(warning, "a part of the request is ignored"));
+        let selecting = async {
+            match self.admit(request.clone(), &caller).await {
+                Ok(admitted) => self.scheduler.select(admitted, caller.clone(), slot).await,
+                Err(fault) => Outcome::from(fault),
+            }
         };
+        let stopped = || Fault::Internal("the worker was stopped before the request ended".into()).into();
+        let outcome = self.abandon.run_until_cancelled(selecting).await.unwrap_or_else(stopped);
         let request = match &outcome.result {
             Ok(Placed { instances, .. }) if request.claimants().is_some_and(|asked| asked != instances) => {
                 Arc::new(Request::clone(&request).for_instances(instances.clone()))
@@ -169,7 +178,7 @@ impl Dispatch {
 
     async fn take_cast(&self, method: &str, args: &RawValue, context: &Context) -> Result<Value, Failure> {
         let applied = match blocking::if_large(args.get().len(), || Cast::parse(method, args)) {
-            Ok(Some(cast)) => self.apply_cast(&cast).await,
+            Ok(Some(cast)) => self.apply_cast(method, &cast).await,
             Ok(None) => {
                 self.observer.rejected(&caller(context), "NoSuchMethod");
                 return Err(Failure::no_such_method(method));
@@ -183,8 +192,10 @@ impl Dispatch {
     }
 
     /// In a cloud the databases are the truth, and a cast is only a reason to read them sooner.
-    async fn apply_cast(&self, cast: &Cast) -> Result<(), Fault> {
+    async fn apply_cast(&self, method: &str, cast: &Cast) -> Result<(), Fault> {
         if let Backend::Standalone(standalone) = &self.backend {
+            // Nova's form has no room for a token.
+            self.options.tokens.check(method, None)?;
             standalone.apply(Change::Cast(cast.clone()), None).await?;
         }
         self.heed_cast(cast).await;

@@ -20,16 +20,21 @@ pub use self::dispatch::caller;
 use self::notify::Notifications;
 use crate::backend::{Access, Backend};
 use crate::config::{Config, Setup};
+use crate::engine::filters::demands;
+use crate::fleet::Fleet;
 use crate::observe::http::Site;
 use crate::observe::{Observer, Running};
 use crate::openstack::StartError;
 use crate::retry::Backoff;
-use crate::rpc::{Broker, Server};
+use crate::rpc::{Agreement, Broker, Server};
 use crate::scheduler::{Refresh, Scheduler};
 use crate::wire::TOPIC;
 
 /// How long undos may go on once the last request has ended.
 const LAST_WRITES: Duration = Duration::from_secs(15);
+const TIME_TO_LEAVE: Duration = Duration::from_secs(1);
+const OTHER_LEDGER: &str = "other workers on this broker use another ledger, so hosts would be booked twice. Give all \
+    workers one ledger (across machines, a mysql:// URL), or give each fleet a virtual host of its own";
 
 /// Serves until SIGTERM or SIGINT. It returns only errors that waiting would not mend.
 pub async fn serve(config: Config) -> Result<(), Box<dyn Error>> {
@@ -53,7 +58,17 @@ pub async fn serve(config: Config) -> Result<(), Box<dyn Error>> {
     }
 
     let (stop, abandon) = (CancellationToken::new(), CancellationToken::new());
-    let broker = Broker::start(broker_options, "novasched")?;
+    let standalone = backend.standalone().cloned();
+    let one_ledger = standalone.as_ref().map(|standalone| Agreement {
+        subject: format!("ledger_{}_{TOPIC}", broker_options.control_exchange),
+        value: standalone.ledger_identity().to_string(),
+    });
+    let broker = Broker::start(broker_options, "novasched")?.with_agreement(one_ledger);
+    let presence = standalone.clone().map(|standalone| {
+        let name = format!("{} (process {})", server_options.host, std::process::id());
+        background.spawn(async move { standalone.stay_present(name).await })
+    });
+    warn_of_unenforced_metadata(&backend, &scheduler).await;
     let peers = setup.wants_peers().then(|| peers::Link::start(&mut background, &broker, &scheduler, &abandon));
     let server = Server::new(&broker, server_options);
     observer.watch(Running {
@@ -63,7 +78,7 @@ pub async fn serve(config: Config) -> Result<(), Box<dyn Error>> {
         has_others: server.has_others(),
     });
     background.spawn(announce_readiness(server.consuming(), scheduler.clone(), backend.mode()));
-    background.spawn(reload_on_hangup(hangup, scheduler.clone()));
+    background.spawn(reload_on_hangup(hangup, backend.clone(), scheduler.clone()));
     let dispatch = Dispatch {
         scheduler: scheduler.clone(),
         backend,
@@ -78,6 +93,7 @@ pub async fn serve(config: Config) -> Result<(), Box<dyn Error>> {
     let ending = tokio::select! {
         () = &mut serving => return Err("the server stopped by itself".into()),
         () = stop_signals.next() => Ok(()),
+        () = broker.disagreement() => Err(OTHER_LEDGER.into()),
         fault = first_panic(&mut background) => Err(fault.into()),
     };
     tracing::info!("stopping once the running requests are answered");
@@ -96,6 +112,10 @@ pub async fn serve(config: Config) -> Result<(), Box<dyn Error>> {
         scheduler.finish_writes().await;
     };
     let _ = tokio::time::timeout(LAST_WRITES, last_writes).await;
+    if let Some((standalone, presence)) = standalone.zip(presence) {
+        presence.abort();
+        let _ = tokio::time::timeout(TIME_TO_LEAVE, standalone.leave()).await;
+    }
     notifications.close().await;
     broker.close().await;
     ending
@@ -148,16 +168,26 @@ async fn announce_readiness(mut consuming: tokio::sync::watch::Receiver<bool>, s
     }
 }
 
-async fn reload_on_hangup(mut hangup: Signal, scheduler: Arc<Scheduler>) {
+async fn reload_on_hangup(mut hangup: Signal, backend: Backend, scheduler: Arc<Scheduler>) {
     while hangup.recv().await.is_some() {
         let reloaded = async {
             scheduler.source().reload().await?;
             scheduler.refresh(Refresh::Full).await?;
+            warn_of_unenforced_metadata(&backend, &scheduler).await;
             scheduler.reconcile_mirror().await
         };
         match reloaded.await {
             Ok(()) => tracing::info!(nodes = scheduler.counts().nodes, "reloaded"),
             Err(fault) => tracing::error!("cannot reload, and will go on as before: {fault}"),
         }
+    }
+}
+
+/// In a cloud that is as with Nova, and so no news.
+async fn warn_of_unenforced_metadata(backend: &Backend, scheduler: &Scheduler) {
+    if backend.standalone().is_some() {
+        let policy = scheduler.policy().clone();
+        let find = move |fleet: &Fleet| demands::unenforced_metadata(fleet, |name| policy.has_filter_or_its_like(name));
+        scheduler.with_fleet(find).await.iter().for_each(|warning| tracing::warn!("{warning}"));
     }
 }

@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use novasched::driver::{candidates, conf, contract, fitting, rpc, translation};
+use novasched::driver::{candidates, conf, contract, echo, fitting, rpc, translation};
 use serde_json::Value;
 
 const USAGE: &str = "usage: novasched-driver (candidates | conf | fitting | translation)
-       novasched-driver (contract FILE | serve FILE | tap FILE | send FILE HOW METHOD ARGS SECONDS)";
+       novasched-driver (contract FILE [LEDGER] | echo URL QUEUE)
+       novasched-driver (serve FILE | tap FILE | send FILE HOW METHOD ARGS SECONDS)";
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -33,6 +34,8 @@ async fn run(words: &[&str]) -> Outcome {
         ["fitting"] => answer_lines(fitting::answer),
         ["translation"] => answer_lines(|line| Ok(translation::answer(line)?)),
         ["contract", file] => contract::check_openstack(Path::new(file)).await,
+        ["contract", file, ledger] => contract::check_standalone(Path::new(file), ledger.as_ref()).await,
+        ["echo", url, queue] => echo::serve(url, queue).await,
         ["serve", file] => rpc::serve(Path::new(file)).await,
         ["tap", file] => rpc::tap(Path::new(file)).await,
         ["send", file, how, method, args, seconds] => {

@@ -1,8 +1,10 @@
 //! What [`Source`] and [`Ledger`] promise, as one suite that runs on every backend. `cargo test` runs it on the
-//! simulation and on a cloud file, and `tests/control_plane/test_contract.py` on real Nova and Placement.
+//! simulation and on an SQLite ledger, `tests/standalone/test_database.py` on a ledger in MariaDB or MySQL, and
+//! `tests/control_plane/test_contract.py` on real Nova and Placement.
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use crate::model::{
 };
 use crate::openstack::{Cloud, Needs};
 use crate::scheduler::{ClaimError, Intent, Ledger, NodeQuery, Receipt, Refresh, Scheduler, Settings, Source, Written};
+use crate::standalone::{Access, LedgerAddress, Location, Standalone};
 
 /// The cloud must have just these hosts, each with one empty node of [`VCPUS`] and an allocation ratio of 1.
 pub const HOSTS: [&str; 3] = ["h0", "h1", "h2"];
@@ -39,6 +42,20 @@ pub async fn check_openstack(file: &Path) -> Result<(), Box<dyn Error>> {
         io::stdin().read_line(&mut String::new()).unwrap();
     };
     check(open, remove_last_host, Environment::real()).await;
+    Ok(())
+}
+
+/// Runs the suite on an empty ledger, and on a cloud file that it writes.
+pub async fn check_standalone(cloud_file: &Path, ledger: &OsStr) -> Result<(), Box<dyn Error>> {
+    let write = |hosts: &[&str]| {
+        let size = format!("vcpus: {VCPUS}, memory: 8GiB, disk: 0, allocation_ratios: {{vcpus: 1}}");
+        let entries: String = hosts.iter().map(|name| format!("  - {{name: {name}, {size}}}\n")).collect();
+        std::fs::write(cloud_file, format!("hosts:\n{entries}")).unwrap();
+    };
+    write(&HOSTS);
+    let location = Location { ledger: LedgerAddress::parse(ledger)?, ..Location::beside(cloud_file.into()) };
+    let open = async || Standalone::open(&location, Access::ReadWrite, false).unwrap();
+    check(open, || write(&HOSTS[..2]), Environment::real()).await;
     Ok(())
 }
 

@@ -3,6 +3,8 @@
 pub mod candidates;
 pub mod conf;
 pub mod contract;
+#[cfg(feature = "internals")]
+pub mod echo;
 pub mod fitting;
 #[cfg(feature = "internals")]
 pub mod rpc;

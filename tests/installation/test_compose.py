@@ -2,27 +2,42 @@
 
 import json
 import secrets
+import shutil
 import subprocess
+import urllib.request
 
 import pytest
 
 from lab import images
 from lab.plain import PlainClient
-from lab.process import LOOPBACK, ROOT, free_port, novasched_binary, run, wait_until
+from lab.process import LOOPBACK, ROOT, free_port, novasched_binary, run, run_folder, wait_until
 
 
 class Project:
     def __init__(self):
         self.name = f"novasched-test-{secrets.token_hex(4)}"
         self.port = free_port()
-        self.argv = [*images.compose_command(), "-f", ROOT / "docker-compose.yml", "-p", self.name]
+        # A copy, so that a test can edit the configuration.
+        self.folder = run_folder("compose")
+        shutil.copytree(ROOT / "config", self.folder / "config")
+        shutil.copy(ROOT / "Dockerfile", self.folder)
+        self.argv = [*images.compose_command(), "-p", self.name]
+        self.add_file("docker-compose.yml")
         self.env = {
             "RABBITMQ_IMAGE": images.rabbitmq(),
             "NOVASCHED_RUNTIME_IMAGE": images.runtime(),
             "NOVASCHED_BUILD_IMAGE": images.prebuilt(f"{self.name}-build", novasched_binary()),
             "NOVASCHED_IMAGE": self.name,
             "NOVASCHED_AMQP_PORT": str(self.port),
+            # Above the ports that `free_port` gives, and below those of outgoing connections.
+            "NOVASCHED_HTTP_PORTS": "31000-31999",
         }
+
+    def add_file(self, name):
+        self.argv += ["-f", shutil.copy(ROOT / name, self.folder)]
+
+    def client(self, command):
+        return json.loads(self.compose(f"run --rm -T client {command} --json"))
 
     def compose(self, arguments):
         return run([*self.argv, *arguments.split()], self.env)
@@ -49,18 +64,25 @@ def project():
 
 
 def test_up_scale_and_query(project):
+    (project.folder / "config/novasched.conf").write_text("[scheduler]\nmax_attempts = 2\n")
     project.compose("up -d")
     project.healthy_workers(2)
     [broker] = project.containers("rabbitmq")
     bindings = [b for found in broker["NetworkSettings"]["Ports"].values() for b in found or []]
     assert bindings == [{"HostIp": LOOPBACK, "HostPort": str(project.port)}]
 
-    printed = project.compose("run --rm -T client request --flavor gpu --count 3 --json")
-    assert len(json.loads(printed)["placements"]) == 3
+    placements = project.client("request --flavor gpu --count 3")["placements"]
+    assert len(placements) == 3
+    assert len(project.client("request --flavor small")["placements"][0]["alternates"]) == 1
+    assert project.client("capacity --flavor gpu")["instances"] == 8 - 3
 
     project.compose("up -d --scale worker=3")
     workers = project.healthy_workers(3)
-    assert not any(worker["HostConfig"]["PortBindings"] for worker in workers)
+    for worker in workers:
+        [page] = worker["NetworkSettings"]["Ports"]["9470/tcp"]
+        assert page["HostIp"] == LOOPBACK
+        with urllib.request.urlopen(f"http://{LOOPBACK}:{page['HostPort']}/metrics") as metrics:
+            assert b"novasched_nodes 46" in metrics.read()
     assert run(["docker", "exec", workers[0]["Id"], "id", "-u"]).strip() == "10001"
 
     client = PlainClient(f"amqp://guest:guest@{LOOPBACK}:{project.port}/%2F")
@@ -73,3 +95,19 @@ def test_up_scale_and_query(project):
     run(["docker", "kill", broker["Id"]])
     probe = ["docker", "exec", workers[0]["Id"], "novasched", "health"]
     wait_until(lambda: subprocess.run(probe, check=False).returncode == 1, "a failing probe")
+
+
+def test_with_mariadb_the_workers_share_no_volume(project):
+    project.add_file("docker-compose.mariadb.yml")
+    project.env["MARIADB_IMAGE"] = images.mariadb()
+    project.compose("up -d")
+    workers = project.healthy_workers(2)
+    assert not [mount for it in workers for mount in it["Mounts"] if mount["Type"] == "volume"]
+
+    client = PlainClient(f"amqp://guest:guest@{LOOPBACK}:{project.port}/%2F")
+    replies = client.call_all([{"flavor": "gpu"}] * 12)
+    client.close()
+
+    assert sum("placements" in reply for reply in replies) == 8
+    assert len(project.client("list")["instances"]) == 8
+    assert project.client("capacity --flavor vgpu")["instances"] < 16

@@ -14,6 +14,7 @@ from lab.process import LabError, run
 
 RUNTIME = "novasched-standin-debian"
 RABBITMQ = "novasched-standin-rabbitmq"
+MARIADB = "novasched-standin-mariadb"
 CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
@@ -56,6 +57,29 @@ def rabbitmq() -> str:
             'CMD ["rabbitmq-server"]',
         )
     return RABBITMQ
+
+
+def mariadb() -> str:
+    """This machine's MariaDB, which makes a database and its account as the official image does."""
+    if not exists(MARIADB):
+        programs = [Path("/usr/sbin/mariadbd"), Path("/usr/bin/my_print_defaults")]
+        tools = [Path("/usr/bin/mariadb-install-db"), *Path("/usr/share").glob("mysql")]
+        tools += Path("/usr/share").glob("mariadb")
+        account = "$MARIADB_USER@'%'"
+        first_start = (
+            f"CREATE DATABASE IF NOT EXISTS $MARIADB_DATABASE; CREATE OR REPLACE USER {account}"
+            f" IDENTIFIED BY '$MARIADB_PASSWORD'; GRANT ALL ON $MARIADB_DATABASE.* TO {account};"
+        )
+        options = "--user=root --datadir=/var/lib/mysql --skip-name-resolve"
+        derive(
+            MARIADB,
+            [*programs, *tools, *libraries(programs)],
+            "RUN mkdir -p /run/mysqld /var/lib/mysql",
+            f"CMD mariadb-install-db {options} --skip-test-db"
+            f' && echo "{first_start}" > /tmp/first.sql'
+            f" && exec mariadbd {options} --init-file=/tmp/first.sql",
+        )
+    return MARIADB
 
 
 def prebuilt(image: str, binary: Path) -> str:

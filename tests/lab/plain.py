@@ -29,12 +29,12 @@ class PlainClient:
     def close(self) -> None:
         self.connection.close()
 
-    def send(self, message: Any, **more: Any) -> str:
+    def send(self, message: Any, queue: str = "scheduler", **more: Any) -> str:
         """Publish without waiting, and return the correlation id. Bytes go as they are."""
         more = {"reply_to": self.queue, "correlation_id": str(uuid.uuid4())} | more
         properties = pika.BasicProperties(**more)
         body = message if isinstance(message, bytes) else json.dumps(message)
-        self.channel.basic_publish("nova", "scheduler", body, properties)
+        self.channel.basic_publish("nova", queue, body, properties)
         return str(properties.correlation_id)
 
     def call(self, message: Any) -> Any:

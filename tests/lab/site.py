@@ -22,6 +22,8 @@ class Site:
         self.env = {"NOVASCHED_TRANSPORT_URL": url, "OS_NOVASCHED__HTTP_LISTEN": "off"}
         self.cloud_file = folder / "cloud.yaml"
         self.ledger_file = folder / "ledger.db"
+        #: What `--ledger` is given.
+        self.ledger = str(self.ledger_file)
         self.workers: list[Process] = []
 
     def __enter__(self) -> Self:
@@ -32,11 +34,11 @@ class Site:
             worker.stop()
 
     def serve(self, cloud: str | None = None, count: int = 1, *flags: str) -> list[Process]:
-        """Start workers all at once, on the text of a cloud file or else on the one in place."""
+        """Start workers all at once, on the text of a cloud file, or else on any in place."""
         if cloud is not None:
             self.cloud_file.write_text(cloud)
-        files = ["--cloud", str(self.cloud_file), "--ledger", str(self.ledger_file)]
-        argv = [str(self.binary), "serve", *files]
+        files = ["--cloud", str(self.cloud_file)] if self.cloud_file.exists() else []
+        argv = [str(self.binary), "serve", *files, "--ledger", self.ledger]
         first = len(self.workers)
         for number in range(first + 1, first + count + 1):
             name, ready = f"worker{number}", "ready to schedule"
@@ -58,11 +60,13 @@ class Site:
         )
 
     def stays(self) -> list[dict[str, Any]]:
-        """Each instance's stays on hosts, read straight from the ledger's file."""
-        with contextlib.closing(sqlite3.connect(self.ledger_file)) as ledger:
-            rows = ledger.execute("SELECT uuid, record FROM instances").fetchall()
+        """Each instance's stays on hosts, read straight from the ledger."""
         return [
             {"instance": uuid, **stay}
-            for uuid, record in rows
+            for uuid, record in self.records()
             for stay in json.loads(record)["stays"]
         ]
+
+    def records(self) -> list[tuple[str, str]]:
+        with contextlib.closing(sqlite3.connect(self.ledger_file)) as ledger:
+            return ledger.execute("SELECT uuid, record FROM instances").fetchall()

@@ -11,8 +11,13 @@ from lab.process import LOOPBACK, free_port
 
 class Relay:
     def __init__(
-        self, target: int, tls: ssl.SSLContext | None = None, port: int | None = None
+        self,
+        target: int,
+        tls: ssl.SSLContext | None = None,
+        port: int | None = None,
+        address: str = LOOPBACK,
     ) -> None:
+        self.address = address
         self.port = port or free_port()
         #: Seconds for which all data is held, each way.
         self.delay = 0.0
@@ -40,7 +45,7 @@ class Relay:
         self._era += 1
 
     async def _serve(self) -> None:
-        server = await asyncio.start_server(self._relay, LOOPBACK, self.port, ssl=self._tls)
+        server = await asyncio.start_server(self._relay, self.address, self.port, ssl=self._tls)
         self._listening.set()
         await asyncio.to_thread(self._ending.wait)
         server.close()

@@ -21,9 +21,13 @@ _FILTERS = [
     "AggregateInstanceExtraSpecsFilter",
     "ServerGroupAntiAffinityFilter",
     "ServerGroupAffinityFilter",
+    "FailureDomainFilter",
     "PciPassthroughFilter",
     "NUMATopologyFilter",
 ]
+_AVAILABLE = conf.Repeated(
+    ["nova.scheduler.filters.all_filters", "nova_scheduler_filters.failure_domain_filter.FailureDomainFilter"]
+)
 _numbers = itertools.count(1)
 #: The workers outlive a cloud, and Placement never gives a provider the same generation twice.
 _generations = itertools.count(10_000, 10_000)
@@ -82,6 +86,7 @@ class Rig:
                 "endpoint_override": self.placement.url(name),
             },
             "filter_scheduler": {
+                "available_filters": _AVAILABLE,
                 "enabled_filters": _FILTERS,
                 # At its default, the weigher that shuns hosts with builds under way cancels it out.
                 "soft_affinity_weight_multiplier": 2,

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from lab.cloud import Cloud, Group, Guest, uuid_of
+from lab.cloud import Aggregate, Cloud, Group, Guest, uuid_of
 from lab.process import PATIENCE, wait_until
 from reliability.proxies import after_effect, is_claim, page
 from reliability.records import spec
@@ -51,6 +51,25 @@ def test_simultaneous_boots_keep_the_policy(rig, policy, limit, hosts, boots, sp
     errors = [call.answer.error for call in calls if call.answer.error]
     assert errors == ["NoValidHost"] * (boots - sum(spread))
     assert rig.stack.allocations() == promised(calls)
+
+
+@pytest.mark.parametrize("policy", ["anti-affinity", "soft-anti-affinity"])
+def test_simultaneous_boots_get_a_failure_domain_each(rig, policy):
+    group = Group("group", policy)
+    racks = [["h0", "h1", "h2"], ["h3"]]
+    aggregates = [Aggregate(it[0], it, {"failure_domain": it[0]}) for it in racks]
+    rig.seed(Cloud(alike(4), aggregates=aggregates, groups=[group]))
+    # They begin on different hosts of one rack, so the group's own policy sees no race.
+    hints = {"different_failure_domain": ["true"]}
+    others = [["h1", "h2"], ["h0", "h2"], ["h0", "h1"]]
+    templates = [spec(scheduler_hints=hints, ignore_hosts=[*it, "h3"]) for it in others]
+
+    calls = rig.race([rig.records.boot(template, group) for template in templates])
+
+    assert sorted(call.answer.error or "" for call in calls) == ["", "NoValidHost", "NoValidHost"]
+    assert rig.stack.allocations() == promised(calls)
+    last = rig.in_turn([rig.records.boot(spec(scheduler_hints=hints), group)])
+    assert hosts_of(last) == ["h3"]
 
 
 @pytest.mark.alone

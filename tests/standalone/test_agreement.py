@@ -41,6 +41,11 @@ providers:
 """
 
 
+@pytest.fixture
+def site(file_site):
+    return file_site
+
+
 def test_the_group_hint_is_a_server_group_everywhere(site, plain):
     site.serve(GROUPS)
     flags = [*TINY, "--hint", "group=web"]

@@ -9,6 +9,11 @@ from compatibility.record import FIXTURES, run_session
 pytestmark = pytest.mark.quick
 
 
+@pytest.fixture
+def site(file_site):
+    return file_site
+
+
 def without_new_keys(new, old):
     """JSON may gain keys, so only those that `old` has are compared."""
     if isinstance(new, dict) and isinstance(old, dict):

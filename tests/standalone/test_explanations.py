@@ -18,6 +18,11 @@ GPU = {"name": "gpu", "vendor_id": "10de", "product_id": "20b5"}
 NOBODY = "00000000-0000-0000-0000-000000000001"
 
 
+@pytest.fixture
+def site(file_site):
+    return file_site
+
+
 def explain(site, *flags):
     files = ["--cloud", str(site.cloud_file), "--ledger", str(site.ledger_file)]
     done = site.command("explain", *files, *flags, "--json")

@@ -20,6 +20,11 @@ hosts:
 """
 
 
+@pytest.fixture
+def site(file_site):
+    return file_site
+
+
 def listen(site, cloud=None, count=1, address=f"{LOOPBACK}:0"):
     """Start workers with a listener, and return their URLs."""
     site.env["OS_NOVASCHED__HTTP_LISTEN"] = address

@@ -12,26 +12,15 @@ import pytest
 from lab.plain import REPLY, REQUEST, SCHEMA
 from lab.process import LOOPBACK, ROOT, free_port, run, wait_until
 from lab.site import SAMPLE, Site
+from standalone.helpers import TINY, alike, answer, hosts
 
 pytestmark = pytest.mark.quick
 
 PLACED, FAILED, MISUSED, REFUSED = 0, 1, 2, 3
-TINY = {"vcpus": 1, "memory": "1GiB"}
-
-
-def alike(count, more=""):
-    return f"hosts:\n- {{name: h, count: {count}, vcpus: 8, memory: 8GiB, disk: 1TiB, {more}}}\n"
-
-
-def hosts(*replies):
-    return [placement["host"] for reply in replies for placement in reply["placements"]]
 
 
 def requested(site, flags):
-    done = site.command("request", "--json", *flags.split())
-    assert done.returncode == PLACED, done.stdout + done.stderr
-    REPLY.validate(answer := json.loads(done.stdout))
-    return answer
+    return answer(site, f"request {flags}")
 
 
 def test_warnings_about_the_configuration_reach_the_log(site):
@@ -161,6 +150,16 @@ def test_a_bad_message_gets_an_error_that_names_the_cause(site, plain):
         ({"flavor": "small", "count": 0}, "from 1 to 10000"),
         ({"flavor": "small", "count": 10**12}, "from 1 to 10000"),
         ({"vcpus": 1, "memory": 512}, "512MiB"),
+        ({"vcpus": "4", "memory": "1GiB"}, "a whole number without quotes (at or after `vcpus`)"),
+        ({"vcpus": 4.5, "memory": "1GiB"}, "a whole number"),
+        ({"flavor": "small", "labels": {"a": []}}, "a label's value is a string"),
+        ({"flavor": "small", "name": ""}, "`name` needs 1 to 255 bytes"),
+        ({"action": "list", "limit": 0}, "from 1 to 10000"),
+        ({"action": "lsit"}, "did you mean list"),
+        ({"action": "move"}, "instance"),
+        ({"action": "resize", "instance": str(uuid.uuid4())}, "a resize needs"),
+        ({"action": "move", "instance": str(uuid.uuid4()), "vcpus": 2}, "unknown field `vcpus`"),
+        ({"action": "report_host", "host": {"vcpus": 1}}, "needs a `name`"),
         ({"vcpus": -1, "memory": "1GiB"}, "vcpus"),
         ({"flavor": "small", "policy": "affinity"}, "need a `group`"),
         ({"action": "boot"}, "`action` must be"),
@@ -237,4 +236,7 @@ def test_the_manuals_examples_work(site, plain):
     assert pairs
     for message, shown in pairs:
         REPLY.validate(shown)
-        assert plain.call(message).keys() == shown.keys()
+        assert plain.call(message).keys() == shown.keys(), message
+    shown = {message.get("action", "schedule") for message, _ in pairs}
+    known = re.search("one of (.*)[.]", plain.call({"action": ""})["error"]["message"])[1]
+    assert shown == set(known.split(", "))

@@ -1,9 +1,9 @@
-//! The rules that no option turns off: cells, and the hosts that a request names.
+//! The rules that no option turns off: cells, and the hosts that a request names or selects by their labels.
 
 use uuid::Uuid;
 
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Cause, Cell, Node, Reason, Request};
+use crate::model::{Cause, Cell, Extras, Labels, Node, Reason, Request, unmet_label};
 
 /// Which cells a request may use.
 pub(super) struct UsableCells<'a> {
@@ -33,7 +33,8 @@ impl<'a> UsableCells<'a> {
 }
 
 pub(super) fn names_hosts(request: &Request) -> bool {
-    request.destination.host.is_some() || !request.ignore_hosts.is_empty() || is_forced(request)
+    let reads_labels = !request.extras.host_labels.is_empty() || request.extras.spread.is_some();
+    request.destination.host.is_some() || !request.ignore_hosts.is_empty() || is_forced(request) || reads_labels
 }
 
 /// Why the hosts that a request names rule out this node. Which comparisons ignore case follows Nova.
@@ -55,8 +56,14 @@ pub(super) fn naming_objection(request: &Request, named_node: Option<Uuid>, node
     } else if !request.force_nodes.is_empty() && !request.force_nodes.iter().any(|name| **name == *node.name) {
         Some(Cause::NotForcedNode)
     } else {
-        None
+        label_objection(&request.extras, &node.labels)
     }
+}
+
+fn label_objection(extras: &Extras, labels: &Labels) -> Option<Cause> {
+    let key =
+        unmet_label(&extras.host_labels, labels).or(extras.spread.as_ref().filter(|key| !labels.contains_key(*key)))?;
+    Some(if labels.contains_key(key) { Cause::OtherLabel(key.clone()) } else { Cause::NoLabel(key.clone()) })
 }
 
 /// Forcing a host skips the filters, except when Nova is only checking that host, as for a rebuild.

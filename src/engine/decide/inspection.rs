@@ -43,6 +43,11 @@ impl Inspection<'_> {
         }
     }
 
+    /// Whether a filter may stop a host from being filled as far as Placement allows.
+    pub fn filters_by_usage(&self) -> bool {
+        self.cycle.filters_by_usage()
+    }
+
     pub fn weights(&self, survivors: &[NodeIndex]) -> Result<Vec<f64>, Fault> {
         Ok(weighers::weigh(self.context, &self.policy.weighers, survivors)?.0)
     }

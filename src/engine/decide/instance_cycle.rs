@@ -6,10 +6,10 @@ use super::DecisionInput;
 use super::candidate_source::{CandidateSource, Taken};
 use super::eligibility::{self, UsableCells};
 use super::funnel::Funnel;
-use super::ranking::Ranking;
-use crate::engine::RuleContext;
+use super::ranking::{Draw, Ranking};
 use crate::engine::filters::{self, Prepared, Rerun};
 use crate::engine::weighers::{self, Scales};
+use crate::engine::{RuleContext, domains};
 use crate::fleet::NodeIndex;
 use crate::model::{Allocation, Cause, Fault, Leader, Reason, Selection, StepKind, Verdict};
 
@@ -104,8 +104,26 @@ impl<'a> InstanceCycle<'a> {
     }
 
     pub fn rank(&self, survivors: &[NodeIndex], rng: &mut Rng) -> Result<(Ranking, Scales<'a>), Fault> {
-        let (weights, scales) = weighers::weigh(self.context, &self.input.policy.weighers, survivors)?;
-        Ok((Ranking::new(weights, self.input.policy, self.input.shuffle_ties, rng), scales))
+        let DecisionInput { policy, request, shuffle_ties, scatter, .. } = *self.input;
+        let (mut weights, scales) = weighers::weigh(self.context, &policy.weighers, survivors)?;
+        let mut draw = Draw {
+            shuffle_ties: shuffle_ties || policy.shuffle_best_same_weighed_hosts,
+            subset: policy.host_subset_size,
+        };
+        if let Some(label) = &request.extras.spread {
+            domains::spread(self.context.fleet, self.context.group, label, survivors, &mut weights);
+            draw.subset = 1;
+        }
+        let ranking = match scatter {
+            Some(scatter) => Ranking::scattered(weights, survivors, scatter),
+            None => Ranking::new(weights, draw, rng),
+        };
+        Ok((ranking, scales))
+    }
+
+    /// Whether a filter's verdict on a host can change when the host is given an instance.
+    pub fn filters_by_usage(&self) -> bool {
+        self.filters.iter().any(|prepared| prepared.rerun != Rerun::Never)
     }
 
     pub fn leaders(

@@ -28,6 +28,7 @@ pub use self::inherit::{Inherited, recognise};
 pub use self::inspection::{Inspection, inspect};
 use self::instance_cycle::InstanceCycle;
 use self::ranking::Ranking;
+pub use self::ranking::Scatter;
 use super::group::GroupCounter;
 use super::query::{self, Queries};
 use super::{GroupView, Policy, RuleContext, group};
@@ -58,6 +59,7 @@ pub struct DecisionInput<'a> {
     pub prefer: Option<&'a HashSet<Uuid>>,
     /// Picks among equally good hosts at random, so that workers whose claims collided do not collide again.
     pub shuffle_ties: bool,
+    pub scatter: Option<Scatter>,
     pub detail: Detail,
     pub now: Timestamp,
     pub seed: u64,
@@ -87,6 +89,7 @@ impl<'a> DecisionInput<'a> {
             avoid: &NO_NODES,
             prefer: None,
             shuffle_ties: false,
+            scatter: None,
             detail: Detail::Counts,
             now,
             seed: 0,

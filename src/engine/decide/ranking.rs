@@ -4,10 +4,29 @@ use std::cmp::Ordering;
 
 use fastrand::Rng;
 
-use crate::engine::Policy;
+use crate::fleet::NodeIndex;
 
 /// Enough for a host and the usual number of alternates; beyond them everything is sorted.
 const HEAD: usize = 16;
+
+/// What is left to chance.
+#[derive(Clone, Copy)]
+pub(super) struct Draw {
+    /// Among the hosts that share the highest weight.
+    pub shuffle_ties: bool,
+    /// The first is drawn from this many of the best.
+    pub subset: usize,
+}
+
+/// Sends workers that keep wanting the same host to different ones. Each has a lasting order of preference, so a
+/// worker that packs stays with its host until that is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scatter {
+    /// How many of the best hosts come into question.
+    pub width: usize,
+    /// Decides the worker's preferences.
+    pub seed: u64,
+}
 
 pub(super) struct Ranking {
     weights: Vec<f64>,
@@ -17,22 +36,31 @@ pub(super) struct Ranking {
 
 impl Ranking {
     /// Ties keep their order unless they are shuffled.
-    pub fn new(weights: Vec<f64>, policy: &Policy, shuffle_ties: bool, rng: &mut Rng) -> Self {
+    pub fn new(weights: Vec<f64>, draw: Draw, rng: &mut Rng) -> Self {
         let mut ranking = Self { order: best(&weights, HEAD), weights };
-        if policy.host_subset_size > HEAD {
+        if draw.subset > HEAD {
             ranking.complete();
         }
-        if let Some(&first) = ranking.order.first().filter(|_| shuffle_ties || policy.shuffle_best_same_weighed_hosts) {
+        if let Some(&first) = ranking.order.first().filter(|_| draw.shuffle_ties) {
             let top = ranking.weights[first];
             let mut tied: Vec<usize> = (0..ranking.weights.len()).filter(|&at| ranking.weights[at] == top).collect();
             rng.shuffle(&mut tied);
             ranking.order.splice(..tied.len().min(ranking.order.len()), tied);
         }
-        let subset = policy.host_subset_size.min(ranking.order.len());
+        let subset = draw.subset.min(ranking.order.len());
         if subset > 1 {
             ranking.order[..=rng.usize(..subset)].rotate_right(1);
         }
         ranking
+    }
+
+    pub fn scattered(weights: Vec<f64>, survivors: &[NodeIndex], Scatter { width, seed }: Scatter) -> Self {
+        let mut order = best(&weights, width.max(HEAD));
+        let liking = |&rank: &usize| Rng::with_seed(seed ^ u64::from(survivors[order[rank]]) << 32).u64(..);
+        if let Some(favourite) = (0..width.min(order.len())).max_by_key(liking) {
+            order[..=favourite].rotate_right(1);
+        }
+        Self { weights, order }
     }
 
     /// Moves some survivors to the end, and leaves the order of the others as it was. Looking past them would
@@ -86,9 +114,30 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::engine::Policy;
+
+    fn draw(policy: &Policy) -> Draw {
+        Draw { shuffle_ties: policy.shuffle_best_same_weighed_hosts, subset: policy.host_subset_size }
+    }
+
+    #[test]
+    fn scattered_workers_choose_different_hosts_among_the_best_and_keep_to_them() {
+        let (weights, survivors): (Vec<f64>, Vec<NodeIndex>) = (0..100).map(|id| (-f64::from(id), id)).unzip();
+        let first = |weights: &[f64], seed| {
+            Ranking::scattered(weights.to_vec(), &survivors, Scatter { width: 8, seed }).get(0).unwrap()
+        };
+        let mut chosen = BTreeSet::new();
+        for seed in 0..100 {
+            let (host, mut packed) = (first(&weights, seed), weights.clone());
+            packed[host] += 5.0;
+            assert_eq!(first(&packed, seed), host);
+            chosen.insert(host);
+        }
+        assert_eq!(chosen, (0..8).collect());
+    }
 
     fn whole(weights: &[f64], policy: &Policy, seed: u64) -> Vec<usize> {
-        let mut ranking = Ranking::new(weights.to_vec(), policy, false, &mut Rng::with_seed(seed));
+        let mut ranking = Ranking::new(weights.to_vec(), draw(policy), &mut Rng::with_seed(seed));
         (0..).map_while(|rank| ranking.get(rank)).collect()
     }
 
@@ -114,7 +163,7 @@ mod tests {
             let mut expected = whole(&weights, &policy, seed);
             expected.sort_by_key(|&position| demoted[position].then_some(position));
 
-            let mut ranking = Ranking::new(weights, &policy, false, &mut Rng::with_seed(seed));
+            let mut ranking = Ranking::new(weights, draw(&policy), &mut Rng::with_seed(seed));
             ranking.demote(|position| demoted[position]);
             assert_eq!((0..).map_while(|rank| ranking.get(rank)).collect::<Vec<_>>(), expected, "seed {seed}");
         }

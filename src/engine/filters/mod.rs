@@ -11,6 +11,7 @@ mod availability_zone;
 mod blazar;
 mod compute;
 mod compute_capabilities;
+pub mod demands;
 mod different_host;
 mod failure_domain;
 mod image_properties;

@@ -32,6 +32,9 @@ pub struct Readiness {
     pub ready: bool,
     pub mode: Option<String>,
     pub why: Option<String>,
+    /// What is amiss, though the worker can serve.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -87,7 +90,9 @@ impl Site {
 
 async fn readiness(State(shared): State<Arc<Shared>>) -> Response {
     let state = shared.observer.readiness();
-    let body = Readiness { ready: state.is_ok(), mode: state.ok().map(Into::into), why: state.err().map(Into::into) };
+    let warnings = shared.observer.warnings().map_or(Vec::new(), |warnings| warnings.sentences());
+    let body =
+        Readiness { ready: state.is_ok(), mode: state.as_deref().ok().map(Into::into), why: state.err(), warnings };
     (if body.ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(body)).into_response()
 }
 

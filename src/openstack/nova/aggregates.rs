@@ -7,11 +7,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::cells::CELL_CHECKSUM;
+use crate::database::{CHUNK, Database, DbError, List, Row, Union, checksum_of, row_checksum, summed_checksum};
 use crate::model::{Aggregate, Name};
 use crate::openstack::cache::Interner;
-use crate::openstack::database::{
-    CHUNK, Database, DbError, List, Row, Union, checksum_of, row_checksum, summed_checksum,
-};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Table {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
+use crate::database::{Query, Row};
 use crate::model::{Fault, Flavor, GroupRule, Request, ServerGroup};
 use crate::openstack::Cloud;
-use crate::openstack::database::{Query, Row};
 use crate::wire::select::stored_request;
 
 impl Cloud {

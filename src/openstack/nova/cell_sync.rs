@@ -17,8 +17,8 @@ use super::hosts::{
 use super::migrations;
 use super::services::{self, ServiceList};
 use super::versions::ServiceVersions;
+use crate::database::{DbError, Query, Row, RowError, Union, datetime, summed_checksum};
 use crate::model::{FleetUpdate, Name, NodeRef, Timestamp};
-use crate::openstack::database::{DbError, Query, Row, RowError, Union, datetime, summed_checksum};
 use crate::scheduler::Refresh;
 
 const LIVE_NODES: &str = "compute_nodes WHERE deleted = 0";

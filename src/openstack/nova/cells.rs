@@ -12,9 +12,9 @@ use uuid::Uuid;
 
 use super::hosts::HOST_INDEX;
 use super::versions::ServiceVersions;
+use crate::database::url::{Address, fill_template};
+use crate::database::{Database, DbError, Query, checksum_of, row_checksum};
 use crate::model::Cell;
-use crate::openstack::database::url::{Address, fill_template};
-use crate::openstack::database::{Database, DbError, Query, checksum_of, row_checksum};
 use crate::openstack::{DatabaseOptions, StartError};
 
 pub const PROBE: &str = "SELECT (SELECT id FROM compute_nodes LIMIT 1), (SELECT id FROM services LIMIT 1), \

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use uuid::Uuid;
 
+use crate::database::{CHUNK, List, Query, Row, RowError, Union};
 use crate::model::Fault;
 use crate::model::pci::PciPool;
 use crate::openstack::Cloud;
-use crate::openstack::database::{CHUNK, List, Query, Row, RowError, Union};
 
 impl Cloud {
     /// By host in lower case, the cell that it is mapped to.

@@ -2,9 +2,9 @@
 
 use uuid::Uuid;
 
+use crate::database::{CHUNK, List, Query, Row, seconds};
 use crate::model::{Fault, Timestamp};
 use crate::openstack::Cloud;
-use crate::openstack::database::{CHUNK, List, Query, Row, seconds};
 use crate::scheduler::Fate;
 
 pub enum History {

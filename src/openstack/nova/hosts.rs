@@ -8,8 +8,8 @@ use uuid::Uuid;
 use super::cells::CellMapping;
 use super::migrations;
 use super::nodes::{LARGE_COLUMNS, NodeParser, SMALL_COLUMNS};
+use crate::database::{CHUNK, DbError, List, Row, RowError, Union, checksum_of, row_checksum, seconds};
 use crate::model::{HostInstances, Name, Node, Service};
-use crate::openstack::database::{CHUNK, DbError, List, Row, RowError, Union, checksum_of, row_checksum, seconds};
 
 #[derive(Clone, Copy)]
 enum Kind {

@@ -14,10 +14,10 @@ use uuid::Uuid;
 
 use super::cells::CellMapping;
 use super::migrations;
+use crate::database::{CHUNK, DbError, List, Query, Row, RowError, Union};
 use crate::model::{Fault, GroupRule, Member, Name, ServerGroup};
 use crate::openstack::Cloud;
 use crate::openstack::cache::TtlCache;
-use crate::openstack::database::{CHUNK, DbError, List, Query, Row, RowError, Union};
 use crate::openstack::placement::PARALLEL_READS;
 use crate::single_flight::SingleFlight;
 

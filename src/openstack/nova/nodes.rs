@@ -9,10 +9,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use uuid::Uuid;
 
+use crate::database::Row;
 use crate::model::numa::HostNuma;
 use crate::model::{Name, Node, Platform};
 use crate::openstack::cache::{Interner, ParseCache, TtlCache};
-use crate::openstack::database::Row;
 use crate::openstack::options::RatioOptions;
 use crate::wire;
 
@@ -95,6 +95,7 @@ impl NodeParser {
             None => Ok(0),
         };
         Ok(Some(Node {
+            labels: Default::default(),
             uuid,
             cell,
             host: self.names.get(&host),

@@ -8,9 +8,9 @@ use uuid::Uuid;
 use super::cells::CellMapping;
 use super::hosts::LAST_SEEN;
 use super::versions::{ServiceVersions, service_version};
+use crate::database::{Database, DbError, DbErrorKind, Query, Row, datetime};
 use crate::model::{Fault, Service};
 use crate::openstack::Cloud;
-use crate::openstack::database::{Database, DbError, DbErrorKind, Query, Row, datetime};
 
 /// The `services` row that a heartbeat has had to create. It is enabled, and has not reported yet.
 #[derive(Clone, Debug, PartialEq, Eq)]

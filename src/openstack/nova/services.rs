@@ -13,8 +13,8 @@ use mysql_common::Value;
 
 use super::hosts::{HostReader, service_columns};
 use super::versions::ServiceVersions;
+use crate::database::{DbError, Union, checksum_of, datetime, row_checksum, summed_checksum};
 use crate::model::{Name, Service, Timestamp};
-use crate::openstack::database::{DbError, Union, checksum_of, datetime, row_checksum, summed_checksum};
 
 const ROWS: &str = "services WHERE deleted = 0 AND `binary` IN ('nova-compute', 'nova-conductor')";
 /// Its `?` is the oldest heartbeat that counts as up.

@@ -1,7 +1,7 @@
 //! A cheap look at whether anything has been written through Placement's API.
 
 use super::trees::PROVIDER_CHECKSUM;
-use crate::openstack::database::{Database, DbError, Query, Row, summed_checksum};
+use crate::database::{Database, DbError, Query, Row, summed_checksum};
 
 /// When the `consumers` table was last written. NULL if that was so recent that another write could get the same
 /// timestamp, if the server does not know, or on MySQL, which may answer from a cache that is a day old.

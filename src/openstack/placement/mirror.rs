@@ -9,11 +9,9 @@ use uuid::Uuid;
 use super::Placement;
 use super::change_check::ChangeCheck;
 use super::trees::{self, Checksums, ReadTree};
+use crate::database::{CHUNK, Database, DbError, DbErrorKind, List, Query, Row, Union, row_checksum, summed_checksum};
 use crate::model::{Timestamp, Tree};
 use crate::openstack::cache::Interner;
-use crate::openstack::database::{
-    CHUNK, Database, DbError, DbErrorKind, List, Query, Row, Union, row_checksum, summed_checksum,
-};
 use crate::openstack::{DatabaseOptions, StartError};
 use crate::scheduler::Refresh;
 

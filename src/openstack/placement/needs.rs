@@ -4,8 +4,8 @@ use mysql_common::Value;
 use uuid::Uuid;
 
 use super::mirror::Mirror;
+use crate::database::{DbError, Query};
 use crate::model::{MISC_SHARES_VIA_AGGREGATE, Need};
-use crate::openstack::database::{DbError, Query};
 use crate::scheduler::PossibleTrees;
 
 /// Worked out by the server, as in Placement's own search, so that both round a ratio alike.

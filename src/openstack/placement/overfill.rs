@@ -12,8 +12,8 @@ use uuid::Uuid;
 use super::listing::Listed;
 use super::mirror::Mirror;
 use super::{InventoryRecord, PARALLEL_READS, Placement, reread, trees};
+use crate::database::{CHUNK, List, Query, Row};
 use crate::model::{Caller, Claim, Fault, Inventory, Name, Timestamp};
-use crate::openstack::database::{CHUNK, List, Query, Row};
 
 /// Writes that overlap in a busy Placement can be dated this far apart.
 const SAME_MOMENT: TimeDelta = TimeDelta::seconds(5);

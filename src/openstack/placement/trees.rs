@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 use uuid::Uuid;
 
 use super::ProviderAllocations;
+use crate::database::{List, Query, Row, RowError, Union, checksum_of, datetime, row_checksum};
 use crate::model::{Inventory, Name, Provider, Timestamp, Tree};
 use crate::openstack::cache::Interner;
-use crate::openstack::database::{List, Query, Row, RowError, Union, checksum_of, datetime, row_checksum};
 
 #[derive(Clone, Copy)]
 pub enum Table {

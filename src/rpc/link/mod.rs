@@ -1,5 +1,6 @@
 //! Connections, channels, queues and consumers: all that speaks AMQP itself.
 
+mod agreement;
 mod connector;
 mod pace;
 mod session;
@@ -10,6 +11,7 @@ mod unacked;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+pub use agreement::Agreement;
 pub use connector::Connector;
 use pace::Pace;
 use session::STATUS_POLL;
@@ -41,6 +43,8 @@ pub struct Broker {
     connector: Connector,
     consuming: Arc<OnceLock<Current>>,
     publishing: Arc<OnceLock<Current>>,
+    agreement: Option<Agreement>,
+    disagreed: CancellationToken,
     closing: CancellationToken,
     _close_on_drop: Arc<DropGuard>,
 }
@@ -54,9 +58,21 @@ impl Broker {
             options,
             consuming: Arc::default(),
             publishing: Arc::default(),
+            agreement: None,
+            disagreed: CancellationToken::new(),
             _close_on_drop: Arc::new(closing.clone().drop_guard()),
             closing,
         })
+    }
+
+    /// Nothing is then consumed on a connection unless the other workers have the same value.
+    pub fn with_agreement(self, agreement: Option<Agreement>) -> Self {
+        Self { agreement, ..self }
+    }
+
+    /// Resolves when they are found to have another. Nothing is consumed from then on.
+    pub async fn disagreement(&self) {
+        self.disagreed.cancelled().await;
     }
 
     /// Ends the connections for all clones. Call it once the server has drained.
@@ -73,12 +89,12 @@ impl Broker {
 
     /// Waits for a live connection to consume on: for ever, once closed.
     pub(super) async fn consuming(&self) -> Arc<Session> {
-        live(self.consuming.get_or_init(|| self.keep_connected("consume"))).await
+        live(self.consuming.get_or_init(|| self.keep_connected("consume", self.agreement.clone()))).await
     }
 
     /// The same, to publish on.
     pub(super) async fn publishing(&self) -> Arc<Session> {
-        live(self.publishing.get_or_init(|| self.keep_connected("publish"))).await
+        live(self.publishing.get_or_init(|| self.keep_connected("publish", None))).await
     }
 
     /// Waits until the broker would take a message.
@@ -88,11 +104,14 @@ impl Broker {
         }
     }
 
-    fn keep_connected(&self, purpose: &'static str) -> Current {
+    fn keep_connected(&self, purpose: &'static str, agreement: Option<Agreement>) -> Current {
         let (sender, current) = watch::channel(None);
         let (connector, options, stop) = (self.connector.clone(), Arc::clone(&self.options), self.closing.clone());
+        let disagreed = self.disagreed.clone();
         tokio::spawn(async move {
-            stop.run_until_cancelled(supervise(connector, &options, purpose, &sender)).await;
+            if stop.run_until_cancelled(supervise(connector, &options, purpose, agreement, &sender)).await.is_some() {
+                disagreed.cancel();
+            }
             if let Some(session) = sender.send_replace(None) {
                 session.close().await;
             }
@@ -110,10 +129,12 @@ async fn live(current: &Current) -> Arc<Session> {
     }
 }
 
+/// Returns only if the other workers disagree.
 async fn supervise(
     mut connector: Connector,
     options: &BrokerOptions,
     to: &str,
+    agreement: Option<Agreement>,
     current: &watch::Sender<Option<Arc<Session>>>,
 ) {
     let mut pace = Pace::new(options.first_retry, options);
@@ -129,6 +150,21 @@ async fn supervise(
                 continue;
             }
         };
+        if let Some(agreement) = &agreement {
+            match agreement.enter(&session).await {
+                Ok(true) => {}
+                Ok(false) => return session.close().await,
+                Err(error) if error.is_denial() => {
+                    tracing::warn!(%error, subject = agreement.subject, "cannot check that the workers agree")
+                }
+                Err(error) => {
+                    tracing::warn!(to, %error, "lost the connection to RabbitMQ");
+                    session.close().await;
+                    pace.wait(&error).await;
+                    continue;
+                }
+            }
+        }
         session.makes_queues_durable = makes_queues_durable;
         let (session, since) = (Arc::new(session), Instant::now());
         tracing::info!(to, broker = session.address(), "connected to RabbitMQ");

@@ -11,7 +11,7 @@ use crate::scheduler::{Intent, Placed, task_failed};
 
 impl Cycle<'_> {
     pub(super) async fn claim(&mut self, proposal: Proposal) -> Stage<Placed> {
-        let Proposal { selections, claims: guard, members: members_then, .. } = proposal;
+        let Proposal { selections, claims: guard, members, .. } = proposal;
         let instances = guard.claims().iter().map(|claim| claim.instance).collect();
         if guard.claims().is_empty() {
             return Ok(Placed { selections, instances, guard: None });
@@ -19,14 +19,21 @@ impl Cycle<'_> {
         self.slot.before_claim().await?;
         self.confirm_sources().await?;
         let (scheduler, request) = (self.scheduler, self.request.clone());
-        let intent = Intent { selections, heeds_earlier: self.heeds_earlier(), sources: self.known.sources.clone() };
-        let write = async move { (guard.write(request, &intent).await, intent.selections) };
+        let intent = Intent {
+            selections,
+            heeds_earlier: self.heeds_earlier(),
+            sources: self.known.sources.clone(),
+            members,
+            separates_domains: self.separates_domains(),
+        };
+        let write = async move { (guard.write(request, &intent).await, intent) };
         let write = scheduler.writes.spawn(write.in_current_span());
-        let ((guard, write), selections) =
+        let ((guard, write), Intent { selections, members: members_then, .. }) =
             timed(&scheduler.clock, &mut self.timings.claim, write).await.map_err(task_failed)?;
         match write {
             Write::Done => {}
             Write::Preceded => return Err(Retry::Preceded.into()),
+            Write::Outdated => return Err(Retry::Outdated.into()),
             Write::Refused { providers } => return Err(Retry::Refused(at_fault(guard.claims(), providers)).into()),
             Write::Failed(fault) => {
                 let _ = guard.undo("the claim failed").await;

@@ -80,6 +80,9 @@ impl Cycle<'_> {
         let detail = self.known.detail();
         let (scheduler, caller, seed) = (self.scheduler.clone(), self.caller.clone(), self.rng.u64(..));
         let (began, has_api_mirror) = (scheduler.clock.now(), self.has_api_mirror);
+        // In a cloud the ranking stays Nova's, and for a soft server group it is the policy.
+        let may_scatter = scheduler.ledger.claims_are_instances() && self.request.group.is_none();
+        let scatter = scheduler.contention.scatter(began).filter(|_| may_scatter);
 
         let job = move |fleet: &mut Fleet, known: &Knowledge, request: &Request| {
             let policy = &*scheduler.policy;
@@ -96,6 +99,8 @@ impl Cycle<'_> {
                 avoid: &known.avoid,
                 prefer: verified.as_ref(),
                 shuffle_ties,
+                // A request that comes alone gets the best host, whatever went before it.
+                scatter: scatter.filter(|_| shuffle_ties || fleet.claims_in_flight() > 0),
                 detail,
                 seed,
                 ..DecisionInput::new(request, policy, queries.as_ref(), answer, scheduler.clock.date())

@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use uuid::Uuid;
 
 use super::{Cycle, Knowledge, Retry, Stage, timed};
-use crate::engine::{self, GroupView, group};
+use crate::engine::{self, GroupView, domains, group};
 use crate::fleet::Fleet;
 use crate::model::{Fault, GroupRule, Member, Request};
 
@@ -43,20 +43,28 @@ impl Cycle<'_> {
         chosen: Vec<Member>,
         mut then: Vec<Member>,
     ) -> Result<Option<Retry>, Fault> {
-        let Some(policy) = self.enforced_policy() else { return Ok(None) };
-        let is_soft = matches!(policy, GroupRule::SoftAffinity | GroupRule::SoftAntiAffinity);
-        if is_soft && self.retries.group_races >= MOST_SOFT_RACES {
+        let is_soft = matches!(self.enforced_policy(), Some(GroupRule::SoftAffinity | GroupRule::SoftAntiAffinity));
+        let is_checked = self.scheduler.ledger.keeps_group_policies();
+        let by_host = match is_soft {
+            true => self.retries.group_races < MOST_SOFT_RACES && self.request.extras.spread.is_none(),
+            false => self.enforced_policy().is_some() && !is_checked,
+        };
+        let by_domain = self.separates_domains() && !is_checked;
+        if !by_host && !by_domain {
             return Ok(None);
         }
         self.locate_members().await?;
         let clashes = move |fleet: &mut Fleet, known: &Knowledge, request: &Request| {
             let now = group::members(fleet, request, known.members());
+            if by_domain && domains::has_newcomer(fleet, &chosen, &then, &now) {
+                return true;
+            }
             if is_soft {
                 // This worker's later decisions knew of our claims, so they did not race with us.
                 let own: HashSet<Uuid> = fleet.own_claimants().collect();
                 then.extend(now.iter().filter(|member| own.contains(&member.instance)).cloned());
             }
-            request.group.as_ref().is_some_and(|group| group::clashes(fleet, group, &chosen, &then, &now))
+            by_host && request.group.as_ref().is_some_and(|group| group::clashes(fleet, group, &chosen, &then, &now))
         };
         Ok(self.with_fleet(clashes).await.then_some(Retry::GroupRace))
     }
@@ -71,6 +79,13 @@ impl Cycle<'_> {
 
     pub(super) fn has_hard_policy(&self) -> bool {
         matches!(self.enforced_policy(), Some(GroupRule::Affinity | GroupRule::AntiAffinity { .. }))
+            || self.separates_domains()
+    }
+
+    pub(super) fn separates_domains(&self) -> bool {
+        domains::wants_own_domain(&self.request)
+            && !engine::skips_filters(&self.request)
+            && self.scheduler.policy.has_filter("FailureDomainFilter")
     }
 
     pub(super) fn enforced_policy(&self) -> Option<GroupRule> {

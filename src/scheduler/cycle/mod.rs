@@ -4,6 +4,7 @@
 mod claim;
 mod decide;
 mod group;
+mod in_place;
 mod inherit;
 mod refusal;
 mod retry;
@@ -182,7 +183,7 @@ impl<'a> Cycle<'a> {
         self.look_at_group().await?;
         self.ask_placement().await?;
         let _right_of_way = (self.known.detail() == Detail::Counts).then(|| self.scheduler.fleet.right_of_way());
-        let proposal = self.decide().await?;
+        let proposal = self.decide_here_or_elsewhere().await?;
         let proposal = self.verify(proposal).await?;
         self.claim(proposal).await
     }

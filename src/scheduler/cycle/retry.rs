@@ -46,10 +46,18 @@ pub(super) enum Retry {
     Overturned { silent: Vec<Uuid> },
     /// The ledger has no room for these claims.
     Refused(Vec<Claim>),
+    /// The ledger has members of the server group that the decision did not know of.
+    Outdated,
     /// Simultaneous claims took the same room on some of these nodes, and ours are undone.
     Overfilled(Vec<Uuid>),
     /// Another member of the server group claimed at the same time, and our claims are undone.
     GroupRace,
+}
+
+impl Stop {
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Fail(Fault::NoValidHost(_)))
+    }
 }
 
 impl From<Retry> for Stop {
@@ -151,6 +159,7 @@ impl Cycle<'_> {
                 retries.refused += 1;
                 known.members = None;
                 known.freshness = Freshness::Stale(self.scheduler.clock.now());
+                self.scheduler.contention.note_conflict(self.scheduler.clock.now(), &self.rng);
                 let mut nodes: HashSet<Uuid> = claims.iter().map(|claim| claim.node).collect();
                 known.verified.retain(|node, _| !nodes.contains(node));
                 if let Some(answer) = &mut known.answer {
@@ -163,6 +172,12 @@ impl Cycle<'_> {
                     *refusals += 1;
                     known.avoid.extend((*refusals >= MOST_REFUSALS_OF_A_NODE).then_some(node));
                 }
+                Wait::No
+            }
+            Retry::Outdated => {
+                retries.refused += 1;
+                known.members = None;
+                known.freshness = Freshness::Stale(self.scheduler.clock.now());
                 Wait::No
             }
             Retry::Overfilled(nodes) => {

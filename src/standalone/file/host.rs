@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use uuid::Uuid;
 
 use super::number::{Whole, ratio, whole};
-use super::{At, is_default};
+use super::{At, Problem, is_default, parse};
 use crate::model::lenient::or_default;
-use crate::model::{Name, Node, Size};
+use crate::model::{Labels, Name, Node, Size};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,8 +18,10 @@ pub struct HostEntry {
     pub count: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub cell: Option<At<Name>>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "never_null")]
     pub zone: Option<At<Name>>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub labels: At<Labels>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub aggregates: Vec<At<Name>>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -144,6 +146,11 @@ pub struct ChildEntry {
 }
 
 impl HostEntry {
+    /// JSON is YAML too, so a host's report follows the same rules as an entry of the file.
+    pub fn read(json: &str) -> Result<Self, Problem> {
+        parse(json.as_bytes())
+    }
+
     /// A key that is set and that belongs to the short form alone.
     pub fn short_form_key(&self) -> Option<&'static str> {
         let keys = [
@@ -163,6 +170,11 @@ impl HostEntry {
         ];
         keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
     }
+}
+
+/// A key that is left empty, as by a template, gives an empty name. That is refused later, with its line.
+fn never_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<At<Name>>, D::Error> {
+    Ok(Some(At::<Option<Name>>::deserialize(deserializer)?.map(Option::unwrap_or_default)))
 }
 
 fn one() -> u32 {

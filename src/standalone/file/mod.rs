@@ -26,6 +26,9 @@ pub const FORMAT: u32 = 1;
 /// Room for 100,000 hosts that are each written out in full.
 const MAX_BYTES: usize = 1 << 30;
 const MAX_VALUES: usize = 100_000_000;
+/// Keeps YAML's aliases from expanding a small file until memory runs out.
+const VALUES_A_BYTE: usize = 16;
+const VALUES_IN_ANY_FILE: usize = 1_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -139,6 +142,11 @@ impl CloudFile {
                 format.0
             ))),
             Some(format) => Err(format.problem(format!("there is no format {}; write `format: {FORMAT}`", format.0))),
+            // A file that was cut short must not empty a fleet.
+            None if parsed == Ok(Self::default()) && !parse::<Heading>(&bytes).is_ok_and(|it| it.hosts.is_some()) => {
+                let advice = "`novasched init` writes a sample, and `hosts: []` is a fleet of reported hosts alone";
+                Err(Problem::new(0, format!("there are no `hosts`; {advice}")))
+            }
             None => parsed,
         }
     }
@@ -147,17 +155,26 @@ impl CloudFile {
 #[derive(Deserialize)]
 struct Heading {
     format: Option<At<Whole>>,
+    hosts: Option<serde::de::IgnoredAny>,
 }
 
 fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+    let values = MAX_VALUES.min(VALUES_IN_ANY_FILE + VALUES_A_BYTE * bytes.len());
+    // Each of the parser's limits on counts is set, so that only the two above ever hold.
     let options = serde_saphyr::options! {
         with_snippet: false,
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: values },
         budget: serde_saphyr::budget! {
             max_reader_input_bytes: Some(MAX_BYTES),
             max_total_scalar_bytes: MAX_BYTES,
-            // These limits keep YAML aliases from expanding a small file until memory runs out.
-            max_events: MAX_VALUES.min(1_000_000 + 2 * bytes.len()),
-            max_nodes: MAX_VALUES.min(1_000_000 + 2 * bytes.len()),
+            max_recorded_anchor_bytes: MAX_BYTES,
+            max_events: values,
+            max_nodes: values,
+            max_aliases: values,
+            max_anchors: values,
+            max_merge_keys: values,
+            max_recorded_anchor_events: values,
+            enforce_alias_anchor_ratio: false,
         },
     };
     serde_saphyr::from_reader_with_options(bytes, options).map_err(|error| {
@@ -179,6 +196,6 @@ fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
     })
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -19,6 +19,8 @@ pub fn ratio<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error
 
 fn read<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D, wanted: &str) -> Result<T, D::Error> {
     let text = Option::<String>::deserialize(deserializer)?;
-    serde_json::from_str(&text.as_deref().unwrap_or("null").replace('_', ""))
+    let number = text.as_deref().unwrap_or("null").replace('_', "");
+    // As in JSON Schema, 4.0 is a whole number.
+    serde_json::from_str(number.strip_suffix(".0").unwrap_or(&number))
         .map_err(|_| D::Error::custom(format!("{:?} will not do; write {wanted}", text.unwrap_or_default())))
 }

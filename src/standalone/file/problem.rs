@@ -55,6 +55,10 @@ impl<T> At<T> {
         Problem::new(self.line, message)
     }
 
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> At<U> {
+        At { value: change(self.value), line: self.line }
+    }
+
     pub fn into_value(self) -> T {
         self.value
     }

@@ -1,4 +1,4 @@
-//! Accepts or refuses claims. It makes the checks of Placement and of the compute, while no other worker can write.
+//! Accepts or refuses claims. It makes the checks of Placement and of the compute, and notes what they rest on.
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
@@ -6,13 +6,17 @@ use std::collections::hash_map::Entry;
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
-use super::index::LedgerAllocation;
+use super::record::LedgerAllocation;
 use super::usage::Usage;
+use super::{Claiming, group_guard};
+use crate::engine::domains::failure_domain;
 use crate::engine::{skips_filters, take_hardware};
 use crate::fleet::Headroom;
 use crate::model::numa::GuestNuma;
 use crate::model::pci::PciPool;
-use crate::model::{Claim, GroupRule, Image, Name, Node, Request, Tree, python};
+use crate::model::{Claim, GroupRule, Image, Member, Name, Node, Request, Tree, python};
+use crate::scheduler::ClaimError;
+use crate::standalone::store::{Guard, Key, Kind};
 
 /// Judges the claims of one request in turn. Each must be in the ledger's index before the next is judged, and after
 /// a refusal the admission is of no more use.
@@ -30,36 +34,68 @@ pub struct Admission<'a> {
     nodes: HashMap<Uuid, Node>,
     /// By node, its providers as the cloud file describes them.
     trees: HashMap<Uuid, Tree>,
+    guards: Vec<(Key, Guard)>,
 }
 
 impl<'a> Admission<'a> {
-    pub fn new(usage: Usage<'_>, claims: &[Claim], request: &'a Request, pack_numa_cells: bool) -> Self {
+    pub fn new(usage: Usage<'_>, claiming: &'a Claiming) -> Result<Self, ClaimError> {
+        let Claiming { claims, request, .. } = claiming;
+        usage.check_policy(request).map_err(ClaimError::Failed)?;
         let is_hard = |rule| matches!(rule, GroupRule::Affinity | GroupRule::AntiAffinity { .. });
-        let group = request.group.as_ref().filter(|group| is_hard(group.policy) && !skips_filters(request));
+        let rule =
+            request.group.as_ref().map(|group| group.policy).filter(|rule| is_hard(*rule) && !skips_filters(request));
+        let counts = rule.is_some() || claiming.separates_domains || request.extras.spread.is_some();
+        let located = request.group.as_ref().filter(|_| counts).map_or(Vec::new(), |group| usage.members(group));
+        if has_a_domain_grown(usage, claiming, &located) {
+            return Err(ClaimError::Outdated);
+        }
         let mut members = HashMap::<Name, HashSet<Uuid>>::default();
-        for member in group.into_iter().flat_map(|group| usage.members(group)) {
+        for member in located {
             members.entry(member.host).or_default().insert(member.instance);
         }
-        Self {
+        let guards = request.group.iter().map(|group| {
+            let uuid = group.uuid.unwrap_or_default();
+            // A group's first member sets its policy.
+            let is_exact = counts || usage.index.members(uuid).next().is_none();
+            (group_guard(uuid), Guard { tolerance: if is_exact { 0 } else { i64::MAX }, ..Guard::EXACT })
+        });
+        Ok(Self {
             request,
-            pack_numa_cells,
+            pack_numa_cells: claiming.pack_numa_cells,
             image_properties: stored_properties(&request.image),
             members,
-            rule: group.map(|group| group.policy),
+            rule,
             claimed: claims.iter().map(|claim| (claim.instance, claim.node)).collect(),
             nodes: HashMap::default(),
             trees: HashMap::default(),
-        }
+            guards: guards.collect(),
+        })
     }
 
-    /// What to record for a claim, or else the provider at fault.
-    pub fn admit(&mut self, usage: Usage<'_>, claim: &Claim) -> Result<LedgerAllocation, Uuid> {
+    /// What to record for a claim.
+    pub fn admit(&mut self, usage: Usage<'_>, claim: &Claim) -> Result<LedgerAllocation, ClaimError> {
+        self.try_to_admit(usage, claim).map_err(|provider| ClaimError::Refused { providers: vec![provider] })
+    }
+
+    pub fn into_guards(self) -> Vec<(Key, Guard)> {
+        self.guards
+    }
+
+    /// An error is the provider at fault.
+    fn try_to_admit(&mut self, usage: Usage<'_>, claim: &Claim) -> Result<LedgerAllocation, Uuid> {
         let host = &usage.cloud.nodes.get(&claim.node).ok_or(claim.node)?.host;
+        let is_out = usage.index.host(host).is_some_and(|it| it.cordoned || it.has_expired(usage.now));
+        if !usage.has_host(host) || is_out && !skips_filters(self.request) {
+            return Err(claim.node);
+        }
         self.check_capacity(usage, claim)?;
         if !self.group_allows(claim.instance, host) {
             return Err(claim.node);
         }
         let (numa, devices) = self.fit(usage, claim).ok_or(claim.node)?;
+        // Which CPUs and devices are free cannot be told from shares.
+        let tolerance = if numa.is_some() || !devices.is_empty() { 0 } else { Guard::WHOLE };
+        self.guards.push(((Kind::Room, claim.node), Guard { tolerance, ..Guard::EXACT }));
         self.members.entry(host.clone()).or_default().insert(claim.instance);
         let footprint = &claim.footprint;
         Ok(LedgerAllocation {
@@ -80,20 +116,26 @@ impl<'a> Admission<'a> {
     fn check_capacity(&mut self, usage: Usage<'_>, claim: &Claim) -> Result<(), Uuid> {
         let own_tree = self.trees.entry(claim.node).or_insert_with(|| usage.cloud.tree(claim.node).unwrap_or_default());
         // A second claim on one node takes the place of the first.
-        let replaced = usage.index.allocations(claim.instance).iter().find(|allocation| allocation.node == claim.node);
+        let replaced = usage.index.allocation_on(claim.instance, claim.node);
         for (&uuid, wanted) in &claim.allocation.by_provider {
             let shared = usage.cloud.exact_roots.get(&uuid).and_then(|root| usage.cloud.exact_trees.get(root));
-            let provider =
-                shared.unwrap_or(own_tree).providers.iter().find(|provider| provider.uuid == uuid).ok_or(uuid)?;
+            let tree = shared.unwrap_or(own_tree);
+            let provider = tree.providers.iter().find(|provider| provider.uuid == uuid).ok_or(uuid)?;
+            let mut guard = Guard { step: 0, tolerance: Guard::WHOLE };
             for (class, &amount) in &wanted.resources {
                 let inventory = provider.inventories.iter().find(|inventory| inventory.class == *class).ok_or(uuid)?;
-                let given_back =
-                    replaced.and_then(|allocation| allocation.by_provider.get(&uuid)?.resources.get(class));
-                let claimed = usage.index.used(uuid, class).saturating_sub(given_back.copied().unwrap_or(0));
-                if !Headroom::with_usage(inventory, inventory.used.saturating_add(claimed)).grants(amount) {
+                let held =
+                    replaced.and_then(|it| it.by_provider.get(&uuid)?.resources.get(class)).copied().unwrap_or(0);
+                let others = inventory.used.saturating_add(usage.index.used(uuid, class).saturating_sub(held));
+                if !Headroom::with_usage(inventory, others).grants(amount) {
                     return Err(uuid);
                 }
+                let capacity = inventory.capacity();
+                let share = |amount: i64| (i128::from(amount) * i128::from(Guard::WHOLE) / i128::from(capacity)) as i64;
+                guard.step = guard.step.max(share(amount) + 1);
+                guard.tolerance = guard.tolerance.min(share((capacity - others - amount.max(held)).max(0)));
             }
+            self.guards.push(((Kind::Room, tree.root()), guard));
         }
         Ok(())
     }
@@ -127,6 +169,30 @@ impl<'a> Admission<'a> {
         let hardware = take_hardware(node, claim, self.pack_numa_cells);
         hardware.fits.then(|| (hardware.numa, taken(&pools_before, &node.pci_pools)))
     }
+}
+
+/// Whether a failure domain that a claim is in, or a value of the spread's label, has more members than the decision
+/// reckoned with.
+fn has_a_domain_grown(usage: Usage<'_>, claiming: &Claiming, now: &[Member]) -> bool {
+    let Claiming { claims, request, members: then, .. } = claiming;
+    let has_grown = |domain_of: &dyn Fn(&str) -> Option<Name>| {
+        let ours: HashSet<Uuid> = claims.iter().map(|claim| claim.instance).collect();
+        let mut growth = HashMap::<Name, i64>::default();
+        for (members, sign) in [(&then[..], -1), (now, 1)] {
+            let others = members.iter().filter(|member| !member.soft_deleted && !ours.contains(&member.instance));
+            let distinct: HashSet<_> = others.map(|member| (member.instance, &member.host)).collect();
+            distinct
+                .iter()
+                .filter_map(|(_, host)| domain_of(host))
+                .for_each(|it| *growth.entry(it).or_default() += sign);
+        }
+        let mut chosen = claims.iter().filter_map(|claim| domain_of(&usage.cloud.nodes.get(&claim.node)?.host));
+        chosen.any(|domain| growth.get(&domain) > Some(&0))
+    };
+    let by_label = |label: &Name| has_grown(&|host| usage.cloud.labels_of(host)?.get(label).cloned());
+    request.extras.spread.as_ref().is_some_and(by_label)
+        || claiming.separates_domains
+            && has_grown(&|host| failure_domain(usage.cloud.aggregates_of(host)).map(Name::from))
 }
 
 /// As Nova keeps them in an instance's system metadata: a row for each item of a list.

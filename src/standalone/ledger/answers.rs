@@ -1,37 +1,20 @@
 //! The answers to recent calls. Each is written in the transaction that does what it tells of, so a call that comes
 //! again finds both or neither.
 
-use chrono::{TimeDelta, Utc};
-use rusqlite::{OptionalExtension, params};
+use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 use uuid::Uuid;
 
-use super::database::{Database, LedgerError};
+use super::Draft;
 use crate::model::why::GivenRefusal;
-use crate::model::{CallId, CallKind, Selection};
-
-/// Workers that do not know this table leave it alone, so it is no reason for a new format.
-pub(super) const SCHEMA: &str = "
-    CREATE TABLE IF NOT EXISTS answers (
-        position INTEGER PRIMARY KEY,
-        call BLOB NOT NULL UNIQUE,
-        content BLOB NOT NULL,
-        answer TEXT NOT NULL,
-        givers INTEGER NOT NULL DEFAULT 1,
-        is_id_reused INTEGER NOT NULL,
-        redelivered_at INTEGER,
-        kept_until INTEGER NOT NULL
-    );
-    CREATE INDEX IF NOT EXISTS answers_by_age ON answers (kept_until);
-";
+use crate::model::{CallId, CallKind, Fault, Selection};
+use crate::standalone::store::StoredAnswer;
 
 const KEYS_LAST: TimeDelta = TimeDelta::hours(24);
 /// The broker takes up to two minutes to notice that a machine has died, and to deliver its messages again.
 const OTHERS_LAST: TimeDelta = TimeDelta::minutes(5);
-/// So many of the latest answers are kept however old they are, since no worker may have run for a long time.
-const ALWAYS_KEPT: i64 = 10_000;
-const TRIM_EVERY: i64 = 100;
 
 /// A part of the ledger's format.
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,56 +36,90 @@ pub enum Found {
     OtherContent,
 }
 
-impl Database {
+impl Answer {
+    pub fn stored(&self) -> Box<RawValue> {
+        to_raw_value(self).expect("an answer's keys are strings")
+    }
+}
+
+impl Draft<'_> {
     /// A first delivery does not heed earlier calls with its id. It finds only what a redelivery has stored since it
     /// arrived, which happens when a worker loses the broker just before it claims.
-    pub fn answer_to(&self, call: &CallId, heeds_earlier: bool) -> Result<Found, LedgerError> {
-        let text = "SELECT content, answer FROM answers \
-                    WHERE call = ? AND NOT is_id_reused AND (? OR redelivered_at >= ?)";
-        let values = params![call.id.as_bytes(), heeds_earlier, call.arrived.timestamp_millis()];
-        let row = self.statement(text)?.query_row(values, |row| <([u8; 16], String)>::try_from(row)).optional()?;
-        Ok(match row {
-            None => Found::Nothing,
-            Some((content, _)) if content != *call.content.as_bytes() => Found::OtherContent,
-            Some((_, json)) => Found::Answer(serde_json::from_str(&json).map_err(LedgerError::Answer)?),
-        })
+    pub(super) fn find(&self, call: &CallId, heeds_earlier: bool) -> Result<Found, Fault> {
+        let has_overtaken = |stored: &StoredAnswer| stored.redelivered_at >= Some(call.arrived.timestamp_millis());
+        let counts = |stored: &&StoredAnswer| !stored.is_id_reused && (heeds_earlier || has_overtaken(stored));
+        let Some(stored) = self.answers.get(&call.id).filter(counts) else { return Ok(Found::Nothing) };
+        if stored.content != call.content {
+            return Ok(Found::OtherContent);
+        }
+        let answer = serde_json::from_str(stored.answer.get());
+        let answer =
+            answer.map_err(|error| Fault::Internal(format!("the stored answer to a call cannot be read: {error}")))?;
+        // The same message is sent anew after a refusal or a release.
+        let still_holds = || {
+            let Answer::Placed { instances, selections } = &answer else { return false };
+            let is_on = |(&instance, hosts): (&Uuid, &Vec<Selection>)| {
+                self.index.allocation_on(instance, hosts[0].node_uuid).is_some()
+            };
+            instances.iter().zip(selections).all(is_on)
+        };
+        Ok(if call.kind == CallKind::Anonymous && !still_holds() { Found::Nothing } else { Found::Answer(answer) })
+    }
+
+    pub(super) fn is_answered(&self, call: &CallId, heeds_earlier: bool) -> Result<bool, Fault> {
+        Ok(!matches!(self.find(call, heeds_earlier)?, Found::Nothing))
     }
 
     /// Replaces any earlier one. Where that shows that a sender gives many messages one id, none of them is taken for
-    /// a repeat any more. Needs `write`, as do the next two.
-    pub fn store_answer(&self, call: &CallId, heeds_earlier: bool, answer: &Answer) -> Result<(), LedgerError> {
-        let (now, json) = (Utc::now(), serde_json::to_string(answer).map_err(LedgerError::Answer)?);
-        let kept_until = now + if call.kind == CallKind::Keyed { KEYS_LAST } else { OTHERS_LAST };
-        let text = "REPLACE INTO answers (call, content, answer, kept_until, redelivered_at, is_id_reused) \
-                    VALUES (?1, ?2, ?3, ?4, ?5, ?6 AND EXISTS (SELECT 1 FROM answers WHERE call = ?1))";
-        let position = self.statement(text)?.insert(params![
-            call.id.as_bytes(),
-            call.content.as_bytes(),
-            json,
-            kept_until.timestamp(),
-            heeds_earlier.then(|| now.timestamp_millis()),
-            call.kind == CallKind::Plain,
-        ])?;
-        if position % TRIM_EVERY == 0 {
-            // A bounded number, so that the first call after a long pause does not hold the ledger for seconds.
-            let trim = "DELETE FROM answers WHERE position IN (SELECT position FROM answers INDEXED BY answers_by_age \
-                        WHERE kept_until < ? AND position <= ? LIMIT ?)";
-            self.statement(trim)?.execute([now.timestamp(), position - ALWAYS_KEPT, 10 * TRIM_EVERY])?;
+    /// a repeat any more.
+    pub(super) fn store_answer(&mut self, call: &CallId, heeds_earlier: bool, answer: &RawValue) {
+        let earlier = self.answers.get(&call.id).filter(|_| call.kind == CallKind::Plain);
+        // Otherwise all of that sender's messages would have to take turns at one row.
+        if earlier.is_some_and(|earlier| earlier.is_id_reused && earlier.kept_until > self.now.timestamp()) {
+            return;
         }
-        Ok(())
+        let stored = StoredAnswer {
+            content: call.content,
+            answer: answer.to_owned(),
+            givers: 1,
+            is_id_reused: earlier.is_some(),
+            redelivered_at: heeds_earlier.then(|| self.now.timestamp_millis()),
+            kept_until: (self.now + if call.kind == CallKind::Keyed { KEYS_LAST } else { OTHERS_LAST }).timestamp(),
+        };
+        self.put_answer(call, Some(stored));
     }
 
-    /// Notes that the answer is being given once more.
-    pub fn add_giver(&self, call: &CallId) -> Result<(), LedgerError> {
-        self.statement("UPDATE answers SET givers = givers + 1 WHERE call = ?")?.execute([call.id.as_bytes()])?;
-        Ok(())
+    /// Returns false, and stores nothing, if the call has an answer already.
+    pub fn refuse(&mut self, call: &CallId, heeds_earlier: bool, answer: &RawValue) -> Result<bool, Fault> {
+        let is_first = !self.is_answered(call, heeds_earlier)?;
+        if is_first {
+            self.store_answer(call, heeds_earlier, answer);
+        }
+        Ok(is_first)
     }
 
-    /// Notes that the answer was not delivered. Forgets it, and returns true, if none of its givers has delivered it.
-    pub fn withdraw_answer(&self, call: &CallId) -> Result<bool, LedgerError> {
-        let id = [call.id.as_bytes()];
-        self.statement("UPDATE answers SET givers = givers - 1 WHERE call = ?")?.execute(id)?;
-        self.statement("DELETE FROM answers WHERE call = ? AND givers = 0")?.execute(id)?;
-        Ok(!self.statement("SELECT 1 FROM answers WHERE call = ?")?.exists(id)?)
+    /// The claims of an answer that is found stay until the finder has undone them too.
+    pub fn recall(&mut self, call: &CallId) -> Result<Found, Fault> {
+        let found = self.find(call, true)?;
+        if matches!(found, Found::Answer(_)) {
+            self.add_givers(call, 1);
+        }
+        Ok(found)
+    }
+
+    /// Forgets an answer that none of its givers has delivered. Returns whether the call still has one.
+    pub(super) fn add_givers(&mut self, call: &CallId, more: i64) -> bool {
+        let Some(stored) = self.answers.get(&call.id) else { return false };
+        let stored = Some(StoredAnswer { givers: stored.givers + more, ..stored.clone() }).filter(|it| it.givers > 0);
+        self.put_answer(call, stored);
+        self.answers.contains_key(&call.id)
+    }
+
+    fn put_answer(&mut self, call: &CallId, stored: Option<StoredAnswer>) {
+        match &stored {
+            Some(stored) => self.answers.insert(call.id, stored.clone()),
+            None => self.answers.remove(&call.id),
+        };
+        self.writes.answers.insert(call.id, stored);
     }
 }

@@ -1,80 +1,98 @@
 //! A worker's copy of the ledger, indexed by node, provider and server group.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use serde::{Deserialize, Serialize};
+use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use crate::model::numa::GuestNuma;
-use crate::model::pci::PciPool;
-use crate::model::{Name, Provider, ProviderAllocation, Resources};
+use super::record::{HostRecord, LedgerAllocation, Record, WorkerRecord};
+use crate::model::{Name, Provider, Timestamp};
+use crate::standalone::store::{Key, Kind, LedgerError, News};
 
-/// All that the ledger knows of one instance. This and [`LedgerAllocation`] are the ledger's format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    /// At most one on any node. An instance that is being moved has two.
-    #[serde(rename = "stays")]
-    pub allocations: Vec<LedgerAllocation>,
-    /// The allocations as they were before the last claim, for undoing it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub before: Vec<LedgerAllocation>,
+/// One record, or the lack of it, under its UUID.
+#[derive(Debug)]
+pub enum Entry {
+    Instance(Uuid, Option<Arc<Record>>),
+    Host(Uuid, Option<Arc<HostRecord>>),
+    Worker(Uuid, Option<WorkerRecord>),
 }
 
-/// An instance on a node. One that is known only from a cast takes no resources.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct LedgerAllocation {
-    pub host: Name,
-    pub node: Uuid,
-    /// False if it is known only from a cast.
-    pub claimed: bool,
-    #[serde(rename = "allocations")]
-    pub by_provider: BTreeMap<Uuid, ProviderAllocation>,
-    pub vcpus: i64,
-    pub memory_mb: i64,
-    pub disk_gb: i64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub server_group: Option<Uuid>,
-    /// As it was fitted, so that every worker sees the same CPUs pinned.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub numa: Option<GuestNuma>,
-    /// How many devices it has of each pool.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub devices: Vec<PciPool>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub image_properties: Vec<(Name, Name)>,
-}
-
-/// What these allocations take together, by provider.
-pub fn total_by_provider(allocations: &[LedgerAllocation]) -> BTreeMap<Uuid, ProviderAllocation> {
-    let mut total = BTreeMap::<Uuid, ProviderAllocation>::new();
-    for (provider, amounts) in allocations.iter().flat_map(|allocation| &allocation.by_provider) {
-        add(&mut total.entry(*provider).or_default().resources, &amounts.resources, 1);
+impl Entry {
+    /// `None` for a guard, which has no record.
+    pub fn read((kind, uuid): Key, json: Option<&str>) -> Result<Option<Self>, LedgerError> {
+        fn parse<T: DeserializeOwned>(what: &str, uuid: Uuid, json: Option<&str>) -> Result<Option<T>, LedgerError> {
+            json.map(serde_json::from_str)
+                .transpose()
+                .map_err(|error| LedgerError::damaged(format!("{what} {uuid}"), error))
+        }
+        Ok(match kind {
+            Kind::Instance => Some(Self::Instance(uuid, parse("instance", uuid, json)?.map(Arc::new))),
+            Kind::Host => Some(Self::Host(uuid, parse("host", uuid, json)?.map(Arc::new))),
+            Kind::Worker => Some(Self::Worker(uuid, parse("worker", uuid, json)?)),
+            Kind::Room | Kind::Group => None,
+        })
     }
-    total
-}
 
-fn add(total: &mut Resources, amounts: &Resources, sign: i64) {
-    for (class, amount) in amounts {
-        let sum = total.entry(class.clone()).or_default();
-        *sum = sum.saturating_add(amount.saturating_mul(sign));
+    pub fn written(&self) -> (Key, Option<String>) {
+        fn json(record: &Option<impl serde::Serialize>) -> Option<String> {
+            record.as_ref().map(|record| serde_json::to_string(record).expect("a record's keys are strings"))
+        }
+        match self {
+            Self::Instance(uuid, record) => ((Kind::Instance, *uuid), json(record)),
+            Self::Host(uuid, record) => ((Kind::Host, *uuid), json(record)),
+            Self::Worker(uuid, record) => ((Kind::Worker, *uuid), json(record)),
+        }
     }
 }
 
 #[derive(Debug, Default)]
 struct ProviderUsage {
-    used: Resources,
-    consumers: BTreeSet<Uuid>,
+    used: Vec<(Name, i64)>,
+    /// Sorted.
+    consumers: Vec<Uuid>,
+}
+
+impl ProviderUsage {
+    fn add(&mut self, class: &Name, amount: i64) {
+        match self.used.iter_mut().find(|(known, _)| known == class) {
+            Some((_, used)) => *used = used.saturating_add(amount),
+            None => self.used.push((class.clone(), amount)),
+        }
+    }
+
+    fn of(&self, class: &str) -> i64 {
+        self.used.iter().find(|(known, _)| &**known == class).map_or(0, |(_, used)| *used)
+    }
+}
+
+/// What the instances on one node add up to, so that a claim costs the same however many there are.
+#[derive(Debug, Default)]
+pub struct NodeUsage {
+    /// Sorted.
+    pub instances: Vec<Uuid>,
+    pub vcpus: i64,
+    pub memory_mb: i64,
+    pub disk_gb: i64,
+    /// Those of them with NUMA cells, devices or image properties, which do not simply add up.
+    pub particular: BTreeSet<Uuid>,
 }
 
 #[derive(Debug, Default)]
 pub struct Index {
-    records: HashMap<Uuid, Record>,
-    on_node: HashMap<Uuid, BTreeSet<Uuid>>,
+    records: HashMap<Uuid, Arc<Record>>,
+    on_node: HashMap<Uuid, NodeUsage>,
     in_group: HashMap<Uuid, BTreeSet<Uuid>>,
     usage: HashMap<Uuid, ProviderUsage>,
-    /// The nodes and providers whose usage has changed since the last [`Index::take_touched`].
-    touched: HashSet<Uuid>,
+    hosts: HashMap<Name, Arc<HostRecord>>,
+    host_names: HashMap<Uuid, Name>,
+    /// The hosts that will be down unless they are reported again.
+    deadlines: BTreeSet<(Timestamp, Name)>,
+    workers: HashMap<Uuid, WorkerRecord>,
+    /// The nodes and providers whose usage has changed, and the hosts whose records have, until someone takes them.
+    pub touched: HashSet<Uuid>,
+    pub touched_hosts: BTreeSet<Name>,
 }
 
 impl Index {
@@ -82,16 +100,25 @@ impl Index {
         self.record(instance).map_or(&[], |record| &record.allocations)
     }
 
-    pub fn record(&self, instance: Uuid) -> Option<&Record> {
+    pub fn allocation_on(&self, instance: Uuid, node: Uuid) -> Option<&LedgerAllocation> {
+        self.allocations(instance).iter().find(|allocation| allocation.node == node)
+    }
+
+    pub fn record(&self, instance: Uuid) -> Option<&Arc<Record>> {
         self.records.get(&instance)
     }
 
-    /// In the order of the instances' UUIDs.
-    pub fn allocations_on(&self, node: Uuid) -> impl Iterator<Item = (Uuid, &LedgerAllocation)> {
-        let instances = self.on_node.get(&node).into_iter().flatten();
-        instances.filter_map(move |&instance| {
-            Some((instance, self.allocations(instance).iter().find(|allocation| allocation.node == node)?))
-        })
+    pub fn records(&self) -> impl Iterator<Item = (&Uuid, &Arc<Record>)> {
+        self.records.iter()
+    }
+
+    pub fn node_usage(&self, node: Uuid) -> Option<&NodeUsage> {
+        self.on_node.get(&node)
+    }
+
+    /// Sorted.
+    pub fn instances_on(&self, node: Uuid) -> &[Uuid] {
+        self.node_usage(node).map_or(&[], |usage| &usage.instances)
     }
 
     pub fn occupied_nodes(&self) -> impl Iterator<Item = Uuid> {
@@ -103,69 +130,124 @@ impl Index {
     }
 
     pub fn used(&self, provider: Uuid, class: &str) -> i64 {
-        self.usage.get(&provider).and_then(|usage| usage.used.get(class)).copied().unwrap_or(0)
+        self.usage.get(&provider).map_or(0, |usage| usage.of(class))
+    }
+
+    pub fn host(&self, name: &str) -> Option<&Arc<HostRecord>> {
+        self.hosts.get(name)
+    }
+
+    pub fn host_names(&self) -> impl Iterator<Item = &Name> {
+        self.hosts.keys()
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = (&Uuid, &WorkerRecord)> {
+        self.workers.iter()
     }
 
     /// Adds the ledger's claims to what the file says of a provider.
     pub fn charge(&self, provider: &mut Provider) {
         let Some(usage) = self.usage.get(&provider.uuid) else { return };
         for inventory in &mut provider.inventories {
-            inventory.used = inventory.used.saturating_add(usage.used.get(&inventory.class).copied().unwrap_or(0));
+            inventory.used = inventory.used.saturating_add(usage.of(&inventory.class));
         }
         provider.consumers.extend(&usage.consumers);
-        provider.consumers.sort();
-        provider.consumers.dedup();
+        if provider.consumers.len() > usage.consumers.len() {
+            provider.consumers.sort();
+            provider.consumers.dedup();
+        }
     }
 
-    /// Replaces an instance's record, and returns the old one. An empty record stands for none.
-    pub fn put(&mut self, instance: Uuid, record: Record) -> Record {
-        let old = self.records.remove(&instance).unwrap_or_default();
-        for allocation in &old.allocations {
-            leave(&mut self.on_node, allocation.node, instance);
-            allocation.server_group.into_iter().for_each(|group| leave(&mut self.in_group, group, instance));
-            self.touched.insert(allocation.node);
+    /// Touches the hosts whose time has passed.
+    pub fn expire(&mut self, now: Timestamp) {
+        while self.deadlines.first().is_some_and(|(expires, _)| *expires <= now) {
+            self.touched_hosts.extend(self.deadlines.pop_first().map(|(_, host)| host));
         }
-        for (provider, amounts) in total_by_provider(&old.allocations) {
-            let usage = self.usage.entry(provider).or_default();
-            add(&mut usage.used, &amounts.resources, -1);
-            usage.consumers.remove(&instance);
-            if usage.consumers.is_empty() {
-                self.usage.remove(&provider);
+    }
+
+    pub fn take(&mut self, news: News<'_>) -> Result<(), LedgerError> {
+        match news {
+            News::Restart => {
+                let Self { mut touched, mut touched_hosts, on_node, usage, hosts, .. } = std::mem::take(self);
+                touched.extend(on_node.into_keys().chain(usage.into_keys()));
+                touched_hosts.extend(hosts.into_keys());
+                (self.touched, self.touched_hosts) = (touched, touched_hosts);
             }
-            self.touched.insert(provider);
+            News::Record(key, json) => drop(Entry::read(key, json)?.map(|entry| self.put(entry))),
         }
-        for allocation in &record.allocations {
-            self.on_node.entry(allocation.node).or_default().insert(instance);
-            if let Some(group) = allocation.server_group {
-                self.in_group.entry(group).or_default().insert(instance);
-            }
-            self.touched.insert(allocation.node);
+        Ok(())
+    }
+
+    /// Returns what it replaces.
+    pub fn put(&mut self, entry: Entry) -> Entry {
+        match entry {
+            Entry::Instance(uuid, record) => Entry::Instance(uuid, self.put_instance(uuid, record)),
+            Entry::Host(uuid, record) => Entry::Host(uuid, self.put_host(uuid, record)),
+            Entry::Worker(uuid, Some(record)) => Entry::Worker(uuid, self.workers.insert(uuid, record)),
+            Entry::Worker(uuid, None) => Entry::Worker(uuid, self.workers.remove(&uuid)),
         }
-        for (provider, amounts) in total_by_provider(&record.allocations) {
-            let usage = self.usage.entry(provider).or_default();
-            add(&mut usage.used, &amounts.resources, 1);
-            usage.consumers.insert(instance);
-            self.touched.insert(provider);
-        }
-        if !record.allocations.is_empty() {
+    }
+
+    fn put_instance(&mut self, instance: Uuid, record: Option<Arc<Record>>) -> Option<Arc<Record>> {
+        let old = self.records.remove(&instance);
+        old.iter().flat_map(|old| &old.allocations).for_each(|allocation| self.count(instance, allocation, -1));
+        if let Some(record) = record {
+            record.allocations.iter().for_each(|allocation| self.count(instance, allocation, 1));
             self.records.insert(instance, record);
         }
         old
     }
 
-    pub fn clear(&mut self) {
-        let mut touched = std::mem::take(&mut self.touched);
-        touched.extend(self.on_node.keys().chain(self.usage.keys()));
-        *self = Self { touched, ..Self::default() };
+    /// `sign` is 1 for an allocation that comes, and -1 for one that goes.
+    fn count(&mut self, instance: Uuid, allocation: &LedgerAllocation, sign: i64) {
+        let list = |sorted: &mut Vec<Uuid>| match sorted.binary_search(&instance) {
+            Err(position) if sign > 0 => sorted.insert(position, instance),
+            Ok(position) if sign < 0 => _ = sorted.remove(position),
+            _ => {}
+        };
+        let enter = |set: &mut BTreeSet<Uuid>| if sign > 0 { set.insert(instance) } else { set.remove(&instance) };
+        let node = self.on_node.entry(allocation.node).or_default();
+        list(&mut node.instances);
+        node.vcpus += sign * allocation.vcpus;
+        node.memory_mb += sign * allocation.memory_mb;
+        node.disk_gb += sign * allocation.disk_gb;
+        if allocation.numa.is_some() || !allocation.devices.is_empty() || !allocation.image_properties.is_empty() {
+            enter(&mut node.particular);
+        }
+        if node.instances.is_empty() {
+            self.on_node.remove(&allocation.node);
+        }
+        self.touched.insert(allocation.node);
+        if let Some(group) = allocation.server_group {
+            let members = self.in_group.entry(group).or_default();
+            enter(members);
+            if members.is_empty() {
+                self.in_group.remove(&group);
+            }
+        }
+        for (provider, share) in &allocation.by_provider {
+            let usage = self.usage.entry(*provider).or_default();
+            share.resources.iter().for_each(|(class, amount)| usage.add(class, amount.saturating_mul(sign)));
+            list(&mut usage.consumers);
+            if usage.consumers.is_empty() && usage.used.iter().all(|(_, used)| *used == 0) {
+                self.usage.remove(provider);
+            }
+            self.touched.insert(*provider);
+        }
     }
 
-    pub fn take_touched(&mut self) -> HashSet<Uuid> {
-        std::mem::take(&mut self.touched)
-    }
-}
-
-fn leave(sets: &mut HashMap<Uuid, BTreeSet<Uuid>>, key: Uuid, instance: Uuid) {
-    if sets.get_mut(&key).is_some_and(|instances| instances.remove(&instance) && instances.is_empty()) {
-        sets.remove(&key);
+    fn put_host(&mut self, uuid: Uuid, record: Option<Arc<HostRecord>>) -> Option<Arc<HostRecord>> {
+        let old = self.host_names.remove(&uuid).and_then(|name| self.hosts.remove(&name));
+        if let Some(old) = &old {
+            old.expires().map(|expires| self.deadlines.remove(&(expires, old.name.clone())));
+            self.touched_hosts.insert(old.name.clone());
+        }
+        if let Some(record) = record {
+            self.deadlines.extend(record.expires().map(|expires| (expires, record.name.clone())));
+            self.touched_hosts.insert(record.name.clone());
+            self.host_names.insert(uuid, record.name.clone());
+            self.hosts.insert(record.name.clone(), record);
+        }
+        old
     }
 }

@@ -33,6 +33,7 @@ fn the_sample_describes_what_its_comments_say() {
     assert_eq!(names, [("general", None), ("east", Some("east"))]);
 
     let cell = cloud.node(node_of("pinned-4")).unwrap().numa.unwrap().cells[1].clone();
+    assert_eq!(cloud.node(node_of("pinned-4")).unwrap().vcpus, 8, "a libvirt compute counts no dedicated CPU here");
     assert_eq!((cell.shared_cpus, cell.dedicated_cpus), ((32..36).collect(), (36..64).collect()));
     let pages: Vec<_> = cell.pages.iter().map(|pool| (pool.size_kb, pool.total)).collect();
     assert_eq!(pages, [(4, 32 << 18), (1 << 20, 96)]);
@@ -47,6 +48,25 @@ fn the_sample_describes_what_its_comments_say() {
         providers.iter().map(|provider| &*provider.name).collect::<Vec<_>>(),
         ["gpu-2", "gpu-2_l4-1", "gpu-2_l4-2"]
     );
+}
+
+#[test]
+fn any_number_of_hosts_may_be_written_with_one_anchor() {
+    let first = "hosts:\n- &h {name: h0, vcpus: 8, memory: 8GiB, disk: 1TiB, zone: a, labels: {rack: 7, ssd: true}}\n";
+    let text = (1..60_000).fold(first.to_owned(), |text, number| text + &format!("- {{<<: *h, name: h{number}}}\n"));
+    let cloud = expanded(text.as_bytes()).unwrap();
+    assert_eq!(cloud.hosts.len(), 60_000);
+    assert_eq!(
+        *cloud.labels_of("h59999").unwrap(),
+        [("rack".into(), "7".into()), ("ssd".into(), "true".into())].into()
+    );
+}
+
+#[test]
+fn a_file_may_leave_all_hosts_to_be_reported() {
+    for text in ["hosts: []", "flavors: [{name: a, vcpus: 1, memory: 1GiB}]"] {
+        assert!(expanded(text.as_bytes()).unwrap().hosts.is_empty());
+    }
 }
 
 #[test]
@@ -70,7 +90,9 @@ fn the_exact_form_is_taken_as_written() {
 
     let group =
         ServerGroup { uuid: Some(id(0xb1)), policy: crate::model::GroupRule::Affinity, members: vec![], hosts: vec![] };
-    let members = crate::standalone::ledger::Usage { cloud: &cloud, index: &Default::default() }.members(&group);
+    let members =
+        crate::standalone::ledger::Usage { cloud: &cloud, index: &Default::default(), now: chrono::Utc::now() }
+            .members(&group);
     assert_eq!(members, [Member { soft_deleted: true, ..Member::settled(id(0xe1), "compute".into()) }]);
 }
 
@@ -113,6 +135,11 @@ fn a_mistake_is_named_with_its_line_and_a_remedy() {
         ("disk: 20GiB", "extra_specs: {hw:cpu_policy: pinned}", "CPU policy"),
         ("disk: 20GiB", "extra_specs: {pci_passthrough:alias: a100}", "NAME:COUNT"),
         (r#""20b5""#, "20b", "four hex digits"),
+        ("    zone: west", "    zone: EAST", r#"zones "EAST" and "east" would be scheduled as one"#),
+        ("    zone: west", "    zone:", "a zone needs a name"),
+        ("    zone: west", "    zone: ''", "a zone needs a name"),
+        ("vcpus: 96", "labels: {rack: ''}", "a label's key and value each need"),
+        ("vcpus: 96", "labels: [r12]", "`key: value` pairs"),
         ("    zone: west", "\tzone: west", "tab"),
         ("{vcpus: 2}", "{vcpus: .nan}", "such as 1.5"),
         ("format: 1", "format:\u{a0}1", "no-break space"),
@@ -171,6 +198,7 @@ fn the_ways_in_which_people_save_and_type_a_file_change_nothing() {
         SAMPLE.replace('\n', "  \n"),
         SAMPLE.replace("GiB", " GB"),
         SAMPLE.replace("vcpus: 64", "vcpus: \"64\""),
+        SAMPLE.replace("vcpus: 64", "vcpus: 64.0"),
         SAMPLE.replace("\"10de\"", "0x10DE").replace("\"20b5\"", "20B5"),
         SAMPLE
             .replace("format: 1", "format: '1'")

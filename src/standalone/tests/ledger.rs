@@ -1,6 +1,5 @@
 use super::*;
 use crate::driver::contract;
-use crate::environment::Environment;
 
 const HOSTS: &str = "
 pci_aliases: [{name: gpu, vendor_id: 10de, product_id: 20b5}]
@@ -30,10 +29,10 @@ async fn is_granted(worker: &Standalone, order: &str, host: &str) -> bool {
 }
 
 async fn cast(worker: &Standalone, message: serde_json::Value) {
-    let Ok(Message::Cast(cast)) = Parsed::parse(&message.to_string()).map(|it| it.message) else {
-        panic!("not a cast: {message}")
+    let Ok(Message::Change(change)) = Parsed::parse(&message.to_string()).map(|it| it.message) else {
+        panic!("not a change: {message}")
     };
-    worker.apply(Change::Cast(cast), None).await.unwrap();
+    worker.apply(change, None).await.unwrap();
 }
 
 async fn instances(worker: &Standalone) -> [i64; 2] {
@@ -42,13 +41,8 @@ async fn instances(worker: &Standalone) -> [i64; 2] {
 
 #[tokio::test]
 async fn a_cloud_file_and_its_ledger_keep_the_contract() {
-    let cloud = |hosts: &[&str]| {
-        let size = format!("vcpus: {}, memory: 8GiB, disk: 0, allocation_ratios: {{vcpus: 1}}", contract::VCPUS);
-        hosts.iter().fold("hosts:\n".to_owned(), |text, name| format!("{text}  - {{name: {name}, {size}}}\n"))
-    };
-    let site = Site::new(&cloud(&contract::HOSTS));
-    let remove_last_host = || site.write(&cloud(&contract::HOSTS[..2]));
-    contract::check(async || site.open().unwrap(), remove_last_host, Environment::real()).await;
+    let site = Site::new("");
+    contract::check_standalone(&site.cloud_file(), site.ledger_file().as_os_str()).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -131,6 +125,20 @@ async fn hard_policies_hold_across_workers() {
     let together = r#"{"vcpus": 1, "memory": "1MiB", "group": "together"}"#;
     assert!(is_granted(&one, together, "h-2").await);
     assert!(!is_granted(&other, together, "h-1").await && is_granted(&other, together, "h-2").await);
+}
+
+#[tokio::test]
+async fn a_claim_that_was_decided_before_its_host_went_out_of_service_is_refused() {
+    use serde_json::json;
+    let site = Site::new(HOSTS);
+    let (stale, other) = (site.worker().await, site.worker().await);
+    cast(&other, json!({"action": "cordon", "host": "h-1"})).await;
+    cast(&other, json!({"action": "remove_host", "host": "h-2"})).await;
+    assert!(!is_granted(&stale, ONE_CPU, "h-1").await && !is_granted(&stale, ONE_CPU, "h-2").await);
+    for host in ["h-1", "h-2"] {
+        cast(&other, json!({"action": "uncordon", "host": host})).await;
+        assert!(is_granted(&stale, ONE_CPU, host).await);
+    }
 }
 
 #[tokio::test]
@@ -223,10 +231,12 @@ async fn a_reload_keeps_claims_and_a_bad_one_keeps_the_cloud() {
 async fn a_read_only_ledger_counts_claims_and_takes_none() {
     let site = Site::new(HOSTS);
     assert!(is_granted(&*site.worker().await, ONE_CPU, "h-1").await);
-    let reader = Standalone::open_read_only(&site.cloud_file(), Some(&site.ledger_file()), false).unwrap();
+    let reader = Standalone::open(&site.location(), Access::ReadOnly, false).unwrap();
     assert!(matches!(claim(&reader, &request(&reader, ONE_CPU), &["h-2"]).await, Err(ClaimError::Failed(_))));
     assert_eq!(instances(&reader).await, [1, 0]);
-    assert_eq!(instances(&Standalone::open_read_only(&site.cloud_file(), None, false).unwrap()).await, [0, 0]);
+    let lacking = Standalone::open(&Location::beside(site.cloud_file()), Access::ReadOnly, false).unwrap();
+    assert_eq!(instances(&lacking).await, [0, 0]);
+    assert!(reader.missing_ledger().is_none() && lacking.missing_ledger().is_some());
 }
 
 #[test]

@@ -8,7 +8,10 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 use super::*;
-use crate::model::{Allocation, Footprint, Node, ProviderAllocation};
+use crate::model::{
+    Allocation, CallId, Caller, Change, Claim, Footprint, Member, Node, ProviderAllocation, Request, ServerGroup,
+};
+use crate::scheduler::{ClaimError, Earlier, Intent, Ledger, NodeQuery, Receipt, Refresh, Refused, Source};
 use crate::wire::plain::{Message, Parsed};
 
 const SAMPLE: &str = include_str!("../../../config/cloud.yaml");
@@ -38,7 +41,15 @@ impl Site {
     }
 
     fn open(&self) -> Result<Arc<Standalone>, OpenError> {
-        Standalone::open(&self.cloud_file(), &self.ledger_file(), false)
+        Standalone::open(&self.location(), Access::ReadWrite, false)
+    }
+
+    fn location(&self) -> Location {
+        Location {
+            cloud_file: Some(self.cloud_file()),
+            ledger: LedgerAddress::File(self.ledger_file()),
+            is_ledger_implied: false,
+        }
     }
 
     async fn worker(&self) -> Arc<Standalone> {
@@ -74,7 +85,6 @@ async fn claim(worker: &Standalone, request: &Request, hosts: &[&str]) -> Result
 }
 
 async fn node(worker: &Standalone, host: &str) -> Node {
-    let mut state = worker.state.lock().await;
-    state.ledger.catch_up().unwrap();
-    state.usage().node(node_of(host)).unwrap()
+    let uuid = node_of(host);
+    worker.keeper.look(move |state| state.usage().node(uuid)).await.unwrap().unwrap()
 }

@@ -1,4 +1,5 @@
-//! Fills a copy of the fleet in sweeps, each of which gives every open host one more instance.
+//! Fills a copy of the fleet in sweeps, each of which gives every open host one more instance or, where only
+//! its own providers can stop it, all that fit.
 //!
 //! Hosts bear on each other only through sharing providers and server groups, so the order matters nowhere else. Each
 //! instance lands before the next comes, so limits on builds at one time do not count.
@@ -11,11 +12,16 @@ use uuid::Uuid;
 
 use crate::engine::{self, Inspection};
 use crate::fleet::{Headroom, NodeIndex};
-use crate::model::{Allocation, Claim, Fault, FleetUpdate, Footprint, GroupRule, Member, Name, Node, Request};
+use crate::model::{
+    Allocation, Claim, Fault, FleetUpdate, Footprint, GroupRule, Inventory, Member, Name, Node, Provider, Request,
+};
 use crate::scheduler::sandbox::{self, Sandbox};
 
 /// No real host holds this many instances.
 const MOST_SWEEPS: usize = 100_000;
+
+/// A host, and how many instances it gets with one allocation.
+type Pick = (NodeIndex, Allocation, i64);
 
 pub struct Filling<'a> {
     pub sandbox: Sandbox,
@@ -52,7 +58,7 @@ impl<'a> Filling<'a> {
     }
 
     /// The instances of one sweep. A host that another's instance may have spoilt waits for the next.
-    fn pick(&self, inspection: &Inspection, open: &[NodeIndex]) -> Result<Vec<(NodeIndex, Allocation)>, Fault> {
+    fn pick(&self, inspection: &Inspection, open: &[NodeIndex]) -> Result<Vec<Pick>, Fault> {
         let mut hosts = open.to_vec();
         if self.each_choice_bears_on_all_hosts() {
             let weights = inspection.weights(open)?;
@@ -62,6 +68,8 @@ impl<'a> Filling<'a> {
             let mut names = HashSet::default();
             hosts.retain(|&id| names.insert(&self.sandbox.fleet.host(id).node.host));
         }
+        let goes_singly =
+            inspection.filters_by_usage() || self.has_hard_group() || self.each_choice_bears_on_all_hosts();
         let (mut picks, mut taken) = (Vec::new(), HashMap::<(Uuid, Name), i64>::default());
         for id in hosts {
             let Some(allocation) = inspection.select(id)?.and_then(|selection| selection.allocation) else { continue };
@@ -72,36 +80,58 @@ impl<'a> Filling<'a> {
                 for (provider, class, amount) in sandbox::amounts(&allocation.by_provider) {
                     *taken.entry((provider, class.clone())).or_default() += amount;
                 }
-                picks.push((id, allocation));
+                let times = if goes_singly { 1 } else { self.times_that_fit(&allocation) };
+                picks.push((id, allocation, times));
             }
         }
         Ok(picks)
     }
 
     fn each_choice_bears_on_all_hosts(&self) -> bool {
-        let spreads_over_domains = !self.request.hint("different_failure_domain").is_empty();
+        let spreads_over_domains = engine::domains::wants_own_domain(self.request);
         self.request.group.as_ref().is_some_and(|group| group.policy == GroupRule::Affinity || spreads_over_domains)
     }
 
+    fn has_hard_group(&self) -> bool {
+        matches!(self.request.group.as_ref().map(|group| group.policy), Some(GroupRule::AntiAffinity { .. }))
+    }
+
+    /// One, if other hosts draw on one of the providers too.
+    fn times_that_fit(&self, allocation: &Allocation) -> i64 {
+        let times = |(provider, class, amount): (Uuid, &Name, i64)| {
+            let (_, inventory) = self.inventory(provider, class).filter(|(provider, _)| !provider.is_sharing())?;
+            // `max_unit` limits each instance, and not their sum.
+            Headroom::of(&Inventory { max_unit: i64::MAX, ..inventory.clone() }).largest.checked_div(amount)
+        };
+        sandbox::amounts(&allocation.by_provider).map(times).min().flatten().unwrap_or(1).max(1)
+    }
+
     fn room(&self, provider: Uuid, class: &Name) -> i64 {
+        self.inventory(provider, class).map_or(0, |(_, inventory)| Headroom::of(inventory).largest)
+    }
+
+    fn inventory(&self, provider: Uuid, class: &Name) -> Option<(&Provider, &Inventory)> {
         let providers = self.sandbox.fleet.providers();
-        let tree = providers.tree_of(provider).and_then(|id| providers.tree(id));
-        let provider = tree.and_then(|tree| tree.providers.iter().find(|it| it.uuid == provider));
-        let inventory = provider.and_then(|it| it.inventories.iter().find(|inventory| inventory.class == *class));
-        inventory.map_or(0, |inventory| Headroom::of(inventory).largest)
+        let provider = providers.tree(providers.tree_of(provider)?)?.providers.iter().find(|it| it.uuid == provider)?;
+        Some((provider, provider.inventories.iter().find(|inventory| inventory.class == *class)?))
     }
 
     /// Has the fleet read what the computes and Placement would report.
-    fn land(&mut self, picks: Vec<(NodeIndex, Allocation)>) {
-        let by_provider = picks.iter().flat_map(|(_, allocation)| &allocation.by_provider);
+    fn land(&mut self, mut picks: Vec<Pick>) {
+        for (_, allocation, times) in &mut picks {
+            let amounts = allocation.by_provider.values_mut().flat_map(|share| share.resources.values_mut());
+            amounts.for_each(|amount| *amount *= *times);
+        }
+        let by_provider = picks.iter().flat_map(|(_, allocation, _)| &allocation.by_provider);
         let trees = sandbox::edited_trees(&self.sandbox.fleet, by_provider, |it, share| sandbox::charge(it, share, 1));
         let mut nodes = Vec::with_capacity(picks.len());
-        for (id, allocation) in picks {
-            self.counts[id as usize] += 1;
-            self.placed += 1;
+        for (id, allocation, times) in picks {
+            self.counts[id as usize] += times.unsigned_abs();
+            self.placed += times.unsigned_abs();
             let (before, instance) = (&self.sandbox.fleet.host(id).node, Uuid::from_u128(self.placed.into()));
             let mut node = Node::clone(before);
             let claim = Claim { instance, node: node.uuid, allocation, footprint: self.footprint.clone() };
+            // Where there are several, no filter reads the node's usage.
             engine::occupy(&mut node, &claim, self.sandbox.policy.pack_numa_cells);
             if self.request.group.is_some() {
                 self.sandbox.members.push(Member::settled(instance, node.host.clone()));

@@ -71,3 +71,12 @@ fn the_count_is_that_at_which_one_large_request_runs_out_of_hosts() {
         assert_eq!(sandbox.decide(&many, None, Detail::Counts).1.instance_index as u64, instances, "seed {seed}");
     }
 }
+
+#[test]
+fn hosts_are_filled_in_one_sweep_however_many_instances_they_take() {
+    let (sandbox, sweeps) = (sandbox(with_free_memory(&[("a", 60_000), ("b", 5000)])), std::cell::Cell::new(0));
+    let mut request = request();
+    (request.flavor.vcpus, request.flavor.memory_mb, request.flavor.root_gb) = (1, 1000, 0);
+    let capacity = count(sandbox, &request, &Unmapped::default(), |_| sweeps.set(sweeps.get() + 1)).unwrap();
+    assert_eq!((capacity.whole.instances, sweeps.get()), (65, 1));
+}

@@ -7,6 +7,7 @@ use std::path::Path;
 use crate::config::logging::LogOptions;
 use crate::config::{Reading, Target};
 use crate::model::Finding;
+use crate::standalone::{LedgerAddress, Location};
 
 const FIX: &str = "make its directory, and let the worker's user write there";
 
@@ -19,10 +20,10 @@ pub fn examine(reading: &Reading) -> Vec<Finding> {
         findings.push(finding("log", format!("cannot open the log file {}: {error}", path.display())).fixed_by(FIX));
     }
     // SQLite makes two more files beside the ledger.
-    if let Some(Target::Standalone(files)) = &reading.target
-        && let Err(error) = try_writing(&files.ledger).and_then(|()| try_creating_beside(&files.ledger))
+    if let Some(Target::Standalone(Location { ledger: LedgerAddress::File(path), .. })) = &reading.target
+        && let Err(error) = try_writing(path).and_then(|()| try_creating_beside(path))
     {
-        let why = format!("cannot write the ledger {}: {error}", files.ledger.display());
+        let why = format!("cannot write the ledger {}: {error}", path.display());
         findings.push(Finding::problem("ledger", why).fixed_by(FIX));
     }
     findings

@@ -12,6 +12,7 @@ use crate::catalog::parse_aliases;
 use crate::config::oslo::ConfError;
 use crate::config::unknown::Unknown;
 use crate::config::{Reading, Target};
+use crate::engine::filters::demands;
 use crate::model::Finding;
 use crate::openstack::{self, Auth, CloudOptions};
 
@@ -89,6 +90,10 @@ async fn cloud(reading: &Reading) -> Checkup {
     let (fleet, mirrored) = (scheduler.snapshot().await, scheduler.source().mirrors_providers());
     let (policy, now) = (scheduler.policy(), chrono::Utc::now());
     findings.extend(fleet::examine(&fleet, policy, mirrored, now));
+    if backend.standalone().is_some() {
+        let ignored = demands::unenforced_metadata(&fleet, |name| policy.has_filter_or_its_like(name));
+        findings.extend(ignored.into_iter().map(|detail| Finding::warning("aggregates", detail)));
+    }
     // A grant that is missing for this has been reported above.
     if let (Backend::OpenStack(cloud), Some(options)) = (&backend, setup.cloud_options())
         && let Ok(unmapped) = Unmapped::read(cloud, &fleet).await

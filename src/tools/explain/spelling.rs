@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::unenforced::HINTS;
+use crate::engine::filters::demands::unknown_hint;
 use crate::engine::query::STANDARD_CLASSES;
 use crate::model::suggest::misspelt;
 use crate::model::{Request, python};
@@ -11,8 +11,6 @@ use crate::scheduler::sandbox::Sandbox;
 /// Of a request's hints or extra specs, the most that are remarked on.
 const MOST_NOTES: usize = 8;
 
-/// The hints that need no filter of their own.
-const OTHER_HINTS: [&str; 3] = ["group", "cidr", "_nova_check_type"];
 const SCOPES: [&str; 4] = ["resources", "trait", "capabilities", "aggregate_instance_extra_specs"];
 /// The extra specs outside those scopes that bear on where an instance goes.
 const SPECS: [&str; 13] = [
@@ -38,19 +36,12 @@ pub(super) fn notes(sandbox: &Sandbox, request: &Request) -> Vec<String> {
     let specs = request.flavor.extra_specs.iter().filter_map(|(key, value)| of_spec(key, value, &traits, &classes));
     let of_image = request.image.properties.get("traits_required").and_then(|names| names.as_array());
     let of_image = of_image.into_iter().flatten().filter_map(|name| of_name("trait", name.as_str()?, &traits));
-    let hints = request.hints.keys().filter_map(|hint| of_hint(hint));
+    let hints = request.hints.keys().filter_map(|hint| unknown_hint(hint));
     specs.chain(of_image).take(MOST_NOTES).chain(hints.take(MOST_NOTES)).collect()
 }
 
 fn advice(meant: Option<&str>) -> String {
     meant.map_or(".".into(), |meant| format!("; did you mean {meant}?"))
-}
-
-fn of_hint(hint: &str) -> Option<String> {
-    let known = || HINTS.into_iter().map(|(hint, _)| hint).chain(OTHER_HINTS);
-    known()
-        .all(|known| known != hint)
-        .then(|| format!("No filter reads the hint {hint}{}", advice(misspelt(hint, known()))))
 }
 
 fn of_spec(key: &str, value: &str, traits: &BTreeSet<&str>, classes: &BTreeSet<&str>) -> Option<String> {

@@ -1,28 +1,11 @@
 //! What a request or an aggregate asks for, and nothing that is enabled carries out.
 
 use super::some_of;
+use crate::engine::filters::demands::{self, HINTS, METADATA};
 use crate::engine::{self, filters};
 use crate::fleet::NodeIndex;
 use crate::model::{GroupRule, Reason, Request, StepKind};
 use crate::scheduler::sandbox::Sandbox;
-
-/// A hint, and the filter that reads it.
-pub(super) const HINTS: [(&str, &str); 6] = [
-    ("same_host", "SameHostFilter"),
-    ("different_host", "DifferentHostFilter"),
-    ("query", "JsonFilter"),
-    ("build_near_host_ip", "SimpleCIDRAffinityFilter"),
-    ("different_failure_domain", "FailureDomainFilter"),
-    ("reservation", "BlazarFilter"),
-];
-
-/// The start of a key in an aggregate's metadata, and the filter that reads it.
-const METADATA: [(&str, &str); 4] = [
-    ("filter_tenant_id", "AggregateMultiTenancyIsolation"),
-    ("instance_type", "AggregateTypeAffinityFilter"),
-    ("max_instances_per_host", "AggregateNumInstancesFilter"),
-    ("max_io_ops_per_host", "AggregateIoOpsFilter"),
-];
 
 #[derive(Default)]
 pub(super) struct Unenforced {
@@ -40,17 +23,17 @@ pub(super) fn find(sandbox: &mut Sandbox, request: &Request, chosen: &[NodeIndex
     }
     let unforced = &Request { force_hosts: Vec::new(), force_nodes: Vec::new(), ..request.clone() };
     for (filter, what) in asked(sandbox, request) {
-        let is_off = !is_enabled(sandbox, filter);
+        let is_off = !sandbox.policy.has_filter(filter);
         let breach = (is_off || is_forced).then(|| breach(sandbox, unforced, filter, chosen)).flatten();
-        let off = is_off.then(|| format!("{filter} is not in enabled_filters, so nothing enforces {what}."));
+        let off = is_off.then(|| demands::is_off(filter, &what));
         found.is_broken |= breach.is_some();
         found.notes.extend(off.into_iter().chain(breach).reduce(|off, breach| format!("{off} {breach}")));
     }
     for (filter, what) in set_by_the_cloud(sandbox, chosen) {
         if let Some(breach) =
-            (!is_enabled(sandbox, filter)).then(|| breach(sandbox, unforced, filter, chosen)).flatten()
+            (!sandbox.policy.has_filter(filter)).then(|| breach(sandbox, unforced, filter, chosen)).flatten()
         {
-            found.notes.push(format!("{filter} is not in enabled_filters, so nothing enforces {what}. {breach}"));
+            found.notes.push(format!("{} {breach}", demands::is_off(filter, &what)));
         }
     }
     if let Some(zone) = request.availability_zone.as_deref() {
@@ -64,10 +47,6 @@ pub(super) fn find(sandbox: &mut Sandbox, request: &Request, chosen: &[NodeIndex
     found.notes.extend(of_weighers(sandbox, request));
     found.notes.extend(of_aggregates(sandbox, request, chosen));
     found
-}
-
-fn is_enabled(sandbox: &Sandbox, filter: &str) -> bool {
-    sandbox.policy.filters.iter().any(|enabled| &**enabled.name() == filter)
 }
 
 /// Each filter that the request counts on, and for what.
@@ -93,10 +72,7 @@ fn asked(sandbox: &Sandbox, request: &Request) -> Vec<(&'static str, String)> {
         let keys: Vec<_> = request.flavor.extra_specs.keys().filter(|key| is_its(key)).collect();
         (!keys.is_empty()).then(|| format!("the extra spec {}", some_of(&keys)))
     };
-    // A key without a scope is for either filter, but hosts have it mostly as their aggregates' metadata.
-    let is_metadata = |key: &str| sandbox.fleet.aggregates().all().iter().any(|it| it.metadata.contains_key(key));
-    let of_aggregates =
-        specs(&|key| key.starts_with("aggregate_instance_extra_specs:") || !key.contains(':') && is_metadata(key));
+    let of_aggregates = specs(&|key| demands::is_for_aggregates(key, &sandbox.fleet));
     asked.extend(of_aggregates.map(|what| ("AggregateInstanceExtraSpecsFilter", what)));
     asked.extend(specs(&|key| key.starts_with("capabilities:")).map(|what| ("ComputeCapabilitiesFilter", what)));
     let mut properties = ["hw_architecture", "img_hv_type", "hw_vm_mode"].into_iter();
@@ -108,11 +84,12 @@ fn asked(sandbox: &Sandbox, request: &Request) -> Vec<(&'static str, String)> {
 /// Each filter that the chosen hosts' state or aggregates call for, and for what.
 fn set_by_the_cloud(sandbox: &Sandbox, chosen: &[NodeIndex]) -> Vec<(&'static str, String)> {
     let aggregates = || chosen.iter().flat_map(|&id| &sandbox.fleet.membership(id).aggregates);
-    let is_used_otherwise = |key| key == "filter_tenant_id" && sandbox.policy.limit_tenants_to_placement_aggregate;
-    let set = METADATA.into_iter().filter(|&(key, _)| !is_used_otherwise(key)).filter_map(|(key, filter)| {
-        let aggregate = aggregates().find(|aggregate| aggregate.metadata.keys().any(|it| it.starts_with(key)))?;
-        Some((filter, format!("{key} of aggregate {}", aggregate.name)))
-    });
+    let set = METADATA.into_iter().filter(|(_, filter)| !sandbox.policy.has_filter_or_its_like(filter)).filter_map(
+        |(key, filter)| {
+            let aggregate = aggregates().find(|aggregate| demands::has_metadata(aggregate, key))?;
+            Some((filter, format!("{key} of aggregate {}", aggregate.name)))
+        },
+    );
     set.chain([("ComputeFilter", "that a host is up".into())]).collect()
 }
 

@@ -47,7 +47,7 @@ fn spec(request: &Request) -> Value {
         "force_hosts": names(&request.force_hosts),
         "force_nodes": names(&request.force_nodes),
         "requested_destination": destination(&request.destination),
-        "instance_group": request.group.as_ref().map(server_group),
+        "instance_group": request.group.as_ref().map(|group| server_group(group, request.extras.group_name.as_deref())),
         "scheduler_hints": request.hints,
         "requested_resources": request.requested_resources.iter().map(request_group).collect::<Value>(),
         "request_level_params": primitive("RequestLevelParams", "1.1", params),
@@ -147,7 +147,7 @@ pub fn alternatives(aggregates: &[Uuid]) -> String {
     aggregates.iter().map(Uuid::to_string).collect::<Vec<_>>().join(",")
 }
 
-fn server_group(group: &ServerGroup) -> Value {
+fn server_group(group: &ServerGroup, name: Option<&str>) -> Value {
     let (policy, rules) = match group.policy {
         GroupRule::Affinity => ("affinity", json!({})),
         GroupRule::AntiAffinity { max_per_host } => {
@@ -158,13 +158,14 @@ fn server_group(group: &ServerGroup) -> Value {
     };
     let data = json!({
         "uuid": group.uuid,
+        "name": name,
         "policy": policy,
         "policies": [policy],
         "_rules": rules,
         "members": group.members,
         "hosts": group.hosts,
     });
-    primitive("InstanceGroup", "1.11", unset_if_null(data, &["uuid"]))
+    primitive("InstanceGroup", "1.11", unset_if_null(data, &["uuid", "name"]))
 }
 
 fn request_group(RequestedGroup { requester_id, use_same_provider, group }: &RequestedGroup) -> Value {

@@ -17,6 +17,7 @@ pub const MAX_PER_HOST_RULE: &str = "max_server_per_host";
 #[serde(default)]
 pub struct InstanceGroup {
     pub uuid: Option<String>,
+    pub name: Option<Text>,
     pub policy: Field<String>,
     /// The older form of `policy`.
     pub policies: Option<Vec<String>>,

@@ -10,8 +10,8 @@ use uuid::Uuid;
 use super::group::InstanceGroup;
 use crate::model::lenient::{Text, or_default};
 use crate::model::{
-    Destination, Fault, Flavor, Image, MAX_AMOUNT, MAX_REQUEST_GROUPS, Name, Request, RequestGroup, RequestedGroup,
-    RequestedNetwork, Resources,
+    Destination, Extras, Fault, Flavor, Image, MAX_AMOUNT, MAX_REQUEST_GROUPS, Name, Request, RequestGroup,
+    RequestedGroup, RequestedNetwork, Resources, is_fit_name,
 };
 use crate::wire::object::{List, Listed, Object, Primitive};
 use crate::wire::read;
@@ -52,6 +52,8 @@ impl Spec {
         let params = self.request_level_params.map(|params| params.data).unwrap_or_default();
         let hints = self.scheduler_hints.into_iter().flatten();
         let networks = self.requested_networks.into_iter().flat_map(Primitive::into_items);
+        let group_name = self.instance_group.as_ref().and_then(|group| group.data.name.as_ref());
+        let group_name = group_name.filter(|Text(name)| is_fit_name(name)).map(|Text(name)| name.as_str().into());
         Ok(Request {
             instance_uuids: None,
             num_instances: self.num_instances.unwrap_or(1),
@@ -78,6 +80,7 @@ impl Spec {
             same_subtree: params.same_subtree,
             networks: networks.map(RequestedNetwork::from).collect(),
             wants_alternates: false,
+            extras: Extras { group_name, ..Extras::default() },
         })
     }
 

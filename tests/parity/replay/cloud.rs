@@ -16,7 +16,7 @@ use crate::model::{
     Request, Resources, ServerGroup,
 };
 use crate::scheduler::{ClaimError, Earlier, Intent, Ledger, NodeQuery, Receipt, Refresh, Refused, Source};
-use crate::standalone::Standalone;
+use crate::standalone::{Access, Location, Standalone};
 
 /// What `novasched snapshot` wrote, read once for all the cases of its world.
 pub struct Snapshot {
@@ -31,7 +31,7 @@ impl Snapshot {
     pub async fn read(text: &str) -> Self {
         let mut written = tempfile::NamedTempFile::new().unwrap();
         written.write_all(text.as_bytes()).unwrap();
-        let file = Standalone::open_read_only(written.path(), None, false).unwrap();
+        let file = Standalone::open(&Location::beside(written.path().into()), Access::ReadOnly, false).unwrap();
         let mut everything = file.refresh(Refresh::Full).await.unwrap();
         // Equal weights keep the order of the nodes, and Nova was made to order them by name.
         everything.nodes.sort_by_key(|(_, node)| node.as_ref().map(|node| node.name.clone()));

@@ -55,7 +55,7 @@ impl From<io::Error> for Error {
 
 pub type TakeRow<'a> = &'a mut (dyn FnMut(Row) + Send);
 
-/// After an error, or a call that was dropped, a connection must not be used again.
+/// After an error other than [`Error::Server`], or a call that was dropped, a connection must not be used again.
 pub struct Connection {
     packets: Packets,
     /// The server's ids by text. The most recently used comes last.

@@ -14,12 +14,12 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use self::connector::Connector;
-use self::protocol::{Connection, Error, TakeRow};
+pub use self::connector::Connector;
+use self::protocol::TakeRow;
+pub use self::protocol::{Connection, Error};
 pub use self::query::*;
 pub use self::row::{Row, RowError};
 use self::url::Address;
-use super::StartError;
 use crate::model::Fault;
 use crate::single_flight::SingleFlight;
 
@@ -51,17 +51,14 @@ pub enum DbErrorKind {
     Duplicate,
 }
 
-impl DbError {
-    /// `option` is where the operator set this database's URL.
-    pub fn at_start(self, option: &str) -> StartError {
-        match self.kind {
-            DbErrorKind::Denied => {
-                StartError::Fatal(format!("{self}; check {option}, its TLS settings and the account's grants"))
-            }
-            DbErrorKind::Schema => StartError::Fatal(format!(
-                "{self}; {option} must name the right database, with the schema of OpenStack Zed (Nova 26) or later"
-            )),
-            DbErrorKind::Unavailable | DbErrorKind::Duplicate => StartError::Unavailable(self.to_string()),
+impl DbErrorKind {
+    pub fn of(error: &Error) -> Self {
+        match error {
+            Error::Server { code: 1044 | 1045 | 1049 | 1142 | 1143 | 1698 | 3159, .. } => Self::Denied,
+            Error::Server { code: 1054 | 1146, .. } => Self::Schema,
+            Error::Server { code: 1062, .. } => Self::Duplicate,
+            Error::Tls(_) | Error::NoTls | Error::Login(_) => Self::Denied,
+            Error::Server { .. } | Error::Io(_) | Error::Silent(_) | Error::Garbled => Self::Unavailable,
         }
     }
 }
@@ -234,19 +231,13 @@ impl Database {
     }
 
     fn explain(&self, error: &Error) -> DbError {
-        let kind = match error {
-            Error::Server { code: 1044 | 1045 | 1049 | 1142 | 1143 | 1698 | 3159, .. } => DbErrorKind::Denied,
-            Error::Server { code: 1054 | 1146, .. } => DbErrorKind::Schema,
-            Error::Server { code: 1062, .. } => DbErrorKind::Duplicate,
-            Error::Tls(_) | Error::NoTls | Error::Login(_) => DbErrorKind::Denied,
-            Error::Server { .. } | Error::Io(_) | Error::Silent(_) | Error::Garbled => DbErrorKind::Unavailable,
-        };
+        let kind = DbErrorKind::of(error);
         DbError { is_reply: matches!(error, Error::Server { .. }), ..self.error(kind, error.to_string()) }
     }
 }
 
 /// Whether a new connection might fare better.
-fn is_lost_connection(error: &Error) -> bool {
+pub fn is_lost_connection(error: &Error) -> bool {
     match error {
         // Not ready (Galera), shutting down, a deadlock, a statement that a proxy forgot, killed, gone, idle too long.
         Error::Server { code, .. } => matches!(code, 1047 | 1053 | 1213 | 1243 | 1927 | 2006 | 2013 | 4031),

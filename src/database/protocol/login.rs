@@ -11,7 +11,7 @@ use tokio_rustls::TlsConnector;
 
 use super::Error;
 use super::packets::{END, LARGEST_PACKET, MORE, OK, Packets, bytes_of, parse};
-use crate::openstack::database::url::{Address, Encryption};
+use crate::database::url::{Address, Encryption};
 
 pub const CAPABILITIES: Flags = Flags::CLIENT_PROTOCOL_41
     .union(Flags::CLIENT_LONG_PASSWORD)

@@ -1,0 +1,219 @@
+//! The ledger's records. Their field names are its format.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use uuid::Uuid;
+
+use super::stored_request::StoredRequest;
+use crate::model::numa::GuestNuma;
+use crate::model::pci::PciPool;
+use crate::model::{InstanceState, Labels, MigrationKind, Name, ProviderAllocation, Timestamp};
+
+/// All that the ledger knows of one instance.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    /// At most one on any node. An instance that is being moved has two, of which the last is the destination.
+    #[serde(rename = "stays")]
+    pub allocations: Vec<LedgerAllocation>,
+    /// The allocations as they were before the last claim, for undoing or reverting it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub before: Vec<LedgerAllocation>,
+    /// An [`About`]. Every worker reads every record, and few need this part, so it is parsed only on demand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub about: Option<Arc<RawValue>>,
+}
+
+/// An instance on a node. One that is known only from a cast takes no resources.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LedgerAllocation {
+    pub host: Name,
+    pub node: Uuid,
+    /// False if it is known only from a cast.
+    pub claimed: bool,
+    #[serde(rename = "allocations")]
+    pub by_provider: BTreeMap<Uuid, ProviderAllocation>,
+    pub vcpus: i64,
+    pub memory_mb: i64,
+    pub disk_gb: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_group: Option<Uuid>,
+    /// As it was fitted, so that every worker sees the same CPUs pinned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub numa: Option<GuestNuma>,
+    /// How many devices it has of each pool.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<PciPool>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub image_properties: Vec<(Name, Name)>,
+}
+
+/// What no decision reads. Records from before this part existed lack it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct About {
+    pub project: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<Name>,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    /// `None` if the instance was first placed before times were kept.
+    pub created: Option<Timestamp>,
+    pub updated: Timestamp,
+    /// `None` if it was too large to keep.
+    pub request: Option<StoredRequest>,
+    /// The request that goes with [`Record::before`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_request: Option<StoredRequest>,
+    /// Set from a `move` or `resize` until it is confirmed or reverted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub migration: Option<MigrationKind>,
+    /// During a resize in place, the new size alone. The record's allocation then covers both sizes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resized: Option<LedgerAllocation>,
+}
+
+impl About {
+    pub fn stored(&self) -> Option<Arc<RawValue>> {
+        to_raw_value(self).ok().map(Arc::from)
+    }
+}
+
+impl Record {
+    pub fn about(&self) -> Option<About> {
+        serde_json::from_str(self.about.as_ref()?.get()).ok()
+    }
+
+    pub fn claims(&self) -> impl DoubleEndedIterator<Item = &LedgerAllocation> {
+        self.allocations.iter().filter(|allocation| allocation.claimed)
+    }
+
+    /// An instance that is simply asked for again gets a second host too, and so is moving.
+    pub fn state(&self, about: Option<&About>) -> InstanceState {
+        match (about.and_then(|about| about.migration), self.claims().count()) {
+            (_, 0) => InstanceState::Announced,
+            (Some(MigrationKind::Resize), _) => InstanceState::Resizing,
+            (_, 1) => InstanceState::Placed,
+            _ => InstanceState::Moving,
+        }
+    }
+
+    pub fn is_migrating(&self) -> bool {
+        matches!(self.state(self.about().as_ref()), InstanceState::Moving | InstanceState::Resizing)
+    }
+
+    /// With only the destination left.
+    pub fn confirmed(&self, now: Timestamp) -> Self {
+        let about = self.about();
+        let kept = about.as_ref().and_then(|about| about.resized.as_ref()).or(self.claims().next_back());
+        let announced = self.allocations.iter().filter(|allocation| !allocation.claimed);
+        Self::settled(announced.chain(kept).cloned().collect(), about, now)
+    }
+
+    /// As it was before its last claim.
+    pub fn reverted(&self, now: Timestamp) -> Self {
+        let about = self.about().map(|about| About { request: about.previous_request.clone(), ..about });
+        // An undo empties `before`, and may leave an earlier move still open.
+        let all_but_the_last = || self.allocations.split_last().map_or(Vec::new(), |(_, others)| others.to_vec());
+        Self::settled(if self.before.is_empty() { all_but_the_last() } else { self.before.clone() }, about, now)
+    }
+
+    /// Without the allocations that `ends` picks out. Losing one end of a move settles it at the other.
+    pub fn without(&self, ends: impl Fn(&LedgerAllocation) -> bool, now: Timestamp) -> Self {
+        let mut record = match self.claims().collect::<Vec<_>>()[..] {
+            [source, destination] if ends(source) && !ends(destination) => self.confirmed(now),
+            [source, destination] if ends(destination) && !ends(source) => self.reverted(now),
+            _ => self.clone(),
+        };
+        record.allocations.retain(|allocation| !ends(allocation));
+        record.before.retain(|allocation| !ends(allocation));
+        record
+    }
+
+    fn settled(allocations: Vec<LedgerAllocation>, about: Option<About>, updated: Timestamp) -> Self {
+        let about =
+            about.map(|about| About { updated, previous_request: None, migration: None, resized: None, ..about });
+        Self { allocations, before: Vec::new(), about: about.and_then(|about| about.stored()) }
+    }
+}
+
+impl LedgerAllocation {
+    /// Each provider, class and amount.
+    pub fn amounts(&self) -> impl Iterator<Item = (Uuid, &Name, i64)> {
+        crate::scheduler::sandbox::amounts(&self.by_provider)
+    }
+
+    /// Room for either of two sizes on one node. NUMA cells count both, which is safe and lasts only for a resize.
+    pub fn covering(&self, other: &Self) -> Self {
+        let mut both = self.clone();
+        for (provider, class, amount) in other.amounts() {
+            let held = both.by_provider.entry(provider).or_default().resources.entry(class.clone()).or_default();
+            *held = amount.max(*held);
+        }
+        both.vcpus = both.vcpus.max(other.vcpus);
+        both.memory_mb = both.memory_mb.max(other.memory_mb);
+        both.disk_gb = both.disk_gb.max(other.disk_gb);
+        if let Some(numa) = &other.numa {
+            both.numa.get_or_insert_default().cells.extend(numa.cells.iter().cloned());
+        }
+        for pool in &other.devices {
+            match both.devices.iter_mut().find(|held| (held.numa_node, &held.tags) == (pool.numa_node, &pool.tags)) {
+                Some(held) => held.count = held.count.max(pool.count),
+                None => both.devices.push(pool.clone()),
+            }
+        }
+        both
+    }
+}
+
+/// What these allocations take together, by provider.
+pub fn total_by_provider(allocations: &[LedgerAllocation]) -> BTreeMap<Uuid, ProviderAllocation> {
+    let mut total = BTreeMap::<Uuid, ProviderAllocation>::new();
+    for (provider, class, amount) in allocations.iter().flat_map(LedgerAllocation::amounts) {
+        let sum = total.entry(provider).or_default().resources.entry(class.clone()).or_default();
+        *sum = sum.saturating_add(amount);
+    }
+    total
+}
+
+/// What messages have said of a host, which counts before what the cloud file says.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostRecord {
+    pub name: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<HostReport>,
+    pub cordoned: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Name>,
+    /// Set only for a host that the cloud file would bring back.
+    pub removed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostReport {
+    /// JSON, with the keys of an entry in a cloud file's `hosts`.
+    pub description: Name,
+    pub at: Timestamp,
+    pub expires: Option<Timestamp>,
+}
+
+impl HostRecord {
+    pub fn expires(&self) -> Option<Timestamp> {
+        self.report.as_ref()?.expires
+    }
+
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires().is_some_and(|expires| expires <= now)
+    }
+}
+
+/// A running worker, so that the others can compare their cloud files with its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerRecord {
+    pub name: String,
+    pub cloud_file: Uuid,
+    pub expires: Timestamp,
+}

@@ -1,0 +1,7 @@
+//! Plain JSON messages, for AMQP clients that know nothing of Nova. `config/messages.schema.json` describes them.
+
+mod message;
+mod reply;
+
+pub use self::message::*;
+pub use self::reply::*;
