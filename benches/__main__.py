@@ -15,7 +15,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benches import baseline, chart, following, freshness, large, refusals, scaling, standalone, targets
+from benches import (
+    baseline,
+    chart,
+    following,
+    freshness,
+    large,
+    refusals,
+    scaling,
+    standalone,
+    targets,
+)
 from benches.cloud import CONFIG, CORES, mixed_cloud
 from benches.compare import Bench
 from benches.measure import Figures, Verdict

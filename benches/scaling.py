@@ -68,7 +68,11 @@ class Scaling:
     @contextmanager
     def _site(self, ledger: str) -> Iterator[Site]:
         folder, url = run_folder("bench-site"), self.broker.url()
-        with Site(folder, url) if ledger == "sqlite" else DatabaseSite(folder, url, self.database) as site:
+        with (
+            Site(folder, url)
+            if ledger == "sqlite"
+            else DatabaseSite(folder, url, self.database) as site
+        ):
             yield site
 
 

@@ -55,7 +55,9 @@ def serving(
         yield site
 
 
-def answer_times(broker: RabbitMQ, calls: int, window: int, vhost: str = "/", queue: str = "scheduler") -> list[float]:
+def answer_times(
+    broker: RabbitMQ, calls: int, window: int, vhost: str = "/", queue: str = "scheduler"
+) -> list[float]:
     """Keep `window` orders under way, and note when each is answered."""
     with pika.BlockingConnection(pika.URLParameters(broker.amqp_url(vhost))) as connection:
         channel = connection.channel()

@@ -354,7 +354,7 @@ fn a_violation_is_found_however_it_is_spelt() {
         ("fleet", "use crate::*;", Some("fleet may not use *")),
         ("fleet", "#[cfg(test)] mod tests; use crate::wire;", Some("fleet may not use wire")),
         ("fleet", r##"fn f() { g('"', r#"""#, "\""); crate::wire::f() }"##, Some("fleet may not use wire")),
-        ("tools::check", "use crate::standalone;", Some("tools::check may not use standalone")),
+        ("wire::plain", "use crate::rpc;", Some("wire::plain may not use rpc")),
         ("engine::pci", "use super::decide::f;", Some("engine::pci may not use engine::decide")),
         ("engine::pci", "use crate::engine::Exported;", Some("engine::pci may not use engine::decide")),
         ("plugins", "", Some("plugins is missing from the table")),

@@ -79,7 +79,10 @@ impl Standalone {
         }
         let stored = record.about().and_then(|about| Some((about.updated, about.into_request(instance)?)));
         let (updated, mut request) = stored.ok_or_else(|| {
-            invalid("has no request in the ledger. To move it, send a request that names it in `instances`, and then confirm")
+            invalid(match kind {
+                Some(_) => "has no request in the ledger. To move it, send a request that names it in `instances`, and then confirm",
+                None => "has no request in the ledger; name a flavor or sizes instead",
+            })
         })?;
         let catalog = self.catalog();
         // The file may have given the group another policy since.

@@ -52,7 +52,21 @@ fn add_entry(cloud: &mut Cloud, file: &Cloud, mut entry: HostEntry) -> Result<()
     add_hosts(cloud, entry, true)
 }
 
-/// Zones that differ only in case are scheduled as one, so this returns the spelling that came first.
+/// Refuses a zone that differs only in case from that of another host.
+pub fn check_zone(cloud: &Cloud, description: &str) -> Result<(), String> {
+    let Ok(HostEntry { name, zone: Some(zone), .. }) = HostEntry::read(description) else { return Ok(()) };
+    let is_misspelt = |known: &&str| *known != &**zone && known.to_lowercase() == zone.to_lowercase();
+    let has_other_host = |known: &&str| {
+        let mut others = cloud.hosts.keys().filter(|host| **host != *name);
+        others.any(|host| cloud.aggregates_of(host).any(|it| it.zone() == Some(known)))
+    };
+    match cloud.aggregates.iter().filter_map(Aggregate::zone).filter(is_misspelt).find(has_other_host) {
+        Some(known) => Err(format!("zone {:?} differs only in case from {known:?}", &**zone)),
+        None => Ok(()),
+    }
+}
+
+/// Zones that differ only in case are scheduled as one. If two were reported at once, the first spelling stands.
 fn add_zone(cloud: &mut Cloud, zone: &str) -> Result<Name, Problem> {
     let known = cloud.aggregates.iter().filter_map(Aggregate::zone).find(|it| it.to_lowercase() == zone.to_lowercase());
     let zone = Name::from(known.unwrap_or(zone));

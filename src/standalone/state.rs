@@ -104,11 +104,13 @@ impl State {
     }
 
     pub fn refresh(&mut self) -> FleetUpdate {
-        let Unreported { is_everything, has_layout, hosts, roots: described } = std::mem::take(&mut self.unreported);
+        let Unreported { is_everything, has_layout, mut hosts, roots: described } =
+            std::mem::take(&mut self.unreported);
         let (cloud, touched) = (&self.cloud, std::mem::take(&mut self.index.touched));
         let mut roots: Vec<Uuid> = touched.into_iter().filter_map(|uuid| cloud.root_of(uuid)).collect();
-        roots
-            .extend(described.into_iter().chain(std::mem::take(&mut self.read[1])).chain(self.read[0].iter().copied()));
+        let read: Vec<Uuid> = std::mem::take(&mut self.read[1]).into_iter().chain(self.read[0].clone()).collect();
+        hosts.extend(read.iter().filter_map(|root| cloud.nodes.get(root)).map(|slot| slot.host.clone()));
+        roots.extend(described.into_iter().chain(read));
         self.read.swap(0, 1);
         // New hosts join the fleet in the order in which they are reported, which is the order of hosts that tie.
         roots.extend(hosts.iter().filter_map(|host| cloud.hosts.get(host)).flat_map(|host| &host.nodes));

@@ -20,6 +20,17 @@ const NO_NUMA_FILTER: &str = "NUMATopologyFilter is not in enabled_filters, so n
     cells, pinned CPUs and huge pages. pinned-2 would fail NUMATopologyFilter: the requested PCI devices are not free \
     near NUMA cells that have room.";
 
+const NO_LEDGER: &str =
+    "novasched: there is no ledger at none.ledger, so no instance is counted; name the workers' with --ledger\n";
+const NO_REQUEST: &str = "novasched: Instance 00000000-0000-0000-0000-000000000101 has no request in the ledger; name a \
+    flavor or sizes instead.\n";
+
+/// The released CPUWeigher took the 16 dedicated CPUs of the hosts `pinned` for shared ones, beside their 8. Three times
+/// the ratio gives those hosts the weights that they had, so that the rest of each answer can still be compared.
+pub fn with_released_weights(cloud: &str) -> String {
+    cloud.replace("    vcpus: 24\n", "    vcpus: 24\n    allocation_ratios: {vcpus: 12}\n")
+}
+
 fn corrections() -> Vec<Correction> {
     let always = |pointer| (pointer, json!(true));
     let never = || [("/outlook", json!("never")), ("/summary", json!(EVER)), ("/notes", json!([]))];
@@ -36,6 +47,12 @@ fn corrections() -> Vec<Correction> {
     };
     let not_as_asked = "The scheduler would place it, but on a host that is not what it asks for.";
     vec![
+        // A node's `vcpus` included its dedicated CPUs.
+        Correction {
+            commands: &["snapshot --cloud cloud.yaml"],
+            text: vec![("vcpus: 24\n", "vcpus: 8\n")],
+            json: vec![("/hosts/6/nodes/0/vcpus", json!(8)), ("/hosts/7/nodes/0/vcpus", json!(8))],
+        },
         // A host that has no such device at all was said to lack it only for now.
         Correction {
             commands: &["explain --cloud cloud.yaml --flavor gpu", "explain --cloud cloud.yaml --flavor nic"],
@@ -117,8 +134,15 @@ fn corrections() -> Vec<Correction> {
 
 /// Corrects a recorded answer, if it was wrong, and makes the new one comparable with it.
 pub fn apply(old: &mut Value, new: &mut Value) {
-    let command = old["command"].as_str().unwrap().trim_end_matches(" --json");
-    let Some(Correction { text, json, .. }) = corrections().into_iter().find(|it| it.commands.contains(&command))
+    let command = old["command"].as_str().unwrap().trim_end_matches(" --json").to_owned();
+    if command.contains("--ledger none.ledger") && !command.starts_with("check") {
+        // A mistyped name gave an empty fleet in silence.
+        old["stderr"] = NO_LEDGER.into();
+    } else if command == "explain --cloud cloud.yaml 00000000-0000-0000-0000-000000000101" {
+        // It was said that no request is ever kept.
+        old["stderr"] = NO_REQUEST.into();
+    }
+    let Some(Correction { text, json, .. }) = corrections().into_iter().find(|it| it.commands.contains(&&*command))
     else {
         return;
     };

@@ -93,6 +93,10 @@ fn difference(path: &str, old: &Value, new: &Value) -> Option<String> {
 /// Runs every recorded command line of one subcommand.
 fn assert_answers_are_unchanged(subcommand: &str) {
     let site = Site::new();
+    if subcommand == "explain" {
+        fs::write(site.folder.path().join("cloud.yaml"), corrections::with_released_weights(&fixture("cloud.yaml")))
+            .unwrap();
+    }
     let (mut ran, mut differences) = (0, Vec::new());
     for mut old in recorded_answers() {
         let command = old["command"].as_str().unwrap().to_owned();

@@ -105,10 +105,10 @@ SESSION: list[str | dict[str, Any]] = [
 ]
 
 
-def run_session(site: Site, client: PlainClient) -> list[dict[str, Any]]:
+def run_session(site: Site, client: PlainClient, cloud: str) -> list[dict[str, Any]]:
     """Start a worker on the released ledger. Return every answer, and last the ledger's records."""
     shutil.copy(FIXTURES / "cloud.ledger", site.ledger_file)
-    site.serve((FIXTURES / "cloud.yaml").read_text())
+    site.serve(cloud)
     answers = [
         answer_of(site, step)
         if isinstance(step, str)
@@ -176,7 +176,8 @@ def main(binary: Path) -> None:
             Site(run_folder("record"), broker.url(), binary) as site,
             contextlib.closing(PlainClient(broker.amqp_url())) as client,
         ):
-            (FIXTURES / "session.jsonl").write_text(json_lines(run_session(site, client)))
+            answers = run_session(site, client, (FIXTURES / "cloud.yaml").read_text())
+            (FIXTURES / "session.jsonl").write_text(json_lines(answers))
     write_offline_answers(binary)
 
 

@@ -26,7 +26,10 @@ _FILTERS = [
     "NUMATopologyFilter",
 ]
 _AVAILABLE = conf.Repeated(
-    ["nova.scheduler.filters.all_filters", "nova_scheduler_filters.failure_domain_filter.FailureDomainFilter"]
+    [
+        "nova.scheduler.filters.all_filters",
+        "nova_scheduler_filters.failure_domain_filter.FailureDomainFilter",
+    ]
 )
 _numbers = itertools.count(1)
 #: The workers outlive a cloud, and Placement never gives a provider the same generation twice.

@@ -30,6 +30,18 @@ def corrected(old):
         # These are well-formed.
         error = old["reply"]["error"]
         error["message"] = error["message"].replace("Malformed message", "Invalid message")
+        # There are more keys and actions to name.
+        keys = "`dry_run`, `host`, `name`, `labels`, `host_labels`, `spread`"
+        actions = (
+            "one of schedule, catalog, release, list, show, move, resize, confirm, revert,"
+            " list_hosts, report_host, cordon, uncordon, remove_host"
+        )
+        for was, now in [
+            ("`dry_run`", keys),
+            ("schedule, release, catalog", actions),
+            (" or ", ", "),
+        ]:
+            error["message"] = error["message"].replace(was, now)
     if message in ({"flavor": "nic", "dry_run": True}, {"flavor": "gpu", "count": 3}):
         # Hosts that have no such device at all were counted with the one whose devices are taken.
         reasons = old["reply"]["error"]["why"]["reasons"]
@@ -41,6 +53,9 @@ def corrected(old):
 
 def test_commands_messages_and_the_ledger_are_as_released(site, plain):
     recorded = map(json.loads, (FIXTURES / "session.jsonl").read_text().splitlines())
-    for new, old in zip(run_session(site, plain), recorded, strict=True):
+    # See `with_released_weights` in compatibility/corrections.rs.
+    cloud = (FIXTURES / "cloud.yaml").read_text()
+    cloud = cloud.replace("    vcpus: 24\n", "    vcpus: 24\n    allocation_ratios: {vcpus: 12}\n")
+    for new, old in zip(run_session(site, plain, cloud), recorded, strict=True):
         expected = corrected(old)
         assert without_new_keys(new, expected) == expected

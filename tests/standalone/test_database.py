@@ -75,20 +75,23 @@ def test_the_variable_names_the_ledger_and_its_password_is_never_printed(site, p
         site.env["NOVASCHED_LEDGER"] = url
         for command in (["serve"], ["check"], ["ledger", "backup", "copy"]):
             done = site.command(*command)
-            assert (done.returncode, cause in done.stdout + done.stderr) == (1, True), done
+            assert done.returncode == (3 if command == ["check"] else 1), done
+            assert cause in done.stdout + done.stderr
             printed.append(done.stdout + done.stderr)
     assert "planted" not in "".join(printed)
 
 
 def test_a_newer_format_is_refused(site):
     site.serve(alike(1))[0].stop()
-    site.server.query(f"UPDATE {site.table} SET record = %s WHERE id = %s", '{"format":2}', bytes(17))
+    site.server.query(
+        f"UPDATE {site.table} SET record = %s WHERE id = %s", '{"format":2}', bytes(17)
+    )
     assert "its format is 2" in site.command("serve", "--ledger", site.ledger).stderr
 
 
 def test_a_worker_waits_for_a_database_that_is_not_up_yet(site):
     done = site.command("check", "--ledger", site.url_at(free_port()))
-    assert (done.returncode, f"mysql://{LOOPBACK}" in done.stdout) == (1, True)
+    assert (done.returncode, f"mysql://{LOOPBACK}" in done.stdout) == (3, True)
     [worker] = site.serve(alike(1))
     worker.stop()
     site.server.stop()

@@ -19,7 +19,9 @@ def states(plain, **more):
 
 
 def racks(count, hosts_in_each, memory="64GiB"):
-    entry = "- {{name: r{0}, count: {1}, vcpus: 64, memory: {2}, disk: 0, labels: {{rack: r{0}}}}}\n"
+    entry = (
+        "- {{name: r{0}, count: {1}, vcpus: 64, memory: {2}, disk: 0, labels: {{rack: r{0}}}}}\n"
+    )
     return "hosts:\n" + "".join(entry.format(n, hosts_in_each, memory) for n in range(count))
 
 
@@ -38,7 +40,8 @@ def test_a_fleet_of_reported_hosts_alone_is_the_same_on_every_worker(site, plain
         # The broker deals messages out in turn, so another worker gets this one.
         assert hosts(plain.call(TINY | {"zone": zone})) == [name]
 
-    report(plain, "hôte 0", zone="ZONE 1", memory="64GiB", labels={"rack": 12, "ssd": True})
+    assert 'differs only in case from "zone 1"' in error(report(plain, "hôte 0", zone="ZONE 1"))
+    report(plain, "hôte 0", zone="zone 1", memory="64GiB", labels={"rack": 12, "ssd": True})
     for worker in workers:
         worker.kill()
     site.serve()
@@ -79,7 +82,7 @@ def test_a_cordon_outlasts_reports_and_reloads(site, plain):
     assert answer(site, "hosts h-1")["hosts"][0]["reason"] == "fan"
     assert answer(site, "uncordon new")["state"] == "up"
     assert hosts(*plain.call_all([TINY] * 2)) == ["new"] * 2
-    assert 'did you mean "new"' in error(answer(site, "cordon nwe", status=1))
+    assert 'did you mean "new"' in error(answer(site, "cordon neww", status=1))
 
 
 def test_only_an_empty_host_is_removed_and_one_of_the_file_stays_out(site, plain):
@@ -189,7 +192,9 @@ def test_tokens_restrict_the_actions_and_are_never_logged(file_site, plain):
     [worker] = file_site.serve(alike(1), 1, "--debug")
     guest = place(plain)
     host = {"name": "new", "vcpus": 1, "memory": "1GiB", "disk": 0}
-    about_guest = [{"action": it, "instance": guest} for it in ("show", "move", "revert", "confirm")]
+    about_guest = [
+        {"action": it, "instance": guest} for it in ("show", "move", "revert", "confirm")
+    ]
     about_host = [{"action": it, "host": "new"} for it in ("cordon", "uncordon", "remove_host")]
     others = [{"action": "resize", "instance": guest, "vcpus": 2}, {"action": "list"}]
     reporting = {"action": "report_host", "host": host}

@@ -23,7 +23,9 @@ hosts:
 
 def memory_used(plain):
     listed = act(plain, "list_hosts")["hosts"]
-    return {it["host"]: it["usage"]["MEMORY_MB"]["used"] // 1024 for it in listed if it["instances"]}
+    return {
+        it["host"]: it["usage"]["MEMORY_MB"]["used"] // 1024 for it in listed if it["instances"]
+    }
 
 
 def test_an_instance_keeps_its_request_project_name_labels_and_times(site, plain):
@@ -215,7 +217,9 @@ def test_each_project_has_its_own_groups_and_a_group_has_one_policy(site, plain)
     assert "placements" in plain.call(other)
 
     for number in range(5):
-        rivals = [TINY | {"group": str(number), "policy": it} for it in ("affinity", "soft-affinity")]
+        rivals = [
+            TINY | {"group": str(number), "policy": it} for it in ("affinity", "soft-affinity")
+        ]
         assert sum("placements" in reply for reply in plain.call_all(rivals)) == 1
 
 

@@ -24,7 +24,7 @@ def test_the_tutorial_works(site):
     blocks = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
     steps = re.findall(r"^\$ (.*)\n((?:[^$\n].*\n)*)", blocks, re.MULTILINE)
     assert len(steps) > 20
-    variables = ""
+    variables, wrong = "", []
 
     for command, shown in steps:
         script = ["bash", "-c", f"{variables}exec {command.removesuffix('&')}"]
@@ -32,7 +32,9 @@ def test_the_tutorial_works(site):
             variables += f"{command}; "
         elif command.endswith("&"):
             name = f"worker{len(site.workers)}"
-            site.workers.append(Process(name, script, site.folder, env, "ready to schedule").start())
+            site.workers.append(
+                Process(name, script, site.folder, env, "ready to schedule").start()
+            )
         else:
             done = subprocess.run(
                 script,
@@ -44,4 +46,6 @@ def test_the_tutorial_works(site):
                 timeout=PATIENCE,
                 check=False,
             )
-            assert sorted(words(done.stdout)) == sorted(words(shown)), f"{command}\n{done.stdout}"
+            if sorted(words(done.stdout)) != sorted(words(shown)):
+                wrong.append(f"$ {command}\n{done.stdout}")
+    assert not wrong, "".join(wrong)

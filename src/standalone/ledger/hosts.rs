@@ -29,7 +29,8 @@ impl Draft<'_> {
                 return Err(Fault::invalid(format!("A fleet may have {MAX_HOSTS} hosts at most.")));
             }
             let mut trial = self.cloud.without_hosts();
-            reported::add(&mut trial, self.file, description)
+            (reported::add(&mut trial, self.file, description))
+                .and_then(|()| reported::check_zone(self.cloud, description))
                 .map_err(|why| Fault::invalid(format!("Invalid host: {why}.")))?;
             facts = trial.hosts.get(host).map(|added| added.facts.clone());
             self.guard_host(host, Guard::BARRIER);

@@ -56,9 +56,9 @@ async fn keys_last_a_day_and_other_answers_five_minutes_and_the_latest_stay_rega
         [is_known(&worker, keyed).await, is_known(&worker, plain).await]
     };
     assert_eq!(known_after(400, 10_000).await, [true, true]);
-    assert_eq!(known_after(-200, 20_000).await, [true, true]);
-    assert_eq!(known_after(86_000, 30_000).await, [true, false]);
-    assert_eq!(known_after(400, 40_000).await, [false, false]);
+    assert_eq!(known_after(-200, 30_000).await, [true, true]);
+    assert_eq!(known_after(86_000, 50_000).await, [true, false]);
+    assert_eq!(known_after(400, 70_000).await, [false, false]);
 }
 
 #[tokio::test]
