@@ -1,8 +1,8 @@
 """Measures novasched against Nova's scheduler, and alone.
 
-The parts are `compare`, `refusals`, `freshness` (the cost of staying fresh), `standalone`, `scaling`
-(more standalone workers), `large` (one very large request) and, given an earlier binary, `baseline`.
-Exits with 1 if a target is missed.
+The parts are `compare`, `refusals`, `freshness` (the cost of staying fresh), `standalone`,
+`scaling` (more standalone workers), `large` (one very large request) and, given an earlier binary,
+`baseline`. Exits with 1 if a target is missed.
 """
 
 import argparse

@@ -111,7 +111,8 @@ fn instances(order: &Order) -> Result<Vec<Uuid>, Fault> {
     }
     let mut instances = order.instances.clone();
     if instances.is_empty() {
-        instances.resize_with(count, Uuid::new_v4);
+        // These sort by time, so a ledger writes them side by side, and lists them in the order in which they came.
+        instances.resize_with(count, Uuid::now_v7);
     }
     if instances.len() != count || instances.iter().collect::<foldhash::HashSet<_>>().len() != count {
         return Err(Fault::invalid(format!("`instances` must list {count} different UUIDs")));

@@ -121,7 +121,8 @@ def test_a_write_that_is_overtaken_counts_what_overtook_it(race, site, first, se
     held.deliver()
 
     assert ("placements" in reply()) == both_fit
-    assert len(stays := site.stays()) == 1 + both_fit
+    stays = site.stays()
+    assert len(stays) == 1 + both_fit
     cells = [cell for stay in stays for cell in stay.get("numa", {}).get("cells", [])]
     pins = [cpu for cell in cells for cpu in cell["pinning"].values()]
     assert len(pins) == len(set(pins))

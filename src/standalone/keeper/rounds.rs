@@ -76,6 +76,10 @@ impl Rounds {
         let Err(error) = self.settle_doubt().and_then(|()| self.serve_looks()).and_then(|()| self.serve_edits()) else {
             return;
         };
+        // Galera ends a read too, when its transaction has lost to a write on another node.
+        if matches!(error, LedgerError::Conflict | LedgerError::Locked) {
+            return self.fail_jobs(&fault(&error), PATIENCE);
+        }
         self.note_trouble(|status| &mut status.cannot_read, Some(&error));
         if matches!(error, LedgerError::Unreachable(_)) || !self.in_doubt.is_empty() {
             self.fail_jobs(&fault(&error), PATIENCE);

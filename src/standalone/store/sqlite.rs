@@ -24,6 +24,8 @@ const TRIM_JOURNAL_EVERY: i64 = 1_000;
 const ANSWERS_ALWAYS_KEPT: i64 = 10_000;
 const TRIM_ANSWERS_EVERY: i64 = 100;
 const CACHED_PAGES: i64 = 256;
+/// A checkpoint waits for the disk while all claims wait for it, so they are rarer than SQLite's default of 1,000.
+const PAGES_BETWEEN_CHECKPOINTS: i64 = 8_000;
 const CACHED_STATEMENTS: usize = 32;
 
 const SCHEMA: &str = "
@@ -103,6 +105,7 @@ impl Sqlite {
         file.connection.pragma_update(None, "synchronous", "NORMAL")?;
         // Every record is in the index already, so the usual 2 MiB would only fill slowly with old journal pages.
         file.connection.pragma_update(None, "cache_size", CACHED_PAGES)?;
+        file.connection.pragma_update(None, "wal_autocheckpoint", PAGES_BETWEEN_CHECKPOINTS)?;
         file.run("BEGIN IMMEDIATE", [])?;
         file.create_schema()?;
         file.run("COMMIT", [])?;
