@@ -43,7 +43,7 @@ pub fn show(instance: Uuid, record: &Record) -> Option<InstanceView> {
     let about = record.about();
     let view = view_of(instance, record, about.as_ref())?;
     let request = about.and_then(|about| about.request).map(|mut request| {
-        request.spec = Box::default();
+        *request.spec = Default::default();
         json!(request)
     });
     Some(InstanceView { request, ..view })

@@ -10,6 +10,7 @@ use crate::standalone::ledger::Draft;
 use crate::standalone::state::State;
 
 pub type Reply<T> = oneshot::Sender<Result<T, Fault>>;
+type LookAt = dyn FnOnce(Result<&mut State, Fault>) + Send;
 
 pub enum Job {
     Look(Look),
@@ -19,7 +20,7 @@ pub enum Job {
 /// Runs once the state has all that was committed before it was queued.
 pub struct Look {
     pub queued: Instant,
-    pub run: Box<dyn FnOnce(Result<&mut State, Fault>) + Send>,
+    pub run: Box<LookAt>,
 }
 
 pub struct Edit {
