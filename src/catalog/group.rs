@@ -82,6 +82,14 @@ impl Catalog {
         Ok(Some(ServerGroup { uuid: Some(group.uuid), policy, members: group.members, hosts: Vec::new() }))
     }
 
+    /// The UUID that follows from the name of the order's group, if neither the catalog nor the order gives its policy.
+    pub fn undefined_group(&self, order: &Order) -> Option<Uuid> {
+        let name = order.group_name().filter(|_| order.policy.is_none())?;
+        let is_defined = self.server_groups.contains_key(name)
+            || Uuid::try_parse(name).is_ok_and(|it| self.group_with_uuid(it).is_some());
+        (!is_defined).then(|| uuid_for(name))
+    }
+
     pub fn group_with_uuid(&self, uuid: Uuid) -> Option<&Group> {
         self.server_groups.values().find(|group| group.uuid == uuid)
     }

@@ -111,7 +111,7 @@ fn row(view: &HostView) -> [String; 8] {
 
 pub async fn report(flags: ReportFlags) -> Ending {
     let ReportFlags { vcpus, memory, disk, zone, labels: pairs, traits, ttl, host: HostFlags { host, action } } = flags;
-    let mut host = json!({"name": host, "vcpus": vcpus, "memory": memory, "disk": disk, "labels": labels(pairs), "traits": traits});
+    let mut host = json!({"name": host, "vcpus": vcpus, "memory": memory, "disk": disk, "labels": labels(pairs)?, "traits": traits});
     if let Some(zone) = zone {
         host["zone"] = zone.into();
     }

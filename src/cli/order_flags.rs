@@ -88,8 +88,16 @@ impl From<OrderFlags> for Order {
     }
 }
 
-pub fn labels(pairs: Vec<(String, String)>) -> Labels {
-    pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+pub fn labels(pairs: Vec<(String, String)>) -> Result<Labels, String> {
+    let one_value = |(key, mut values): (Name, Vec<Name>)| {
+        values.dedup();
+        if values.len() > 1 {
+            Err(format!("the label {key:?} is given two values"))
+        } else {
+            Ok((key, values.remove(0)))
+        }
+    };
+    selector(pairs).into_iter().map(one_value).collect()
 }
 
 pub fn selector(pairs: Vec<(String, String)>) -> Selector {

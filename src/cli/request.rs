@@ -52,7 +52,7 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    let order = Order { host: flags.host, name: flags.name, labels: labels(flags.labels), ..flags.order.into() };
+    let order = Order { host: flags.host, name: flags.name, labels: labels(flags.labels)?, ..flags.order.into() };
     let is_plain = flags.idempotency_key.is_some() || order.standalone_key().is_some();
     let client = flags.client.connect().await?;
     let answer = match is_plain {
@@ -85,7 +85,15 @@ async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Answer<P
         true => ask(client, &json!({"action": "catalog"}), flags.timeout()).await??,
         false => CatalogReply::default(),
     };
-    let request = catalog.build_request(&order, pci_in_placement)?;
+    let request = catalog.build_request(&order, pci_in_placement);
+    // Only the ledger knows the groups that earlier requests have made.
+    if request.is_err() && filters.is_some() && catalog.undefined_group(&order).is_some() {
+        match request_plainly(client, order.clone(), None, flags).await? {
+            Err(error) if error.class == "Invalid" => return Err(error.into()),
+            answer => return Ok(answer),
+        }
+    }
+    let request = request?;
     let is_enabled = |name: &str| filters.as_ref().is_none_or(|filters| filters.iter().any(|it| &**it == name));
     let warnings = demands::unenforced(&request, is_enabled);
     let mut context = Context::default();
@@ -158,6 +166,9 @@ fn reasons_table(why: &Why, judge: &str) -> String {
         let when = if reason.permanent { "always" } else { "now" };
         [reason.hosts.to_string(), reason.step.clone(), reason.cause.clone(), when.into(), nearest]
     };
+    if why.hosts == 0 {
+        return "The fleet has no hosts.".into();
+    }
     let subject = match why.instances_that_fit {
         0 => String::new(),
         fitting => format!(" finds room for {fitting}, and for the next"),

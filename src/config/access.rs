@@ -44,7 +44,10 @@ impl Tokens {
         let is_restricted = report.is_some() || self.admin.is_some() && self.restricted.iter().any(|it| it == action);
         match !is_restricted || self.admin.iter().chain(report).any(is_given) {
             true => Ok(()),
-            false => Err(Fault::nova("Forbidden", format!("The action {action} needs a valid `token`."))),
+            false => Err(Fault::nova(
+                "Forbidden",
+                format!("The action {action} needs a valid `token`; the commands take it from NOVASCHED_TOKEN."),
+            )),
         }
     }
 }

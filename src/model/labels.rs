@@ -22,7 +22,10 @@ pub fn check_labels<'a>(labels: impl IntoIterator<Item = (&'a Name, &'a Name)>) 
     let mut bytes = 0;
     for (key, value) in labels {
         if !is_fit_name(key) || !is_fit_name(value) {
-            return Err(format!("a label's key and value each need 1 to {LONGEST_NAME} bytes of printable text"));
+            let which = if is_fit_name(key) { format!(", also in the label {key:?}") } else { String::new() };
+            return Err(format!(
+                "a label's key and value each need 1 to {LONGEST_NAME} bytes of printable text{which}"
+            ));
         }
         bytes += key.len() + value.len();
     }

@@ -73,6 +73,7 @@ pub fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::E
 pub fn selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Selector, D::Error> {
     let values = |value| match value {
         Value::Array(values) if !values.is_empty() => values.into_iter().map(label).collect(),
+        Value::Array(_) => Err(de::Error::custom("a label's list of values is empty")),
         one => label(one).map(|value| vec![value]),
     };
     let labels: BTreeMap<Name, Value> = or_default(deserializer)?;

@@ -256,6 +256,8 @@ pub struct Caller {
     pub token: Option<SecretString>,
     /// `None` if a repeat of the call could not be recognised.
     pub call: Option<CallId>,
+    /// Standalone: it lacks the token for `move`, and asking again for an instance that is placed would be a move.
+    pub may_not_move: bool,
 }
 
 /// A host for one instance. The standalone ledger stores these, so the field names are a format.

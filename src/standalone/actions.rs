@@ -1,21 +1,54 @@
 //! What a standalone worker does that in a cloud is for Nova's API to do.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde_json::Value;
 use uuid::Uuid;
 
 use super::ledger::Record;
+use super::state::State;
 use super::{Standalone, listing};
 use crate::blocking;
-use crate::catalog::{ANONYMOUS, Order};
+use crate::catalog::{ANONYMOUS, Group, Order};
 use crate::engine::Policy;
 use crate::model::{
     CallId, Change, Fault, HostFilter, HostPage, InstanceFilter, InstancePage, InstanceView, Migration, MigrationKind,
-    Request,
+    Request, ServerGroup, is_fit_name,
 };
 
 impl Standalone {
+    /// A server group that an earlier request made is joined by its name alone.
+    pub async fn new_request(&self, order: &Order, policy: &Policy) -> Result<Request, Fault> {
+        self.check_host(order).await?;
+        let mut order = Cow::Borrowed(order);
+        if let Some(named) = self.catalog().undefined_group(&order) {
+            let uuid = of_project(named, order.project.as_deref().unwrap_or(ANONYMOUS));
+            if let Some(rule) = self.keeper.look(move |state| state.usage().rule_of(uuid, |_| true)).await? {
+                let (group, order) = (
+                    Group::from(&ServerGroup { uuid: None, policy: rule, members: Vec::new(), hosts: Vec::new() }),
+                    order.to_mut(),
+                );
+                (order.policy, order.max_server_per_host) =
+                    (Some(group.policy), order.max_server_per_host.or(group.max_server_per_host));
+            }
+        }
+        self.catalog().build_request(&order, policy.pci_in_placement)
+    }
+
+    /// Nova matches the name of a requested host without regard to case.
+    async fn check_host(&self, order: &Order) -> Result<(), Fault> {
+        let Some(host) = order.host.clone().filter(|host| is_fit_name(host)) else { return Ok(()) };
+        let check = move |state: &mut State| {
+            let hosts = &state.cloud.hosts;
+            match hosts.contains_key(&*host) || hosts.keys().any(|known| known.to_lowercase() == host.to_lowercase()) {
+                true => Ok(()),
+                false => Err(state.usage().unknown_host(&host)),
+            }
+        };
+        self.keeper.look(check).await?
+    }
+
     /// Checks the request's zone and server group. A group that the cloud file does not define becomes its project's own.
     pub async fn admit(&self, mut request: Arc<Request>, policy: &Policy) -> Result<Arc<Request>, Fault> {
         let zone = request.availability_zone.as_deref();
@@ -33,7 +66,7 @@ impl Standalone {
         let scoped = self.keeper.look(move |state| {
             let Request { group, project_id, extras, .. } = Arc::make_mut(&mut request);
             if let Some(group) = group.as_mut().filter(|_| project_id != ANONYMOUS) {
-                (group.uuid, extras.named_group) = (Some(Uuid::new_v5(&named, project_id.as_bytes())), Some(named));
+                (group.uuid, extras.named_group) = (Some(of_project(named, project_id)), Some(named));
                 // Nothing tells whose the members from before projects were recorded are, so they count for all.
                 let has_no_project = |member: &Uuid| state.index.record(*member).is_some_and(|it| it.about.is_none());
                 group.members.extend(state.index.members(named).filter(has_no_project));
@@ -73,6 +106,7 @@ impl Standalone {
         policy: &Policy,
     ) -> Result<Request, Fault> {
         let record = self.record(instance).await?;
+        self.check_host(order).await?;
         let invalid = |why: &str| Fault::nova("InstanceInvalidState", format!("Instance {instance} {why}."));
         if kind.is_some() && record.is_migrating() {
             return Err(invalid("is being moved or resized; confirm or revert that first"));
@@ -107,4 +141,9 @@ impl Standalone {
             .await?
             .ok_or_else(|| Fault::no_instance(instance))
     }
+}
+
+/// The UUID of a project's own group, from the one that follows from the group's name.
+fn of_project(named: Uuid, project: &str) -> Uuid {
+    if project == ANONYMOUS { named } else { Uuid::new_v5(&named, project.as_bytes()) }
 }

@@ -90,6 +90,7 @@ impl Ledger for Standalone {
             about: about_of(request, now()),
             members: intent.members.clone(),
             separates_domains: intent.separates_domains,
+            may_not_move: caller.may_not_move,
             pack_numa_cells: self.pack_numa_cells,
             call: caller.call.map(|call| (call, intent.heeds_earlier, answer())),
         });

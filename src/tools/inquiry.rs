@@ -41,7 +41,7 @@ impl Inquiry {
             Backend::Standalone(standalone) => {
                 let request = match self.stored {
                     Some(instance) => standalone.request_of(instance, None, &self.order, policy).await?,
-                    None => standalone.catalog().build_request(&self.order, pci_in_placement)?,
+                    None => standalone.new_request(&self.order, policy).await?,
                 };
                 let request = Arc::unwrap_or_clone(standalone.admit(Arc::new(request), policy).await?);
                 return Ok(Question { request, ..Question::default() });

@@ -19,7 +19,8 @@ pub fn fields<'a, T: Deserialize<'a>>(what: &str, text: &'a str) -> Result<T, Fa
 }
 
 pub fn invalid(what: &str, cause: impl fmt::Display) -> Fault {
-    Fault::invalid(format!("Invalid {what}: {cause}."))
+    let sentence = format!("Invalid {what}: {cause}");
+    Fault::invalid(if sentence.ends_with('?') { sentence } else { sentence + "." })
 }
 
 pub fn malformed(what: &str, cause: impl fmt::Display) -> Fault {

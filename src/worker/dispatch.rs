@@ -143,13 +143,28 @@ impl Dispatch {
         }
     }
 
+    /// A caller learns no detail of a failure, but may know that the ledger is the cause.
+    pub fn as_told(&self, fault: &Fault) -> Fault {
+        match (fault, self.backend.standalone().and_then(|standalone| standalone.trouble())) {
+            (Fault::Internal(_), Some(_)) => Fault::nova(
+                "NovaException",
+                "The worker cannot use its ledger now. `novasched health` and its log say why.",
+            ),
+            _ => fault.clone(),
+        }
+    }
+
     async fn select_destinations(&self, context: Context, args: &RawValue, responder: Option<Responder>) {
         let kind = CallKind::Oslo { began: context.began() };
         let call = responder.as_ref().and_then(Responder::call_id);
         let call = blocking::if_large(args.get().len(), || {
             call.map(|id| CallId::new(kind, &id, args.get(), chrono::Utc::now()))
         });
-        let caller = Arc::new(Caller { call, ..caller(&context) });
+        let caller = Arc::new(Caller {
+            call,
+            may_not_move: self.options.tokens.check("move", None).is_err(),
+            ..caller(&context)
+        });
         let Some(responder) = responder else {
             return self
                 .observer
@@ -170,7 +185,7 @@ impl Dispatch {
             }
         };
         let failure = match self.backend {
-            Backend::Standalone(_) => from_fault(&fault, &caller.request_id),
+            Backend::Standalone(_) => from_fault(&self.as_told(&fault), &caller.request_id),
             Backend::OpenStack(_) => for_conductor(&fault, args, &caller.request_id),
         };
         responder.fail(failure).await;
@@ -249,5 +264,6 @@ pub fn caller(context: &Context) -> Caller {
         is_admin: context.is_admin,
         token: context.auth_token.clone(),
         call: None,
+        may_not_move: false,
     }
 }

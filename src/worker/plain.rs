@@ -24,15 +24,15 @@ impl Dispatch {
             if self.backend.standalone().is_some() {
                 self.options.tokens.check(&parsed.action, parsed.token.as_ref())?;
             }
-            Ok((identify(&parsed, responder.as_ref()), parsed.message))
+            Ok((identify(&parsed, responder.as_ref()), parsed.message, parsed.token))
         };
         let answer = match blocking::if_large(body.len(), parse) {
-            Ok((call, message @ (Message::Schedule(_) | Message::Migrate(..)))) => {
-                caller.call = call;
+            Ok((call, message @ (Message::Schedule(_) | Message::Migrate(..)), token)) => {
+                (caller.call, caller.may_not_move) = (call, self.options.tokens.check("move", token.as_ref()).is_err());
                 return self.take_order(&message, Arc::new(caller), responder).await;
             }
-            Ok((call, Message::Change(change))) => self.change(change, call, responder.as_ref()).await,
-            Ok((_, question)) => self.answer(question).await,
+            Ok((call, Message::Change(change), _)) => self.change(change, call, responder.as_ref()).await,
+            Ok((_, question, _)) => self.answer(question).await,
             Err(fault) => Err(fault),
         };
         let answer = answer.unwrap_or_else(|fault| self.reject(&caller, &fault));
@@ -68,7 +68,7 @@ impl Dispatch {
             (Err(fault @ Fault::Internal(_)), None) if is_dry_run => self.reject(&caller, &fault),
             (Err(fault), None) => {
                 let report = self.backend.standalone().map(|_| &outcome.report);
-                let error = || Error::new(&fault, &caller.request_id, report).reply();
+                let error = || Error::new(&self.as_told(&fault), &caller.request_id, report).reply();
                 match fault {
                     Fault::Nova { class: "Invalid", .. } => {
                         self.recall(&caller, responder.slot().custody().may_be_repeat()).await.unwrap_or_else(error)
@@ -89,22 +89,23 @@ impl Dispatch {
                 .map(Arc::new),
             Message::Schedule(order) if order.dry_run => match self.backend {
                 Backend::OpenStack(_) => Err(Fault::invalid("A dry run is not open to callers in an OpenStack cloud.")),
-                Backend::Standalone(_) => self.admit(self.new_request(order, caller)?, caller).await,
+                Backend::Standalone(_) => self.admit(self.new_request(order, caller).await?, caller).await,
             },
-            Message::Schedule(order) => self.new_request(order, caller),
+            Message::Schedule(order) => self.new_request(order, caller).await,
             _ => unreachable!("only orders are built into requests"),
         }
     }
 
-    fn new_request(&self, order: &Order, caller: &Caller) -> Result<Arc<Request>, Fault> {
+    async fn new_request(&self, order: &Order, caller: &Caller) -> Result<Arc<Request>, Fault> {
+        if let Some(standalone) = self.backend.standalone() {
+            return standalone.new_request(order, self.scheduler.policy()).await.map(Arc::new);
+        }
         let mut request = self.backend.catalog().build_request(order, self.scheduler.policy().pci_in_placement)?;
-        if let Backend::OpenStack(_) = self.backend {
-            order.check_for_openstack()?;
-            // In a cloud, only its instances can lead a repeated call to its claims.
-            if let Some(call @ CallId { makes_up_instances: true, .. }) = caller.call {
-                let instances = (0..request.count()).map(|index| call.instance(index)).collect();
-                request = request.for_instances(instances);
-            }
+        order.check_for_openstack()?;
+        // In a cloud, only its instances can lead a repeated call to its claims.
+        if let Some(call @ CallId { makes_up_instances: true, .. }) = caller.call {
+            let instances = (0..request.count()).map(|index| call.instance(index)).collect();
+            request = request.for_instances(instances);
         }
         Ok(Arc::new(request))
     }
@@ -182,7 +183,7 @@ impl Dispatch {
 
     fn reject(&self, caller: &Caller, fault: &Fault) -> Value {
         self.observer.rejected(caller, &fault.to_string());
-        Error::new(fault, &caller.request_id, None).reply()
+        Error::new(&self.as_told(fault), &caller.request_id, None).reply()
     }
 }
 

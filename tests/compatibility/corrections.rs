@@ -27,8 +27,12 @@ const NO_REQUEST: &str = "novasched: Instance 00000000-0000-0000-0000-0000000001
 
 /// The released CPUWeigher took the 16 dedicated CPUs of the hosts `pinned` for shared ones, beside their 8. Three times
 /// the ratio gives those hosts the weights that they had, so that the rest of each answer can still be compared.
-pub fn with_released_weights(cloud: &str) -> String {
-    cloud.replace("    vcpus: 24\n", "    vcpus: 24\n    allocation_ratios: {vcpus: 12}\n")
+pub fn with_released_weights(command: &str, cloud: String) -> String {
+    // The ratio would show in the other answers, and the weights do not.
+    match command.starts_with("explain") && !command.contains("--vcpus 80") {
+        true => cloud.replace("    vcpus: 24\n", "    vcpus: 24\n    allocation_ratios: {vcpus: 12}\n"),
+        false => cloud,
+    }
 }
 
 fn corrections() -> Vec<Correction> {

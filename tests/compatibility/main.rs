@@ -93,15 +93,13 @@ fn difference(path: &str, old: &Value, new: &Value) -> Option<String> {
 /// Runs every recorded command line of one subcommand.
 fn assert_answers_are_unchanged(subcommand: &str) {
     let site = Site::new();
-    if subcommand == "explain" {
-        fs::write(site.folder.path().join("cloud.yaml"), corrections::with_released_weights(&fixture("cloud.yaml")))
-            .unwrap();
-    }
     let (mut ran, mut differences) = (0, Vec::new());
     for mut old in recorded_answers() {
         let command = old["command"].as_str().unwrap().to_owned();
         if command.starts_with(subcommand) {
             ran += 1;
+            let cloud = corrections::with_released_weights(&command, fixture("cloud.yaml"));
+            fs::write(site.folder.path().join("cloud.yaml"), cloud).unwrap();
             let mut new = site.run(&command);
             corrections::apply(&mut old, &mut new);
             differences.extend(difference("", &old, &new).map(|it| format!("novasched {command}\n{it}")));

@@ -41,6 +41,8 @@ def test_a_fleet_of_reported_hosts_alone_is_the_same_on_every_worker(site, plain
         assert hosts(plain.call(TINY | {"zone": zone})) == [name]
 
     assert 'differs only in case from "zone 1"' in error(report(plain, "hôte 0", zone="ZONE 1"))
+    for twin in ("Hôte 1", "hôte 1 "):
+        assert 'in case or spaces from "hôte 1"' in error(report(plain, twin))
     report(plain, "hôte 0", zone="zone 1", memory="64GiB", labels={"rack": 12, "ssd": True})
     for worker in workers:
         worker.kill()
@@ -207,6 +209,13 @@ def test_tokens_restrict_the_actions_and_are_never_logged(file_site, plain):
         assert is_forbidden(message, token=ADMIN[:-1]), message
         assert is_forbidden(message, token=AGENT) == (message is not reporting), message
         assert not is_forbidden(message, token=ADMIN), message
+    # Asking again for an instance that is placed would move it too.
+    again = TINY | {"instances": [guest]}
+    assert is_forbidden(again)
+    command = f"request --vcpus 1 --memory 1GiB --instance {guest}"
+    assert error(answer(file_site, command, status=1)).startswith("Forbidden")
+    assert not is_forbidden(again, token=ADMIN)
+    assert not is_forbidden(TINY)
     assert answer(file_site, "hosts")["hosts"]
     assert not is_forbidden({"action": "release", "instances": []})
     assert "planted" not in worker.log()

@@ -199,7 +199,7 @@ def test_losing_one_end_of_a_move_settles_it_at_the_other(site, plain):
 def test_a_named_host_is_still_filtered(site, plain):
     site.serve(RACKS)
     assert hosts(answer(site, "request --vcpus 1 --memory 8GiB --host b")) == ["b"]
-    for order in ({"host": "b"}, {"host": "a-1", "zone": "west"}, {"host": "nowhere"}):
+    for order in ({"host": "b"}, {"host": "a-1", "zone": "west"}):
         assert "NoValidHost" in error(plain.call(TINY | order)), order
 
 
@@ -240,3 +240,51 @@ def test_a_released_ledger_is_listed_whole_and_its_groups_hold_for_every_project
     assert act(plain, "confirm", instance=instance(120))["host"] == listed[instance(120)]["host"]
     beside = {"group": "own", "policy": "anti-affinity", "host": listed[instance(119)]["host"]}
     assert "NoValidHost" in error(plain.call(TINY | beside | {"project": "new"}))
+
+
+def test_an_unknown_host_is_named_as_such(site, plain):
+    site.serve(RACKS)
+    guest = place(plain, host="A-1")
+    for message in (TINY, {"action": "move", "instance": guest}):
+        assert error(plain.call(message | {"host": "a-3"})).startswith("HostNotFound: unknown host")
+
+
+def test_reverting_a_second_request_brings_back_the_owner_name_and_labels(site, plain):
+    site.serve(RACKS)
+    guest = place(plain, host="a-1", name="db", project="p1", labels={"tier": "back"})
+    place(plain, instances=[guest], host="b", name="other", project="p2", labels={"a": "b"})
+
+    view = act(plain, "revert", instance=guest)
+
+    kept = [view[key] for key in ("host", "name", "project", "labels")]
+    assert kept == ["a-1", "db", "p1", {"tier": "back"}]
+
+
+def test_an_affinity_group_takes_no_member_while_its_only_one_moves(site, plain):
+    site.serve(RACKS)
+    member = {"group": "near", "policy": "affinity"}
+    guest = place(plain, **member)
+    [there] = hosts(act(plain, "move", instance=guest))
+
+    assert error(plain.call(TINY | member)).startswith("InstanceInvalidState")
+    act(plain, "confirm", instance=guest)
+    assert hosts(plain.call(TINY | member)) == [there]
+
+
+def test_a_group_that_a_request_made_is_joined_by_its_name_alone(site, plain):
+    site.serve(RACKS)
+    joining = TINY | {"group": "db", "project": "p"}
+    replies = [plain.call(joining | {"policy": "anti-affinity"})]
+    replies += [plain.call(joining), plain.call(joining | {"spread": "rack"})]
+    flags = "--vcpus 1 --memory 1GiB --group db --project p"
+    assert (
+        "Room for 1 more"
+        in site.command(
+            "capacity", "--cloud", "cloud.yaml", "--ledger", site.ledger, *flags.split()
+        ).stdout
+    )
+    replies.append(answer(site, f"request {flags}"))
+
+    assert sorted(hosts(*replies)) == ["a-1", "a-2", "b", "c"]
+    assert error(plain.call(joining)).startswith("NoValidHost")
+    assert "unknown server group" in error(plain.call(joining | {"project": "other"}))

@@ -115,7 +115,7 @@ def test_a_database_that_cannot_be_written_makes_the_worker_unready(database_sit
     [worker] = serve(site, alike(1))
     site.server.query("SET GLOBAL read_only = 1")
     try:
-        assert error(plain.call(WHOLE)).startswith("NovaException")
+        assert error(plain.call(WHOLE)).startswith("NovaException: The worker cannot use its")
         assert re.search("cannot be written.*read-only", health(site, worker)["why"])
     finally:
         site.server.query("SET GLOBAL read_only = 0")

@@ -14,7 +14,7 @@ use crate::engine::{skips_filters, take_hardware};
 use crate::fleet::Headroom;
 use crate::model::numa::GuestNuma;
 use crate::model::pci::PciPool;
-use crate::model::{Claim, GroupRule, Image, Member, Name, Node, Request, Tree, python};
+use crate::model::{Claim, Fault, GroupRule, Image, Member, Name, Node, Request, Tree, python};
 use crate::scheduler::ClaimError;
 use crate::standalone::store::{Guard, Key, Kind};
 
@@ -48,6 +48,19 @@ impl<'a> Admission<'a> {
         let located = request.group.as_ref().filter(|_| counts).map_or(Vec::new(), |group| usage.members(group));
         if has_a_domain_grown(usage, claiming, &located) {
             return Err(ClaimError::Outdated);
+        }
+        // Such a member is on two hosts, and nobody knows yet on which it will stay.
+        let is_on_its_way = |member: &&Member| {
+            let record = usage.index.record(member.instance).filter(|record| record.claims().count() > 1);
+            record.and_then(|record| record.about()?.migration).is_some()
+                && claims.iter().all(|it| it.instance != member.instance)
+        };
+        if let Some(Member { instance, .. }) =
+            located.iter().find(is_on_its_way).filter(|_| rule == Some(GroupRule::Affinity))
+        {
+            let why =
+                format!("Instance {instance} of this affinity group is being moved; confirm or revert that first.");
+            return Err(ClaimError::Failed(Fault::nova("InstanceInvalidState", why)));
         }
         let mut members = HashMap::<Name, HashSet<Uuid>>::default();
         for member in located {

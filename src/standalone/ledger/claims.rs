@@ -27,6 +27,7 @@ pub struct Claiming {
     /// The members of the server group that the decision knew of.
     pub members: Vec<Member>,
     pub separates_domains: bool,
+    pub may_not_move: bool,
     pub pack_numa_cells: bool,
     /// The call, whether an earlier one with its id is the same call, and its answer.
     pub call: Option<(CallId, bool, Box<RawValue>)>,
@@ -99,6 +100,11 @@ impl Draft<'_> {
                 None => Ok(Record { allocations: vec![allocation], before: Vec::new(), about: stored.clone() }),
             };
         };
+        if claiming.may_not_move && migration.is_none() && old.claims().next().is_some() {
+            let why =
+                format!("Instance {instance} is placed already, and placing it again needs the `token` for move.");
+            return Err(ClaimError::Failed(Fault::nova("Forbidden", why)));
+        }
         let was = old.about().unwrap_or_default();
         if was.migration.is_some() {
             return Err(failed("is being moved or resized; confirm or revert that first"));
@@ -107,6 +113,7 @@ impl Draft<'_> {
             return Err(failed("has changed meanwhile; ask again"));
         }
         let mut about = About {
+            previous_identity: old.about.as_ref().map(|_| was.identity()),
             name: fresh.name.clone().or(was.name),
             labels: if fresh.labels.is_empty() { was.labels } else { fresh.labels.clone() },
             created: if old.claims().next().is_some() { was.created } else { fresh.created },

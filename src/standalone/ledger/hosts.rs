@@ -7,7 +7,6 @@ use chrono::TimeDelta;
 use super::record::{HostRecord, HostReport};
 use super::{Draft, Entry};
 use crate::catalog::derive_uuid;
-use crate::model::suggest::unknown;
 use crate::model::{Fault, HostChanged, HostStatus, Name, counted};
 use crate::standalone::expand::MAX_HOSTS;
 use crate::standalone::reported;
@@ -28,10 +27,18 @@ impl Draft<'_> {
             if !is_known && self.cloud.hosts.len() >= MAX_HOSTS {
                 return Err(Fault::invalid(format!("A fleet may have {MAX_HOSTS} hosts at most.")));
             }
+            let is_alike = |known: &&Name| !is_known && known.eq_ignore_ascii_case(host.trim());
+            if let Some(known) = self.cloud.hosts.keys().find(is_alike) {
+                return Err(Fault::invalid(format!(
+                    "Invalid host: {host:?} differs only in case or spaces from {known:?}."
+                )));
+            }
             let mut trial = self.cloud.without_hosts();
             (reported::add(&mut trial, self.file, description))
                 .and_then(|()| reported::check_zone(self.cloud, description))
-                .map_err(|why| Fault::invalid(format!("Invalid host: {why}.")))?;
+                .map_err(|why| {
+                    Fault::invalid(format!("Invalid host: {why}{}", if why.ends_with('?') { "" } else { "." }))
+                })?;
             facts = trial.hosts.get(host).map(|added| added.facts.clone());
             self.guard_host(host, Guard::BARRIER);
         }
@@ -77,9 +84,7 @@ impl Draft<'_> {
     fn check_host(&self, host: &str) -> Result<(), Fault> {
         match self.usage().has_host(host) {
             true => Ok(()),
-            false => {
-                Err(Fault::nova("HostNotFound", unknown("host", host, self.cloud.hosts.keys().map(|name| &**name))))
-            }
+            false => Err(self.usage().unknown_host(host)),
         }
     }
 

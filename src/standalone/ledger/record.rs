@@ -67,6 +67,8 @@ pub struct About {
     /// The request that goes with [`Record::before`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_request: Option<StoredRequest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_identity: Option<Identity>,
     /// Set from a `move` or `resize` until it is confirmed or reverted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub migration: Option<MigrationKind>,
@@ -75,7 +77,19 @@ pub struct About {
     pub resized: Option<LedgerAllocation>,
 }
 
+/// What a second request for an instance can change, beside the request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    project: Name,
+    name: Option<Name>,
+    labels: Labels,
+}
+
 impl About {
+    pub fn identity(&self) -> Identity {
+        Identity { project: self.project.clone(), name: self.name.clone(), labels: self.labels.clone() }
+    }
+
     pub fn stored(&self) -> Option<Arc<RawValue>> {
         to_raw_value(self).ok().map(Arc::from)
     }
@@ -114,7 +128,11 @@ impl Record {
 
     /// As it was before its last claim.
     pub fn reverted(&self, now: Timestamp) -> Self {
-        let about = self.about().map(|about| About { request: about.previous_request.clone(), ..about });
+        let about = self.about().map(|about| {
+            let Identity { project, name, labels } =
+                about.previous_identity.clone().unwrap_or_else(|| about.identity());
+            About { project, name, labels, request: about.previous_request.clone(), ..about }
+        });
         // An undo empties `before`, and may leave an earlier move still open.
         let all_but_the_last = || self.allocations.split_last().map_or(Vec::new(), |(_, others)| others.to_vec());
         Self::settled(if self.before.is_empty() { all_but_the_last() } else { self.before.clone() }, about, now)
@@ -133,8 +151,14 @@ impl Record {
     }
 
     fn settled(allocations: Vec<LedgerAllocation>, about: Option<About>, updated: Timestamp) -> Self {
-        let about =
-            about.map(|about| About { updated, previous_request: None, migration: None, resized: None, ..about });
+        let about = about.map(|about| About {
+            updated,
+            previous_request: None,
+            previous_identity: None,
+            migration: None,
+            resized: None,
+            ..about
+        });
         Self { allocations, before: Vec::new(), about: about.and_then(|about| about.stored()) }
     }
 }

@@ -8,9 +8,10 @@ use uuid::Uuid;
 use super::index::Index;
 use super::record::LedgerAllocation;
 use crate::engine::numa;
+use crate::model::suggest::unknown;
 use crate::model::{
-    COMPUTE_STATUS_DISABLED, Fault, FleetUpdate, HostInstances, HostStatus, Member, Name, Node, Request, ServerGroup,
-    Service, Timestamp, Tree,
+    COMPUTE_STATUS_DISABLED, Fault, FleetUpdate, GroupRule, HostInstances, HostStatus, Member, Name, Node, Request,
+    ServerGroup, Service, Timestamp, Tree,
 };
 use crate::standalone::cloud::{Cloud, Host, HostFacts};
 
@@ -135,14 +136,25 @@ impl Usage<'_> {
             return Ok(());
         }
         let is_other = |member: &Uuid| request.claimants().is_none_or(|ours| ours.len() > 1 || ours[0] != *member);
-        let mut others = self.index.members(uuid).filter(is_other);
-        match others.find_map(|member| self.index.record(member)?.about()?.request?.group_rule()) {
+        match self.rule_of(uuid, is_other) {
             Some(theirs) if theirs != policy => {
                 let name = request.extras.group_name.clone().unwrap_or_else(|| uuid.to_string().into());
                 Err(Fault::invalid(format!("server group {name:?} has another policy: {theirs}")))
             }
             _ => Ok(()),
         }
+    }
+
+    /// The policy with which a group's members were placed, going by those that `counts`.
+    pub fn rule_of(self, group: Uuid, counts: impl Fn(&Uuid) -> bool) -> Option<GroupRule> {
+        self.index
+            .members(group)
+            .filter(counts)
+            .find_map(|member| self.index.record(member)?.about()?.request?.group_rule())
+    }
+
+    pub fn unknown_host(self, host: &str) -> Fault {
+        Fault::nova("HostNotFound", unknown("host", host, self.cloud.hosts.keys().map(|name| &**name)))
     }
 
     pub fn members(self, group: &ServerGroup) -> Vec<Member> {
