@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::ledger::Record;
+use super::ledger::{Draft, Record};
 use super::state::State;
 use super::{Standalone, listing};
 use crate::blocking;
@@ -79,7 +79,27 @@ impl Standalone {
     /// Returns a plain caller's reply. `call` comes with whether an earlier call with its id is the same call.
     pub async fn apply(&self, change: Change, call: Option<(CallId, bool)>) -> Result<Value, Fault> {
         let size = if let Change::Release(instances) = &change { instances.len() } else { 1 };
-        self.keeper.edit(call.map(|(call, _)| call.id), size, move |draft| draft.apply(&change, call)).await?
+        self.edit_for(call, size, move |draft| draft.apply(&change, call), Result::is_err).await?
+    }
+
+    /// Another delivery of the call can commit between the reading of its answer and that of the records. The plan then
+    /// fails over the call's own change, and writes nothing that could conflict. A second try finds the answer.
+    pub(super) async fn edit_for<T: Send + 'static>(
+        &self,
+        call: Option<(CallId, bool)>,
+        size: usize,
+        plan: impl Fn(&mut Draft<'_>) -> T + Send + Sync + 'static,
+        is_error: impl Fn(&T) -> bool,
+    ) -> Result<T, Fault> {
+        let plan = Arc::new(plan);
+        let edit = || {
+            let plan = plan.clone();
+            self.keeper.edit(call.map(|(call, _)| call.id), size, move |draft| plan(draft))
+        };
+        match edit().await? {
+            outcome if is_error(&outcome) && matches!(call, Some((_, true))) => edit().await,
+            outcome => Ok(outcome),
+        }
     }
 
     pub async fn list(&self, filter: InstanceFilter) -> Result<InstancePage, Fault> {

@@ -94,8 +94,9 @@ impl Ledger for Standalone {
             pack_numa_cells: self.pack_numa_cells,
             call: caller.call.map(|call| (call, intent.heeds_earlier, answer())),
         });
-        let claimed =
-            self.keeper.edit(caller.call.map(|call| call.id), claims.len(), move |draft| draft.claim(&claiming));
+        let call = caller.call.map(|call| (call, intent.heeds_earlier));
+        let is_error = |claimed: &Result<_, _>| matches!(claimed, Err(ClaimError::Failed(_)));
+        let claimed = self.edit_for(call, claims.len(), move |draft| draft.claim(&claiming), is_error);
         let entries = claimed.await.map_err(ClaimError::Failed)??;
         Ok(Receipt { project_id: request.project_id.clone(), user_id: request.user_id.clone(), entries })
     }

@@ -167,10 +167,12 @@ def test_of_simultaneous_moves_one_happens_and_a_repeat_gets_its_answer(site, pl
     }
     act(plain, "confirm", instance=guest)
 
-    keyed = {"action": "move", "instance": guest, "idempotency_key": "k"}
-    first, *others = [*plain.call_all([keyed] * 6), plain.call(keyed)]
-    assert others == [first] * 6
-    assert len(site.stays()) == 2
+    # Workers rarely meet in just the wrong way.
+    for number, (action, stays) in enumerate([("move", 2), ("confirm", 1)] * 30):
+        keyed = {"action": action, "instance": guest, "idempotency_key": str(number)}
+        first, *others = [*plain.call_all([keyed] * 6), plain.call(keyed)]
+        assert others == [first] * 6
+        assert len(site.stays()) == stays
 
 
 def test_a_move_whose_caller_has_gone_is_taken_back(site, plain):
