@@ -110,4 +110,5 @@ def test_with_mariadb_the_workers_share_no_volume(project):
 
     assert sum("placements" in reply for reply in replies) == 8
     assert len(project.client("list")["instances"]) == 8
-    assert project.client("capacity --flavor vgpu")["instances"] < 16
+    # Each of the two hosts has 128 of its 384 GiB left.
+    assert project.client("capacity --flavor vgpu --memory 64GiB")["instances"] == 4

@@ -66,17 +66,20 @@ def mariadb() -> str:
         tools = [Path("/usr/bin/mariadb-install-db"), *Path("/usr/share").glob("mysql")]
         tools += Path("/usr/share").glob("mariadb")
         account = "$MARIADB_USER@'%'"
-        first_start = (
-            f"CREATE DATABASE IF NOT EXISTS $MARIADB_DATABASE; CREATE OR REPLACE USER {account}"
-            f" IDENTIFIED BY '$MARIADB_PASSWORD'; GRANT ALL ON $MARIADB_DATABASE.* TO {account};"
-        )
+        # The server reads one statement from each line.
+        statements = [
+            "CREATE DATABASE IF NOT EXISTS $MARIADB_DATABASE",
+            f"CREATE OR REPLACE USER {account} IDENTIFIED BY '$MARIADB_PASSWORD'",
+            f"GRANT ALL ON $MARIADB_DATABASE.* TO {account}",
+        ]
+        first_start = "; ".join(f'echo "{statement};"' for statement in statements)
         options = "--user=root --datadir=/var/lib/mysql --skip-name-resolve"
         derive(
             MARIADB,
             [*programs, *tools, *libraries(programs)],
             "RUN mkdir -p /run/mysqld /var/lib/mysql",
-            f"CMD mariadb-install-db {options} --skip-test-db"
-            f' && echo "{first_start}" > /tmp/first.sql'
+            f"CMD mariadb-install-db {options} --skip-test-db --force"
+            f" && ({first_start}) > /tmp/first.sql"
             f" && exec mariadbd {options} --init-file=/tmp/first.sql",
         )
     return MARIADB
