@@ -30,6 +30,11 @@ impl Fault {
         Self::nova("Invalid", message)
     }
 
+    /// The same where Nova raises `Invalid` too. The class has its full name, which tells it from our own.
+    pub fn invalid_as_in_nova(message: impl Into<String>) -> Self {
+        Self::nova("nova.exception.Invalid", message)
+    }
+
     pub fn no_instance(instance: uuid::Uuid) -> Self {
         Self::nova("InstanceNotFound", format!("Instance {instance} is not in the ledger."))
     }

@@ -21,7 +21,7 @@ pub fn from_fault(fault: &Fault, request_id: &str) -> Failure {
             kwargs.push(("reason".into(), reason.as_str().into()));
             ("NoValidHost", fault.to_string())
         }
-        Fault::Nova { class, message } => (*class, message.clone()),
+        Fault::Nova { class, message } => (class.trim_start_matches("nova.exception."), message.clone()),
         Fault::Internal(_) => {
             ("NovaException", format!("The scheduler failed unexpectedly. Its log has the cause under {request_id}."))
         }
@@ -130,6 +130,7 @@ mod tests {
             let told = for_conductor(&Fault::invalid("no flavor"), &args, "req-1");
             assert_eq!(told.class, class);
             assert!(told.message.ends_with("no flavor"), "{told:?}");
+            assert_eq!(for_conductor(&Fault::invalid_as_in_nova("bad TPM"), &args, "req-1").class, "Invalid");
         }
     }
 

@@ -106,7 +106,9 @@ fn size(case: Sizing) -> Value {
 fn outcome(result: Result<impl serde::Serialize, Fault>) -> Value {
     match result {
         Ok(value) => json!({"value": value}),
-        Err(Fault::Nova { class, message }) => json!({"error": class, "message": message}),
+        Err(Fault::Nova { class, message }) => {
+            json!({"error": class.trim_start_matches("nova.exception."), "message": message})
+        }
         Err(other) => json!({"error": other.to_string()}),
     }
 }

@@ -81,5 +81,9 @@ pub fn one_of<'a>(what: &str, value: Option<&'a str>, allowed: &[&str]) -> Resul
 }
 
 pub fn not_allowed(what: &str, value: &str, allowed: &[&str]) -> Fault {
-    Fault::invalid(format!("Invalid {what} {}. Allowed values: {}.", python::string_repr(value), allowed.join(", ")))
+    Fault::invalid_as_in_nova(format!(
+        "Invalid {what} {}. Allowed values: {}.",
+        python::string_repr(value),
+        allowed.join(", ")
+    ))
 }

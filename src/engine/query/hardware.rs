@@ -72,7 +72,9 @@ pub fn tpm(flavor_image: FlavorImage) -> Result<Option<Tpm>, Fault> {
     let Some(version) = one_of("TPM version", version, &["1.2", "2.0"])? else { return Ok(None) };
     let model = one_of("TPM model", flavor_image.agreed("hw:tpm_model", "hw_tpm_model")?, &["tpm-tis", "tpm-crb"])?;
     let (version_trait, model_trait) = match (version, model) {
-        ("1.2", Some("tpm-crb")) => return Err(Fault::invalid("TPM model CRB is only valid with TPM version 2.0.")),
+        ("1.2", Some("tpm-crb")) => {
+            return Err(Fault::invalid_as_in_nova("TPM model CRB is only valid with TPM version 2.0."));
+        }
         ("1.2", _) => ("COMPUTE_SECURITY_TPM_1_2", "COMPUTE_SECURITY_TPM_TIS"),
         (_, Some("tpm-crb")) => ("COMPUTE_SECURITY_TPM_2_0", "COMPUTE_SECURITY_TPM_CRB"),
         _ => ("COMPUTE_SECURITY_TPM_2_0", "COMPUTE_SECURITY_TPM_TIS"),
@@ -84,7 +86,7 @@ pub fn stateless_firmware(flavor_image: FlavorImage) -> Result<bool, Fault> {
     let wanted = flavor_image.property_flag("hw_firmware_stateless") == Some(true);
     let possible = flavor_image.property("hw_firmware_type") == Some("uefi");
     if wanted && !possible && flavor_image.release < 34 {
-        return Err(Fault::invalid("Stateless firmware is supported only when UEFI firmware type is used."));
+        return Err(Fault::invalid_as_in_nova("Stateless firmware is supported only when UEFI firmware type is used."));
     }
     Ok(wanted && possible)
 }

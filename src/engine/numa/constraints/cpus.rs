@@ -136,5 +136,5 @@ pub(super) fn all_cpus(flavor: &Flavor) -> Result<CpuSet, Fault> {
 /// A mask that starts with an exclusion excludes from all of the flavor's vCPUs.
 fn parse_mask(mask: &str, flavor: &Flavor) -> Result<CpuSet, Fault> {
     let all = if mask.trim_start().starts_with('^') { format!("0-{},", flavor.vcpus - 1) } else { String::new() };
-    (all + mask).parse().map_err(Fault::invalid)
+    (all + mask).parse().map_err(Fault::invalid_as_in_nova)
 }

@@ -14,7 +14,7 @@ pub fn apply(inputs: &Inputs, constraints: &mut Constraints) -> Result<(), Fault
     if let Some(format) = flavor_image.agreed("hw:ephemeral_encryption_format", "hw_ephemeral_encryption_format")? {
         if !FORMATS.contains(&format) {
             let allowed = FORMATS.join(", ");
-            return Err(Fault::invalid(format!(
+            return Err(Fault::invalid_as_in_nova(format!(
                 "Invalid ephemeral encryption format {format}. Allowed values: {allowed}"
             )));
         }
