@@ -47,6 +47,7 @@ impl Backend {
             }
         };
         let scheduler = Scheduler::new(policy, setup.settings.clone(), source, ledger, Environment::real());
+        scheduler.set_expressions(&setup.expressions);
         scheduler.refresh(Refresh::Full).await.map_err(|fault| StartError::Unavailable(fault.to_string()))?;
         Ok((backend, scheduler))
     }

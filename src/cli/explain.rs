@@ -51,7 +51,8 @@ fn render(explanation: &Explanation) -> String {
     let steps = (!report.steps.is_empty()).then(|| steps(&report.steps, report.instance_index));
     let misses = section("Nearest misses:", explanation.nearest_misses.iter().map(miss));
     let leaders = (!is_refused).then(|| leaders(&report.leaders));
-    let parts = [Some(head.join("\n")), remedies, steps, misses, leaders];
+    let audits = section("In audit mode:", report.audits.iter().map(ToString::to_string));
+    let parts = [Some(head.join("\n")), remedies, steps, audits, misses, leaders];
     paragraphs(parts.into_iter().chain(explanation.host.iter().map(verdicts)))
 }
 

@@ -32,6 +32,7 @@ pub async fn run(flags: Flags) -> Ending {
         print(String::from_utf8(script)?.trim_end())?;
         return Ok(ExitCode::SUCCESS);
     }
+    let cloud = flags.worker.cloud.clone();
     let (conf, overrides) = flags.worker.load()?;
     let mut logs_elsewhere = false;
     // A mistake in the log's own options is reported below, with all the others.
@@ -46,7 +47,7 @@ pub async fn run(flags: Flags) -> Ending {
         reading.exposures.iter().for_each(|exposure| tracing::warn!("{exposure}"));
     }
     let errors = match reading.into_config() {
-        Ok(config) => match worker::serve(config).await {
+        Ok(config) => match worker::serve(config, Box::new(move || cloud.conf())).await {
             Ok(()) => return Ok(ExitCode::SUCCESS),
             Err(error) => vec![error],
         },

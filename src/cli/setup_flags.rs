@@ -104,7 +104,7 @@ impl CloudFlags {
 #[derive(Args)]
 pub struct WorkerFlags {
     #[command(flatten)]
-    cloud: CloudFlags,
+    pub(super) cloud: CloudFlags,
     #[command(flatten)]
     broker: BrokerFlags,
     #[command(flatten)]

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod broker;
+pub mod expressions;
 mod keystoneauth;
 pub mod logging;
 pub mod openstack;

@@ -2,8 +2,8 @@
 
 use super::oslo::{Conf, ConfError};
 use super::worker::scheduler_settings;
-use super::{Reader, openstack, policy};
-use crate::engine::Policy;
+use super::{Reader, expressions, openstack, policy};
+use crate::engine::{Expressions, Policy};
 use crate::openstack::CloudOptions;
 use crate::scheduler::Settings;
 use crate::standalone::Location;
@@ -17,6 +17,7 @@ pub enum Target {
 #[derive(Debug)]
 pub struct Setup {
     pub policy: Policy,
+    pub expressions: Expressions,
     pub settings: Settings,
     pub target: Target,
     /// Whether `enabled_filters` is set.
@@ -45,17 +46,22 @@ impl Setup {
 
     pub(super) fn read_with(reader: &mut Reader<'_>, location: Option<Location>) -> (Option<Self>, Option<Target>) {
         let policy = reader.part(policy::read);
+        let expressions = reader.part(expressions::read);
         let settings = reader.part(scheduler_settings);
         let target = match location {
             Some(location) => Some(Target::Standalone(location)),
             None => openstack::read_with(reader).map(|options| Target::OpenStack(Box::new(options))),
         };
         let names_filters = reader.conf.section("filter_scheduler").keys().iter().any(|key| key == "enabled_filters");
-        let setup = policy.zip(settings).zip(target.clone()).map(|((policy, settings), target)| {
-            let reads_image_properties = policy.needs_image_properties();
-            Self { policy, settings, target, names_filters, reads_image_properties }
-        });
-        (setup, target)
+        let (Some(policy), Some(expressions), Some(settings), Some(target)) =
+            (policy, expressions, settings, target.clone())
+        else {
+            return (None, target);
+        };
+        let reads_image_properties = policy.needs_image_properties();
+        let setup =
+            Self { policy, expressions, settings, target: target.clone(), names_filters, reads_image_properties };
+        (Some(setup), Some(target))
     }
 
     pub fn cloud_options(&self) -> Option<&CloudOptions> {

@@ -23,5 +23,5 @@ pub use self::decide::{
 };
 pub use self::group::GroupView;
 pub use self::occupy::{occupy, take_hardware};
-pub use self::policy::Policy;
+pub use self::policy::{Expressions, Policy};
 pub use self::rule_context::RuleContext;

@@ -36,7 +36,19 @@ pub struct Policy {
     pub weighers: Vec<Arc<dyn Weigher>>,
 }
 
+/// The rules that are written as expressions. They run after all others, and can be replaced while a worker runs.
+#[derive(Clone, Debug, Default)]
+pub struct Expressions {
+    pub filters: Vec<Arc<dyn FilterRule>>,
+    pub weighers: Vec<Arc<dyn Weigher>>,
+}
+
 impl Policy {
+    pub fn with(&self, expressions: &Expressions) -> Self {
+        let filters = [&self.filters[..], &expressions.filters].concat();
+        Self { filters, weighers: [&self.weighers[..], &expressions.weighers].concat(), ..self.clone() }
+    }
+
     /// Whether a filter or weigher that carries out a server group's policy is enabled.
     pub fn enforces(&self, rule: GroupRule) -> bool {
         self.filters.iter().any(|filter| filter.enforces(rule))

@@ -18,6 +18,27 @@ pub struct Report {
     pub leaders: Vec<Leader>,
     /// For a refusal whose reasons were worked out.
     pub main_cause: Option<MainCause>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub audits: Vec<Audit>,
+}
+
+/// What a filter in audit mode would have done to the hosts that passed all others, for the first instance.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Audit {
+    pub name: Name,
+    /// How many it would have removed.
+    pub hosts: usize,
+    pub of: usize,
+    /// Whether the chosen host is among them.
+    pub chosen: bool,
+    pub reasons: Vec<Tally>,
+}
+
+impl fmt::Display for Audit {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let chosen = if self.chosen { ", the chosen one among them" } else { "" };
+        write!(formatter, "{} would remove {} of {} hosts{chosen}", self.name, self.hosts, self.of)
+    }
 }
 
 /// What stops a request on the hosts that it is meant for, however many others the steps remove.

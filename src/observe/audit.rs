@@ -72,12 +72,17 @@ pub fn decision(request: &Request, caller: &Caller, outcome: &Outcome, took: Dur
                 ?instances,
                 ?hosts,
                 why = why(outcome),
+                would_remove = listed(outcome.report.audits.iter().filter(|audit| audit.hosts > 0)),
                 inherited = outcome.is_inherited.then_some(true),
                 ms = took.as_micros() as f64 / 1000.0,
             )
         };
     }
     if OutcomeKind::of(outcome) == OutcomeKind::Failed { record!(error) } else { record!(info) }
+}
+
+fn listed(items: impl IntoIterator<Item = impl ToString>) -> Option<String> {
+    items.into_iter().map(|item| item.to_string()).reduce(|text, item| format!("{text}; {item}"))
 }
 
 pub fn rejection(caller: &Caller, why: &str) {

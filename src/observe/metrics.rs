@@ -17,7 +17,7 @@ use crate::scheduler::{FleetCounts, Outcome, Timings};
 
 /// A cause can quote a flavor's text, so only this many different ones get a series.
 const MOST_CAUSES: usize = 200;
-const LONGEST_CAUSE: usize = 100;
+const LONGEST_LABEL: usize = 100;
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -26,6 +26,7 @@ pub struct Metrics {
     refusals: Family<Labels<2>, Counter>,
     causes: Mutex<HashSet<String>>,
     seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    audited: Family<Labels<1>, Counter>,
     conflicts: Counter,
     inherited: Counter,
     pub rejected_messages: Counter,
@@ -39,6 +40,7 @@ impl Metrics {
             refusals: Family::default(),
             causes: Mutex::default(),
             seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 2.0, 18))),
+            audited: Family::default(),
             conflicts: Counter::default(),
             inherited: Counter::default(),
             rejected_messages: Counter::default(),
@@ -57,6 +59,9 @@ impl Metrics {
         self.inherited.inc_by(outcome.is_inherited.into());
         if kind == OutcomeKind::Refused && !outcome.is_inherited {
             self.refusals.get_or_create(&self.refusal_labels(&outcome.report)).inc();
+        }
+        for audit in &outcome.report.audits {
+            self.audited.get_or_create(&[("filter", label(&audit.name))]).inc_by(audit.hosts as u64);
         }
         self.conflicts.inc_by(outcome.conflicts.into());
         let Timings { decide, ask, verify, claim, refresh } = outcome.timings;
@@ -83,6 +88,7 @@ impl Metrics {
             self.refusals.clone(),
         );
         registry.register("request_seconds", "The time that requests spent in each phase", self.seconds.clone());
+        registry.register("audited_hosts", "Hosts that filters in audit mode would have removed", self.audited.clone());
         registry.register("claim_conflicts", "Claims that lost a race and were decided again", self.conflicts.clone());
         registry.register("inherited_answers", "Repeated calls that got their earlier answer", self.inherited.clone());
         registry.register("rejected_messages", "Messages that were not understood", self.rejected_messages.clone());
@@ -120,18 +126,21 @@ impl Metrics {
 
     fn refusal_labels(&self, report: &Report) -> Labels<2> {
         let main = report.main_cause.as_ref();
-        let cause = main.map(|main| main.cause.to_string());
-        // The encoder escapes nothing.
-        let is_safe = |c: &char| (c.is_ascii_graphic() || *c == ' ') && !matches!(c, '"' | '\\');
-        let mut cause: String = cause.unwrap_or_default().chars().filter(is_safe).take(LONGEST_CAUSE).collect();
+        let mut cause = main.map(|main| label(&main.cause.to_string())).unwrap_or_default();
         let mut causes = self.causes.lock();
         if causes.len() < MOST_CAUSES {
             causes.insert(cause.clone());
         } else if !causes.contains(&cause) {
             cause = "other".into();
         }
-        [("step", main.map_or("Request", |main| main.step.name()).into()), ("cause", cause)]
+        [("step", label(main.map_or("Request", |main| main.step.name()))), ("cause", cause)]
     }
+}
+
+/// The encoder escapes nothing.
+fn label(text: &str) -> String {
+    let is_safe = |c: &char| (c.is_ascii_graphic() || *c == ' ') && !matches!(c, '"' | '\\');
+    text.chars().filter(is_safe).take(LONGEST_LABEL).collect()
 }
 
 #[cfg(test)]

@@ -36,7 +36,7 @@ use self::lanes::Lanes;
 pub use self::outcome::{Outcome, Placed, Timings};
 pub use self::owner::FleetCounts;
 use self::owner::FleetOwner;
-use crate::engine::{self, Policy};
+use crate::engine::{self, Expressions, Policy};
 use crate::environment::{Clock, Environment};
 use crate::fleet::Fleet;
 use crate::model::{Caller, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Request};
@@ -100,6 +100,7 @@ impl Slot for () {}
 
 pub struct Scheduler {
     policy: Arc<Policy>,
+    whole_policy: Mutex<Arc<Policy>>,
     settings: Settings,
     source: Arc<dyn Source>,
     ledger: Arc<dyn Ledger>,
@@ -131,6 +132,7 @@ impl Scheduler {
     ) -> Arc<Self> {
         let fleet = empty_fleet(&policy);
         Arc::new(Self {
+            whole_policy: Mutex::new(Arc::new(policy.clone())),
             policy: Arc::new(policy),
             settings,
             source,
@@ -168,8 +170,18 @@ impl Scheduler {
         }
     }
 
+    /// The part that never changes, which is all but the expressions.
     pub fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    /// What a decision goes by.
+    pub fn whole_policy(&self) -> Arc<Policy> {
+        self.whole_policy.lock().clone()
+    }
+
+    pub fn set_expressions(&self, expressions: &Expressions) {
+        *self.whole_policy.lock() = Arc::new(self.policy.with(expressions));
     }
 
     pub fn source(&self) -> &Arc<dyn Source> {

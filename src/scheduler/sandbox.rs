@@ -34,7 +34,7 @@ impl Sandbox {
 
     /// The scheduler's fleet as it is, and what else the request needs to have looked up.
     pub async fn of(scheduler: &Scheduler, request: &Request, caller: &Caller) -> Result<Self, Fault> {
-        let sandbox = Self::new(scheduler.snapshot().await, scheduler.policy(), scheduler.clock.date());
+        let sandbox = Self::new(scheduler.snapshot().await, &scheduler.whole_policy(), scheduler.clock.date());
         let network = scheduler.network_needs(request, caller).await;
         Ok(Self { network, members: scheduler.locate_members(request).await?, ..sandbox })
     }

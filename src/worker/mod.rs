@@ -19,7 +19,8 @@ use self::dispatch::Dispatch;
 pub use self::dispatch::caller;
 use self::notify::Notifications;
 use crate::backend::{Access, Backend};
-use crate::config::{Config, Setup};
+use crate::config::oslo::{Conf, ConfError};
+use crate::config::{Config, Setup, expressions};
 use crate::engine::filters::demands;
 use crate::fleet::Fleet;
 use crate::observe::http::Site;
@@ -36,8 +37,11 @@ const TIME_TO_LEAVE: Duration = Duration::from_secs(1);
 const OTHER_LEDGER: &str = "other workers on this broker use another ledger, so hosts would be booked twice. Give all \
     workers one ledger (across machines, a mysql:// URL), or give each fleet a virtual host of its own";
 
+/// Reads the configuration files again.
+pub type Reread = Box<dyn Fn() -> Result<Conf, ConfError> + Send>;
+
 /// Serves until SIGTERM or SIGINT. It returns only errors that waiting would not mend.
-pub async fn serve(config: Config) -> Result<(), Box<dyn Error>> {
+pub async fn serve(config: Config, reread: Reread) -> Result<(), Box<dyn Error>> {
     let Config { setup, broker: broker_options, server: server_options, notifier, worker: options, http } = config;
     let notifications = Arc::new(Notifications::start(notifier, &options, server_options.host.clone())?);
     // Registered before start-up, so that none of them kills a worker that is still starting.
@@ -78,7 +82,7 @@ pub async fn serve(config: Config) -> Result<(), Box<dyn Error>> {
         has_others: server.has_others(),
     });
     background.spawn(announce_readiness(server.consuming(), scheduler.clone(), backend.mode()));
-    background.spawn(reload_on_hangup(hangup, backend.clone(), scheduler.clone()));
+    background.spawn(reload_on_hangup(hangup, reread, backend.clone(), scheduler.clone()));
     let dispatch = Dispatch {
         scheduler: scheduler.clone(),
         backend,
@@ -168,8 +172,12 @@ async fn announce_readiness(mut consuming: tokio::sync::watch::Receiver<bool>, s
     }
 }
 
-async fn reload_on_hangup(mut hangup: Signal, backend: Backend, scheduler: Arc<Scheduler>) {
+async fn reload_on_hangup(mut hangup: Signal, reread: Reread, backend: Backend, scheduler: Arc<Scheduler>) {
     while hangup.recv().await.is_some() {
+        match reread().and_then(|conf| expressions::read(&conf)) {
+            Ok(expressions) => scheduler.set_expressions(&expressions),
+            Err(error) => tracing::error!("cannot reload the rules, and will keep the old ones: {error}"),
+        }
         let reloaded = async {
             scheduler.source().reload().await?;
             scheduler.refresh(Refresh::Full).await?;

@@ -30,6 +30,11 @@ impl Funnel {
         Self { survivors, steps: Vec::new(), removed: Vec::new(), gives_reasons }
     }
 
+    /// A funnel that starts from the survivors of this one.
+    pub fn branch(&self) -> Self {
+        Self { survivors: self.survivors.clone(), steps: Vec::new(), removed: Vec::new(), ..*self }
+    }
+
     /// Runs a step, unless no host is left for it. A step that runs again adds to its earlier record.
     pub fn step(
         &mut self,

@@ -11,7 +11,7 @@ use crate::engine::filters::{self, Prepared, Rerun};
 use crate::engine::weighers::{self, Scales};
 use crate::engine::{RuleContext, domains};
 use crate::fleet::NodeIndex;
-use crate::model::{Allocation, Cause, Fault, Leader, Reason, Selection, StepKind, Verdict};
+use crate::model::{Allocation, Audit, Cause, Fault, Leader, Reason, Selection, Step, StepKind, Verdict};
 
 const LEADERS: usize = 5;
 
@@ -40,6 +40,7 @@ impl<'a> InstanceCycle<'a> {
     ) -> Result<Self, Fault> {
         // Preparing can be costly, as with a long list of hints.
         let rules = input.policy.filters.iter().filter(|rule| is_first || rule.flags().rerun != Rerun::Never);
+        let rules = rules.filter(|rule| !rule.only_audits());
         let unfiltered = eligibility::skips_filters(input.request);
         Ok(Self {
             input,
@@ -87,6 +88,21 @@ impl<'a> InstanceCycle<'a> {
             }
         }
         Ok(())
+    }
+
+    /// What the filters in audit mode would do to the survivors. Not even a fault of theirs changes the decision.
+    pub fn audit(&self, funnel: &Funnel, chosen: NodeIndex) -> Vec<Audit> {
+        let has_filters = !eligibility::skips_filters(self.input.request);
+        let rules = self.input.policy.filters.iter().filter(|rule| has_filters && rule.only_audits());
+        let audit = |rule| {
+            let Prepared { name, filter, .. } = filters::prepare(self.context, [rule]).ok()?.pop()?;
+            let (mut trial, kind) = (funnel.branch(), StepKind::Filter(name.clone()));
+            trial.step(self.context.fleet, kind, |hosts| filter.retain(hosts), |id| Some(filter.why_not(id))).ok()?;
+            let Step { before, after, reasons, .. } = trial.steps.pop()?;
+            let chosen = trial.survivors.binary_search(&chosen).is_err();
+            Some(Audit { name: name.clone(), hosts: before - after, of: before, chosen, reasons })
+        };
+        rules.filter_map(audit).collect()
     }
 
     /// Records why none of the survivors could be chosen. That can happen because, as in Nova, a host that the

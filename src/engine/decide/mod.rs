@@ -220,6 +220,9 @@ impl PartialDecision<'_> {
             return Err(Fault::not_enough_hosts());
         };
         self.full.remove(id as usize);
+        if index == 0 {
+            self.report.audits = cycle.audit(&self.funnel, id);
+        }
         let mut selections = vec![selection];
         if self.input.request.count() == 1 {
             selections.extend(self.alternates(&cycle, &mut ranking, id, |other| other == id)?);

@@ -20,6 +20,11 @@ pub trait FilterRule: Debug + Send + Sync {
         false
     }
 
+    /// Whether it only reports the hosts that it would remove.
+    fn only_audits(&self) -> bool {
+        false
+    }
+
     /// Does all that does not depend on the host. It is called for each instance that the filter runs for.
     fn prepare<'a>(&'a self, context: RuleContext<'a>) -> Preparation<'a>;
 }

@@ -85,7 +85,7 @@ impl Cycle<'_> {
         let scatter = scheduler.contention.scatter(began).filter(|_| may_scatter);
 
         let job = move |fleet: &mut Fleet, known: &Knowledge, request: &Request| {
-            let policy = &*scheduler.policy;
+            let policy = &*scheduler.whole_policy();
             let queries = match known.queries(request, fleet, policy) {
                 Ok(queries) => queries,
                 Err(fault) => {

@@ -30,7 +30,8 @@ impl Cycle<'_> {
         fleet.apply(update, scheduler.clock.now());
         let Ok(queries) = known.queries(request, &fleet, &scheduler.policy) else { return Ok(None) };
         let others: Vec<_> = known.members().iter().filter(|member| member.instance != instance).cloned().collect();
-        let input = DecisionInput::new(request, &scheduler.policy, queries.as_ref(), None, scheduler.clock.date());
+        let policy = scheduler.whole_policy();
+        let input = DecisionInput::new(request, &policy, queries.as_ref(), None, scheduler.clock.date());
         let (decided, report) =
             engine::decide(&mut fleet, &DecisionInput { members: &others, avoid: &known.avoid, ..input });
         let Ok(Decision { selections, claims, members, .. }) = decided else { return Ok(None) };

@@ -9,7 +9,13 @@ const part = (share, properties) =>
   element("span", { ...properties, style: { ...properties.style, width: `${100 * share}%` } });
 
 export function reportParts(report) {
-  return [...funnel(report), ...scores(report.leaders)];
+  return [...funnel(report), ...audits(report), ...scores(report.leaders)];
+}
+
+function audits({ audits = [] }) {
+  const item = ({ name, hosts, of, chosen }) =>
+    element("li", {}, `${name} would remove ${number(hosts)} of ${plural(of, "host")}${chosen ? ", the chosen one among them" : ""}`);
+  return audits.length ? [element("h2", {}, "In audit mode"), element("ul", {}, audits.map(item))] : [];
 }
 
 export function explanationParts({ request, outlook, summary, report, remedies, nearest_misses: misses, host, notes }) {
