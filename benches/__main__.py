@@ -1,8 +1,8 @@
 """Measures novasched against Nova's scheduler, and alone.
 
-The parts are `compare`, `refusals`, `freshness` (the cost of staying fresh), `standalone`,
-`scaling` (more standalone workers), `large` (one very large request) and, given an earlier binary,
-`baseline`. Exits with 1 if a target is missed.
+The parts are `compare`, `refusals`, `rules` (plugins and expressions), `freshness` (the cost of
+staying fresh), `standalone`, `scaling` (more standalone workers), `large` (one very large request)
+and, given an earlier binary, `baseline`. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from benches import (
     freshness,
     large,
     refusals,
+    rules,
     scaling,
     standalone,
     targets,
@@ -33,7 +34,7 @@ from lab.process import novasched_binary, run_folder
 from lab.schemas import nova_release
 from lab.stack import ALL_MODES, Stack
 
-PARTS = ("compare", "refusals", "freshness", "standalone", "scaling", "large", "baseline")
+PARTS = ("compare", "refusals", "rules", "freshness", "standalone", "scaling", "large", "baseline")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -95,7 +96,9 @@ def main() -> int:
         has_baseline = "baseline" in parts and arguments.baseline
         for hosts in arguments.hosts:
             is_fresh_measured = "freshness" in parts and hosts == max(arguments.hosts)
-            if not (is_fresh_measured or has_baseline or {"compare", "refusals"} & set(parts)):
+            if not (
+                is_fresh_measured or has_baseline or {"compare", "refusals", "rules"} & set(parts)
+            ):
                 continue
             cloud = mixed_cloud(hosts)
             stack.seed(cloud)
@@ -107,6 +110,9 @@ def main() -> int:
                 show(f"Against Nova at {hosts:,} hosts", targets.verdicts(hosts, results))
             if "refusals" in parts:
                 show(f"Refusals at {hosts:,} hosts", refusals.measure(stack, cloud))
+            if "rules" in parts:
+                costs = rules.measure(Bench(stack, cloud), arguments.python_calls, arguments.calls)
+                show(f"Operators' rules at {hosts:,} hosts", costs)
             if has_baseline:
                 verdicts = baseline.measure(stack, cloud, arguments.baseline.resolve())
                 show(f"Against {arguments.baseline} at {hosts:,} hosts", verdicts)

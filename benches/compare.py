@@ -41,9 +41,9 @@ class Bench:
         self._claimed: list[str] = []
 
     def python(self, calls: int) -> Figures:
-        with self._python_scheduler(DEFAULTS) as scheduler:
+        with self.python_scheduler(DEFAULTS) as scheduler:
             figures = self._measure(scheduler, calls)
-        with self._python_scheduler(CONFIG):
+        with self.python_scheduler(CONFIG):
             with_filter = self.median_ms({}, 1, BATCH)
             return figures | self._measure_pinned(calls) | {"batch_with_numa_ms": with_filter}
 
@@ -76,7 +76,7 @@ class Bench:
         return 1000 / self._throughput(partial(self._select, {}), calls)
 
     @contextmanager
-    def _python_scheduler(self, config: conf.Config) -> Iterator[Process]:
+    def python_scheduler(self, config: conf.Config) -> Iterator[Process]:
         scheduler = self.stack.python_scheduler(config)
         try:
             # At 10,000 hosts it takes minutes to load their instances.

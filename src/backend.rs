@@ -9,6 +9,7 @@ use crate::engine::filters::demands;
 use crate::environment::Environment;
 use crate::model::{Fault, Request};
 use crate::openstack::{Cloud, Needs, StartError};
+use crate::plugins;
 use crate::scheduler::{Ledger, Refresh, Scheduler, Source};
 pub use crate::standalone::Access;
 use crate::standalone::Standalone;
@@ -19,10 +20,26 @@ pub enum Backend {
     Standalone(Arc<Standalone>),
 }
 
+impl Setup {
+    /// The policy with its plugins, which takes a start of Python if there may be any.
+    pub fn load_policy(&self) -> Result<Policy, StartError> {
+        let Some(options) = &self.plugins.options else { return Ok(self.policy.clone()) };
+        tokio::task::block_in_place(|| plugins::load(options, &self.policy)).map_err(StartError::Fatal)
+    }
+}
+
 impl Backend {
     /// Connects and loads the fleet. Writes nothing to a cloud.
     pub async fn open(setup: &Setup, access: Access) -> Result<(Self, Arc<Scheduler>), StartError> {
-        let mut policy = setup.policy.clone();
+        Self::open_with(setup, setup.load_policy()?, access).await
+    }
+
+    /// The same, with what [`Setup::load_policy`] gave.
+    pub async fn open_with(
+        setup: &Setup,
+        mut policy: Policy,
+        access: Access,
+    ) -> Result<(Self, Arc<Scheduler>), StartError> {
         let (backend, source, ledger): (_, Arc<dyn Source>, Arc<dyn Ledger>) = match &setup.target {
             Target::OpenStack(options) => {
                 let needs = Needs {

@@ -15,6 +15,10 @@ pub async fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static)
 /// Runs `work`, whose cost follows this many bytes of text. If they are many, the thread's other tasks are first
 /// handed to another thread; for the usual few that would cost more than the work.
 pub fn if_large<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    if_slow(bytes >= LARGE_BYTES, work)
+}
+
+pub fn if_slow<T>(is_slow: bool, work: impl FnOnce() -> T) -> T {
     let has_threads = || Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread);
-    if bytes >= LARGE_BYTES && has_threads() { tokio::task::block_in_place(work) } else { work() }
+    if is_slow && has_threads() { tokio::task::block_in_place(work) } else { work() }
 }

@@ -12,6 +12,7 @@ mod fleet;
 mod model;
 mod observe;
 mod openstack;
+mod plugins;
 mod retry;
 mod rpc;
 mod scheduler;

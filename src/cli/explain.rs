@@ -52,7 +52,8 @@ fn render(explanation: &Explanation) -> String {
     let misses = section("Nearest misses:", explanation.nearest_misses.iter().map(miss));
     let leaders = (!is_refused).then(|| leaders(&report.leaders));
     let audits = section("In audit mode:", report.audits.iter().map(ToString::to_string));
-    let parts = [Some(head.join("\n")), remedies, steps, audits, misses, leaders];
+    let plugins = section("Time in Python:", report.plugins.iter().map(ToString::to_string));
+    let parts = [Some(head.join("\n")), remedies, steps, audits, misses, leaders, plugins];
     paragraphs(parts.into_iter().chain(explanation.host.iter().map(verdicts)))
 }
 

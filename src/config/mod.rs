@@ -7,6 +7,7 @@ mod keystoneauth;
 pub mod logging;
 pub mod openstack;
 pub mod oslo;
+mod plugins;
 pub mod policy;
 mod setup;
 #[cfg(test)]

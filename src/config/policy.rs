@@ -14,8 +14,8 @@ use crate::model::python;
 /// Filters of releases before the oldest that we support, which old configuration files still name.
 const REMOVED_FILTERS: &str = "AggregateCoreFilter AggregateDiskFilter AggregateRamFilter CoreFilter DiskFilter \
     ExactCoreFilter ExactDiskFilter ExactRamFilter RamFilter RetryFilter TrustedFilter TypeAffinityFilter";
-const ALL_FILTERS: &str = "nova.scheduler.filters.all_filters";
-const ALL_WEIGHERS: &str = "nova.scheduler.weights.all_weighers";
+pub(super) const ALL_FILTERS: &str = "nova.scheduler.filters.all_filters";
+pub(super) const ALL_WEIGHERS: &str = "nova.scheduler.weights.all_weighers";
 
 /// The multipliers that Nova does not let be negative.
 const NOT_NEGATIVE: [&str; 3] =
@@ -26,6 +26,22 @@ const ARCHITECTURES: &str = "aarch64 alpha armv6 armv7b armv7l cris i686 ia64 lm
     unicore32 x86_64 xtensa xtensaeb";
 
 pub fn read(conf: &Conf) -> Result<Policy, ConfError> {
+    let rules = conf.section("filter_scheduler");
+    with_classes(conf, || enabled_filters(&rules), || weight_classes(&rules))
+}
+
+/// Where Python is to say which classes run, this has each built-in one that may be among them.
+pub fn read_for_python(conf: &Conf) -> Result<Policy, ConfError> {
+    let enabled = conf.section("filter_scheduler").list_or("enabled_filters", &filters::DEFAULTS)?;
+    let filters = || Ok(enabled.iter().filter_map(|name| filters::class(name)).collect());
+    with_classes(conf, filters, || Ok(weighers::ALL.iter().collect()))
+}
+
+fn with_classes(
+    conf: &Conf,
+    filter_classes: impl FnOnce() -> Result<Vec<&'static FilterClass>, ConfError>,
+    weigher_classes: impl FnOnce() -> Result<Vec<&'static WeigherClass>, ConfError>,
+) -> Result<Policy, ConfError> {
     let default = Policy::default();
     let general = conf.section("DEFAULT");
     let scheduler = conf.section("scheduler");
@@ -56,14 +72,18 @@ pub fn read(conf: &Conf) -> Result<Policy, ConfError> {
             .tolerate(scheduler.boolean_or("query_placement_for_availability_zone", true))
             .unwrap_or(true),
 
-        filters: filters(conf, &metrics)?,
-        weighers: weighers(conf, metrics)?,
+        filters: filters(conf, filter_classes()?, &metrics)?,
+        weighers: weighers(conf, weigher_classes()?, metrics)?,
+        plugins: None,
     })
 }
 
-fn filters(conf: &Conf, metrics: &MetricsOptions) -> Result<Vec<Arc<dyn FilterRule>>, ConfError> {
+fn filters(
+    conf: &Conf,
+    classes: Vec<&'static FilterClass>,
+    metrics: &MetricsOptions,
+) -> Result<Vec<Arc<dyn FilterRule>>, ConfError> {
     let (rules, default) = (conf.section("filter_scheduler"), FilterOptions::default());
-    let classes = enabled_filters(&rules)?;
     let blazar = match blazar(&conf.section("blazar:physical:host"), &default.blazar) {
         // Nova has these options only once it has loaded the filter.
         read if classes.iter().all(|class| class.name != "BlazarFilter") => {
@@ -83,9 +103,13 @@ fn filters(conf: &Conf, metrics: &MetricsOptions) -> Result<Vec<Arc<dyn FilterRu
     Ok(classes.into_iter().map(|class| class.build(options.clone())).collect())
 }
 
-fn weighers(conf: &Conf, metrics: MetricsOptions) -> Result<Vec<Arc<dyn Weigher>>, ConfError> {
+fn weighers(
+    conf: &Conf,
+    classes: Vec<&'static WeigherClass>,
+    metrics: MetricsOptions,
+) -> Result<Vec<Arc<dyn Weigher>>, ConfError> {
     let rules = conf.section("filter_scheduler");
-    let (classes, multipliers) = (weight_classes(&rules)?, multipliers(&rules, &conf.section("metrics"))?);
+    let multipliers = multipliers(&rules, &conf.section("metrics"))?;
     let image_property_weights = ratios(&rules, "image_props_weight_setting")?.into_iter().collect();
     let options = Arc::new(WeigherOptions { image_property_weights, metrics });
     let multiplier = |class: &WeigherClass| multipliers.get(class.key).copied().unwrap_or(class.default_multiplier);
@@ -153,15 +177,19 @@ fn all_of<T>(
 }
 
 fn not_built_in(name: &str) -> String {
-    format!("{name:?} is not built into novasched, which cannot load Python classes")
+    format!("{name:?} is not built into novasched")
 }
 
 fn advice(given: &str, known: &[String], removal: &str) -> String {
     let class = |path: &str| path.rsplit('.').next().unwrap_or_default().to_lowercase();
     let distance = |name: &&String| strsim::osa_distance(&class(given), &class(name));
+    let loading = match given.contains('.') {
+        true => "set [novasched] python to the interpreter that has Nova",
+        false => "name its class in available_filters, or the interpreter whose Nova has it in [novasched] python",
+    };
     match known.iter().min_by_key(distance).filter(|name| distance(name) <= 2) {
         Some(name) => format!("Did you mean {name}?"),
-        None => format!("{removal}, or keep nova-scheduler if the cloud depends on it"),
+        None => format!("{removal}, or let Python load it: {loading}"),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The options that open a scheduler. The service needs them, and so do the commands that only read a cloud.
 
 use super::oslo::{Conf, ConfError};
+use super::plugins::{self, Plugins};
 use super::worker::scheduler_settings;
 use super::{Reader, expressions, openstack, policy};
 use crate::engine::{Expressions, Policy};
@@ -16,7 +17,9 @@ pub enum Target {
 
 #[derive(Debug)]
 pub struct Setup {
+    /// If there are options for plugins, this still lacks those, and has built-in rules that may not run.
     pub policy: Policy,
+    pub plugins: Plugins,
     pub expressions: Expressions,
     pub settings: Settings,
     pub target: Target,
@@ -45,7 +48,9 @@ impl Setup {
     }
 
     pub(super) fn read_with(reader: &mut Reader<'_>, location: Option<Location>) -> (Option<Self>, Option<Target>) {
-        let policy = reader.part(policy::read);
+        let plugins = reader.part(|conf| plugins::read(conf, location.is_none()));
+        let has_python = plugins.as_ref().is_none_or(|plugins| plugins.options.is_some());
+        let policy = reader.part(if has_python { policy::read_for_python } else { policy::read });
         let expressions = reader.part(expressions::read);
         let settings = reader.part(scheduler_settings);
         let target = match location {
@@ -53,14 +58,21 @@ impl Setup {
             None => openstack::read_with(reader).map(|options| Target::OpenStack(Box::new(options))),
         };
         let names_filters = reader.conf.section("filter_scheduler").keys().iter().any(|key| key == "enabled_filters");
-        let (Some(policy), Some(expressions), Some(settings), Some(target)) =
-            (policy, expressions, settings, target.clone())
+        let (Some(policy), Some(plugins), Some(expressions), Some(settings), Some(target)) =
+            (policy, plugins, expressions, settings, target.clone())
         else {
             return (None, target);
         };
         let reads_image_properties = policy.needs_image_properties();
-        let setup =
-            Self { policy, expressions, settings, target: target.clone(), names_filters, reads_image_properties };
+        let setup = Self {
+            policy,
+            plugins,
+            expressions,
+            settings,
+            target: target.clone(),
+            names_filters,
+            reads_image_properties,
+        };
         (Some(setup), Some(target))
     }
 

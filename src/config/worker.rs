@@ -25,11 +25,15 @@ pub(super) const OWN_KEYS: &[&str] = &[
     "http_token",
     "nova_release",
     "placement_database",
+    "python",
+    "python_processes",
+    "python_timeout",
     "reconcile_interval",
     "refresh_interval",
     "report_token",
     "restrict_callers_to_own_project",
     "restricted_actions",
+    "run_in_python",
     "strict_file_permissions",
 ];
 

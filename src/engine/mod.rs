@@ -12,6 +12,7 @@ pub mod group;
 pub mod numa;
 mod occupy;
 pub mod pci;
+pub mod plugins;
 mod policy;
 pub mod query;
 mod rule_context;
@@ -19,7 +20,7 @@ pub mod weighers;
 
 pub use self::decide::{
     CandidateIndex, Decision, DecisionInput, Detail, Inherited, Inspection, Scatter, decide, inspect, recognise,
-    report_without_query, skips_filters,
+    report_without_query, skips_filters, still_suit,
 };
 pub use self::group::GroupView;
 pub use self::occupy::{occupy, take_hardware};

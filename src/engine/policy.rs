@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::filters::{self, FilterRule};
+use super::plugins::Plugins;
 use super::rule_context::SharedOptions;
 use super::weighers::{self, Weigher};
 use crate::model::GroupRule;
@@ -34,6 +35,8 @@ pub struct Policy {
     /// In the order in which they run. Each holds its own options.
     pub filters: Vec<Arc<dyn FilterRule>>,
     pub weighers: Vec<Arc<dyn Weigher>>,
+    /// What runs those of them that are plugins.
+    pub plugins: Option<Arc<dyn Plugins>>,
 }
 
 /// The rules that are written as expressions. They run after all others, and can be replaced while a worker runs.
@@ -100,6 +103,7 @@ impl Default for Policy {
             query_placement_for_availability_zone: true,
             filters: filters::DEFAULTS.into_iter().filter_map(filters::named).collect(),
             weighers: weighers::all_with(&[]),
+            plugins: None,
         }
     }
 }

@@ -20,6 +20,31 @@ pub struct Report {
     pub main_cause: Option<MainCause>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub audits: Vec<Audit>,
+    /// The plugins that were run, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub plugins: Vec<PluginTime>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct PluginTime {
+    pub name: Name,
+    pub milliseconds: f64,
+}
+
+impl PluginTime {
+    /// A plugin that is listed already keeps its place.
+    pub fn add_to(self, times: &mut Vec<Self>) {
+        match times.iter_mut().find(|time| time.name == self.name) {
+            Some(time) => time.milliseconds += self.milliseconds,
+            None => times.push(self),
+        }
+    }
+}
+
+impl fmt::Display for PluginTime {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {:.1} ms", self.name, self.milliseconds)
+    }
 }
 
 /// What a filter in audit mode would have done to the hosts that passed all others, for the first instance.

@@ -1,10 +1,12 @@
 //! A request for hosts, and its answer.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::numa::{GuestNuma, NetworkMetadata, NumaLimits};
@@ -54,6 +56,21 @@ pub struct Request {
     pub networks: Vec<RequestedNetwork>,
     pub wants_alternates: bool,
     pub extras: Extras,
+    /// Kept only where there are plugins, which may read more of a call than the rest of this holds.
+    pub origin: Option<Arc<Origin>>,
+}
+
+/// A call of `select_destinations` as it came, in JSON.
+#[derive(Debug)]
+pub struct Origin {
+    pub args: Box<RawValue>,
+    pub context: SecretString,
+}
+
+impl PartialEq for Origin {
+    fn eq(&self, other: &Self) -> bool {
+        self.args.get() == other.args.get()
+    }
 }
 
 /// What a standalone request can have beyond Nova's.
@@ -269,6 +286,16 @@ pub struct Selection {
     pub cell: Uuid,
     pub availability_zone: String,
     pub numa_limits: Option<NumaLimits>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size_limits: Option<SizeLimits>,
     /// `None` when the request claims nothing.
     pub allocation: Option<Allocation>,
+}
+
+/// The rest of Nova's `SchedulerLimits`, which only a plugin sets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SizeLimits {
+    pub vcpu: Option<i64>,
+    pub disk_gb: Option<i64>,
+    pub memory_mb: Option<i64>,
 }

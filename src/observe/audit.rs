@@ -73,6 +73,7 @@ pub fn decision(request: &Request, caller: &Caller, outcome: &Outcome, took: Dur
                 ?hosts,
                 why = why(outcome),
                 would_remove = listed(outcome.report.audits.iter().filter(|audit| audit.hosts > 0)),
+                plugins = listed(&outcome.report.plugins),
                 inherited = outcome.is_inherited.then_some(true),
                 ms = took.as_micros() as f64 / 1000.0,
             )

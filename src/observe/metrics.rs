@@ -26,6 +26,7 @@ pub struct Metrics {
     refusals: Family<Labels<2>, Counter>,
     causes: Mutex<HashSet<String>>,
     seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    plugin_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
     audited: Family<Labels<1>, Counter>,
     conflicts: Counter,
     inherited: Counter,
@@ -35,11 +36,13 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> Self {
+        let histogram = || Histogram::new(exponential_buckets(0.000_25, 2.0, 18));
         let metrics = Self {
             decisions: Family::default(),
             refusals: Family::default(),
             causes: Mutex::default(),
-            seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 2.0, 18))),
+            seconds: Family::new_with_constructor(histogram),
+            plugin_seconds: Family::new_with_constructor(histogram),
             audited: Family::default(),
             conflicts: Counter::default(),
             inherited: Counter::default(),
@@ -59,6 +62,9 @@ impl Metrics {
         self.inherited.inc_by(outcome.is_inherited.into());
         if kind == OutcomeKind::Refused && !outcome.is_inherited {
             self.refusals.get_or_create(&self.refusal_labels(&outcome.report)).inc();
+        }
+        for time in &outcome.report.plugins {
+            self.plugin_seconds.get_or_create(&[("plugin", label(&time.name))]).observe(time.milliseconds / 1000.0);
         }
         for audit in &outcome.report.audits {
             self.audited.get_or_create(&[("filter", label(&audit.name))]).inc_by(audit.hosts as u64);
@@ -89,6 +95,7 @@ impl Metrics {
         );
         registry.register("request_seconds", "The time that requests spent in each phase", self.seconds.clone());
         registry.register("audited_hosts", "Hosts that filters in audit mode would have removed", self.audited.clone());
+        registry.register("plugin_seconds", "The time that requests spent in each plugin", self.plugin_seconds.clone());
         registry.register("claim_conflicts", "Claims that lost a race and were decided again", self.conflicts.clone());
         registry.register("inherited_answers", "Repeated calls that got their earlier answer", self.inherited.clone());
         registry.register("rejected_messages", "Messages that were not understood", self.rejected_messages.clone());

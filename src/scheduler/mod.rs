@@ -43,6 +43,8 @@ use crate::model::{Caller, Claim, Fault, FleetUpdate, Member, NetworkNeeds, Requ
 
 /// However slow Placement is, a worker can end a refusal this often.
 const REFUSAL_TURN: Duration = Duration::from_millis(15);
+/// However slow a plugin is, a worker can begin a decision this often.
+const PLUGIN_TURN: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -113,6 +115,8 @@ pub struct Scheduler {
     asks: asks::Asks,
     /// For the look into the ledger that ends each refusal.
     refusal_lanes: Lanes,
+    /// For decisions that ask plugins. Each sees the claims of the one before, unless that is slow.
+    plugin_lanes: Lanes,
     contention: contention::Contention,
     health: health::Health,
     undos: undo::Backlog,
@@ -145,6 +149,7 @@ impl Scheduler {
             api_mirror: api_mirror::ApiMirror::default(),
             asks: asks::Asks::default(),
             refusal_lanes: Lanes::new(1, REFUSAL_TURN),
+            plugin_lanes: Lanes::new(1, PLUGIN_TURN),
             contention: contention::Contention::default(),
             health: health::Health::default(),
             undos: undo::Backlog::default(),

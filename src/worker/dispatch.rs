@@ -15,7 +15,7 @@ use super::{Backend, peers};
 use crate::blocking;
 use crate::config::worker::WorkerOptions;
 use crate::engine::filters::demands;
-use crate::model::{CallId, CallKind, Caller, Cast, Change, Fault, Request};
+use crate::model::{CallId, CallKind, Caller, Cast, Change, Fault, Origin, Request};
 use crate::observe::Observer;
 use crate::rpc::{Api, Context, Delivery, Failure, Handler, Incoming, Rejection, Responder, Slot, Version};
 use crate::scheduler::{self, Outcome, Placed, Scheduler};
@@ -172,7 +172,10 @@ impl Dispatch {
         };
         let fault = match blocking::if_large(args.get().len(), || Call::parse(args, &caller)) {
             Ok(call) => {
-                let outcome = self.select(Arc::new(call.request.clone()), caller.clone(), responder.slot()).await;
+                let origin = || Arc::new(Origin { args: args.to_owned(), context: context.to_json() });
+                let origin = self.scheduler.policy().plugins.is_some().then(origin);
+                let request = Arc::new(Request { origin, ..call.request.clone() });
+                let outcome = self.select(request, caller.clone(), responder.slot()).await;
                 self.notifications.scheduling(&self.scheduler, &context, args, &call.request, &outcome).await;
                 match outcome.result {
                     Ok(placed) => return self.answer_with(placed, responder, |it| call.reply(&it.selections)).await,

@@ -155,8 +155,12 @@ async fn first_panic(background: &mut JoinSet<()>) -> String {
 
 async fn open_with_retries(setup: &Setup) -> Result<(Backend, Arc<Scheduler>), StartError> {
     let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(5));
+    let policy = setup.load_policy()?;
+    if let Some(plugins) = &policy.plugins {
+        tracing::info!(classes = plugins.names().join(", "), "running plugins in Python");
+    }
     loop {
-        match Backend::open(setup, Access::ReadWrite).await {
+        match Backend::open_with(setup, policy.clone(), Access::ReadWrite).await {
             Err(StartError::Unavailable(why)) => tracing::warn!("cannot start yet, and will keep trying: {why}"),
             opened => return opened,
         }

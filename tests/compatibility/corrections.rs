@@ -146,6 +146,10 @@ pub fn apply(old: &mut Value, new: &mut Value) {
         // It was said that no request is ever kept.
         old["stderr"] = NO_REQUEST.into();
     }
+    if command.contains("wrong.conf") {
+        // Python classes can be loaded now.
+        *old = serde_json::from_str(&old.to_string().replace(", which cannot load Python classes", "")).unwrap();
+    }
     let Some(Correction { text, json, .. }) = corrections().into_iter().find(|it| it.commands.contains(&&*command))
     else {
         return;

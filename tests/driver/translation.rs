@@ -144,6 +144,7 @@ impl From<&Choice> for Selection {
             cell: choice.node.cell,
             availability_zone: choice.availability_zone.clone(),
             numa_limits: choice.numa_limits.clone(),
+            size_limits: None,
             allocation: choice.allocation.clone(),
         }
     }

@@ -8,6 +8,7 @@ use super::eligibility::{self, UsableCells};
 use super::funnel::Funnel;
 use super::ranking::{Draw, Ranking};
 use crate::engine::filters::{self, Prepared, Rerun};
+use crate::engine::plugins::{Conversation, Progress, Question, Written};
 use crate::engine::weighers::{self, Scales};
 use crate::engine::{RuleContext, domains};
 use crate::fleet::NodeIndex;
@@ -20,6 +21,8 @@ pub(super) struct InstanceCycle<'a> {
     context: RuleContext<'a>,
     source: Option<CandidateSource<'a>>,
     filters: Vec<Prepared<'a>>,
+    /// Without them, no plugin has a verdict on any host.
+    plugins: Option<(&'a dyn Conversation, Progress<'a>)>,
 }
 
 /// A step, ready to be asked about hosts.
@@ -47,7 +50,12 @@ impl<'a> InstanceCycle<'a> {
             context,
             source: CandidateSource::new(context.fleet, input.candidates, taken),
             filters: if unfiltered { Vec::new() } else { filters::prepare(context, rules)? },
+            plugins: None,
         })
+    }
+
+    pub fn asking(self, conversation: Option<&'a dyn Conversation>, progress: Progress<'a>) -> Self {
+        Self { plugins: conversation.map(|conversation| (conversation, progress)), ..self }
     }
 
     /// The steps that have a say on this instance, in the order in which they run.
@@ -119,9 +127,40 @@ impl<'a> InstanceCycle<'a> {
         funnel.step(self.context.fleet, StepKind::Placement, remove_all, why_not)
     }
 
+    pub fn weigh(&self, survivors: &[NodeIndex]) -> Result<(Vec<f64>, Scales<'a>), Fault> {
+        weighers::weigh_with(self.context, &self.input.policy.weighers, survivors, |plugin, weights| {
+            self.ask(survivors, &self.filters, |conversation, question| conversation.weigh(plugin, question, weights))
+        })
+    }
+
+    /// Puts a question about some hosts, whose candidates are those that suit `filters`.
+    fn ask<T>(
+        &self,
+        hosts: &[NodeIndex],
+        filters: &[Prepared],
+        put: impl FnOnce(&dyn Conversation, &Question) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let (conversation, progress) =
+            self.plugins.ok_or_else(|| Fault::Internal("no plugin can be run here".into()))?;
+        let candidates = |id| {
+            let mut all = Vec::new();
+            let mut gather = |allocation: &Allocation| {
+                all.extend((suits(filters, id, allocation) == Ok(true)).then(|| allocation.clone()));
+                all.len() >= self.input.policy.max_placement_results
+            };
+            self.source.iter().for_each(|source| drop(source.find(id, &mut gather)));
+            all
+        };
+        put(conversation, &Question { context: self.context, progress, hosts, candidates: &candidates })
+    }
+
+    fn written_to(&self, id: NodeIndex) -> Written {
+        self.plugins.map(|(conversation, _)| conversation.written_to(id)).unwrap_or_default()
+    }
+
     pub fn rank(&self, survivors: &[NodeIndex], rng: &mut Rng) -> Result<(Ranking, Scales<'a>), Fault> {
         let DecisionInput { policy, request, shuffle_ties, scatter, .. } = *self.input;
-        let (mut weights, scales) = weighers::weigh(self.context, &policy.weighers, survivors)?;
+        let (mut weights, scales) = self.weigh(survivors)?;
         let mut draw = Draw {
             shuffle_ties: shuffle_ties || policy.shuffle_best_same_weighed_hosts,
             subset: policy.host_subset_size,
@@ -196,7 +235,11 @@ impl<'a> InstanceCycle<'a> {
             };
             Ok(Verdict { step: self.kind(&stage), objection: may_object.then(|| self.why_not(&stage, id)).flatten() })
         };
-        self.stages().map(verdict).collect()
+        let has_verdict = |stage: &Stage| match stage {
+            Stage::Filter(at) => self.filters[*at].filter.as_plugin().is_none_or(|plugin| plugin.has_judged(id)),
+            _ => true,
+        };
+        self.stages().filter(has_verdict).map(verdict).collect()
     }
 
     /// Keeps the hosts that lie in the part of the cloud that the request is for. If a step leaves none, gives that
@@ -234,13 +277,15 @@ impl<'a> InstanceCycle<'a> {
         };
         let node = &self.context.fleet.host(id).node;
         let zone = self.context.fleet.membership(id).zone().unwrap_or(&self.input.policy.default_availability_zone);
+        let Written { numa_limits, size_limits, .. } = self.written_to(id);
         Ok(Some(Selection {
             node_uuid: node.uuid,
             host: node.host.clone(),
             node: node.name.clone(),
             cell: node.cell,
             availability_zone: zone.to_owned(),
-            numa_limits: self.filters.iter().find_map(|prepared| prepared.filter.limits(id)),
+            numa_limits: numa_limits.or_else(|| self.filters.iter().find_map(|prepared| prepared.filter.limits(id))),
+            size_limits,
             allocation,
         }))
     }
@@ -253,12 +298,11 @@ impl<'a> InstanceCycle<'a> {
         filters: &[Prepared],
     ) -> Result<Option<Allocation>, Fault> {
         let mut fault = None;
-        let found = source.find(id, &mut |allocation| {
-            filters.iter().filter(|prepared| prepared.filter.reads_mappings()).all(|prepared| {
-                prepared.filter.passes(id, Some(&allocation.mappings)).map_err(|raised| fault = Some(raised))
-                    == Ok(true)
-            })
-        });
+        let mut accept = |it: &Allocation| suits(filters, id, it).map_err(|raised| fault = Some(raised)) == Ok(true);
+        let found = match self.written_to(id).candidates {
+            Some(left) => left.iter().find_map(|wanted| source.find(id, &mut |it| it == wanted && accept(it))),
+            None => source.find(id, &mut accept),
+        };
         fault.map_or(Ok(found), Err)
     }
 
@@ -290,7 +334,12 @@ impl<'a> InstanceCycle<'a> {
                 let kept = |&id| Ok(self.passes_filter(position, id, self.source.as_ref())?.then_some(id));
                 *hosts = hosts.iter().map(kept).filter_map(Result::transpose).collect::<Result<_, Fault>>()?;
             }
-            Stage::Filter(position) => self.filters[position].filter.retain(hosts)?,
+            Stage::Filter(position) => match self.filters[position].filter.as_plugin() {
+                Some(plugin) => {
+                    *hosts = self.ask(hosts, &self.filters[..position], |to, question| plugin.ask(to, question))?
+                }
+                None => self.filters[position].filter.retain(hosts)?,
+            },
         }
         Ok(())
     }
@@ -318,4 +367,10 @@ impl<'a> InstanceCycle<'a> {
             None => filter.passes(id, None),
         }
     }
+}
+
+fn suits(filters: &[Prepared], id: NodeIndex, allocation: &Allocation) -> Result<bool, Fault> {
+    let readers = filters.iter().filter(|prepared| prepared.filter.reads_mappings());
+    let mut verdicts = readers.map(|prepared| prepared.filter.passes(id, Some(&allocation.mappings)));
+    verdicts.find(|verdict| *verdict != Ok(true)).unwrap_or(Ok(true))
 }

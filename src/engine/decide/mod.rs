@@ -25,11 +25,12 @@ pub use self::candidate_source::{CandidateIndex, Candidates};
 pub use self::eligibility::skips_filters;
 use self::funnel::Funnel;
 pub use self::inherit::{Inherited, recognise};
-pub use self::inspection::{Inspection, inspect};
+pub use self::inspection::{Inspection, inspect, still_suit};
 use self::instance_cycle::InstanceCycle;
 use self::ranking::Ranking;
 pub use self::ranking::Scatter;
 use super::group::GroupCounter;
+use super::plugins::{Conversation, Progress};
 use super::query::{self, Queries};
 use super::{GroupView, Policy, RuleContext, group};
 use crate::fleet::{Fleet, NodeIndex, Ticket};
@@ -112,8 +113,10 @@ pub struct Decision {
 /// Decides, and assumes the decision's claims. A failure, a panic included, leaves the fleet as it was.
 pub fn decide(fleet: &mut Fleet, input: &DecisionInput) -> (Result<Decision, Fault>, Report) {
     let members = group::members(fleet, input.request, input.members);
+    let conversation = input.policy.plugins.as_ref().map(|plugins| plugins.begin());
     let mut partial = PartialDecision {
         input,
+        conversation: conversation.as_deref(),
         funnel: Funnel::new(fleet, input.detail == Detail::Reasons),
         report: Report { hosts: fleet.hosts().len(), ..Report::default() },
         group: GroupCounter::new(fleet, input.request.group.as_ref(), members.iter().cloned()),
@@ -126,6 +129,7 @@ pub fn decide(fleet: &mut Fleet, input: &DecisionInput) -> (Result<Decision, Fau
     };
     let result = partial.run();
     let mut report = std::mem::take(&mut partial.report);
+    report.plugins = partial.conversation.map(Conversation::times).unwrap_or_default();
     if result.is_err() {
         report.instance_index = partial.chosen.len();
         report.main_cause = matches!(result, Err(Fault::NoValidHost(_))).then(|| partial.main_cause()).flatten();
@@ -147,6 +151,7 @@ pub fn report_without_query(request: &Request, fleet: &Fleet, policy: &Policy, n
 
 struct PartialDecision<'a> {
     input: &'a DecisionInput<'a>,
+    conversation: Option<&'a dyn Conversation>,
     fleet: &'a mut Fleet,
     funnel: Funnel,
     report: Report,
@@ -196,7 +201,8 @@ impl PartialDecision<'_> {
             context(self.fleet, self.input, instance, &self.group.view),
             &self.taken,
             index == 0,
-        )?;
+        )?
+        .asking(self.conversation, Progress { index, placed: &self.decision.claims });
         match self.chosen.last() {
             None => cycle.narrow(&mut self.funnel)?,
             Some(&previous) => cycle.narrow_again(&mut self.funnel, previous)?,
@@ -251,7 +257,8 @@ impl PartialDecision<'_> {
             context(self.fleet, self.input, instance, &self.group.view),
             &self.taken,
             false,
-        )?;
+        )?
+        .asking(self.conversation, Progress { index: self.chosen.len() - 1, placed: &self.decision.claims });
         cycle.narrow_again(&mut self.funnel, last)?;
         let (mut ranking, _) = cycle.rank(&self.funnel.survivors, &mut self.rng)?;
         let chosen: HashSet<NodeIndex> = self.chosen.iter().copied().collect();

@@ -23,6 +23,7 @@ mod num_instances;
 mod numa_topology;
 mod options;
 mod pci_passthrough;
+mod plugin;
 mod rule;
 mod same_host;
 mod server_group_affinity;

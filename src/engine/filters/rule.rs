@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use super::plugin::PluginFilter;
 use crate::engine::RuleContext;
 use crate::fleet::NodeIndex;
 use crate::model::numa::NumaLimits;
@@ -91,6 +92,10 @@ pub trait Filter {
 
     /// What the compute is to be told, for a host that passed.
     fn limits(&self, _id: NodeIndex) -> Option<NumaLimits> {
+        None
+    }
+
+    fn as_plugin(&self) -> Option<&PluginFilter<'_>> {
         None
     }
 }

@@ -13,6 +13,7 @@ mod multiplier;
 mod num_instances;
 mod options;
 mod pci;
+mod plugin;
 mod ram;
 mod rule;
 mod scale;
@@ -25,7 +26,9 @@ use std::sync::Arc;
 
 pub use self::multiplier::LARGEST_FACTOR;
 pub use self::options::{MetricsOptions, WeigherOptions};
-pub use self::rule::{Measured, Scales, Weigher, Weighing, weigh};
+#[cfg(test)]
+pub use self::rule::weigh;
+pub use self::rule::{Measured, Scales, Weigher, Weighing, weigh_with};
 pub use self::scale::{Origin, Scale};
 use crate::model::{GroupRule, Name};
 

@@ -54,7 +54,7 @@ impl Context {
             roles: take(&mut entries, "roles").unwrap_or_default(),
             auth_token: take::<String>(&mut entries, "auth_token").map(SecretString::from),
             others: Arc::new(
-                entries.into_iter().filter(|(key, _)| may_pass_on(key)).map(|(k, v)| (k, v.to_owned())).collect(),
+                entries.into_iter().filter(|(key, _)| is_kept(key)).map(|(k, v)| (k, v.to_owned())).collect(),
             ),
         }
     }
@@ -67,6 +67,18 @@ impl Context {
 
     /// Adds the `_context_*` keys to a message, with a null token.
     pub(in crate::rpc) fn write_redacted(&self, message: &mut Map<String, Value>) {
+        let shown = self.entries().filter(|(key, _)| *key == "auth_token" || may_pass_on(key));
+        message.extend(shown.map(|(key, value)| (format!("{PREFIX}{key}"), value)));
+    }
+
+    /// What Nova's `RequestContext.from_dict` takes.
+    pub fn to_json(&self) -> SecretString {
+        let mut all: Map<String, Value> = self.entries().map(|(key, value)| (key.to_owned(), value)).collect();
+        all.insert("auth_token".into(), self.auth_token.as_ref().map(ExposeSecret::expose_secret).into());
+        Value::from(all).to_string().into()
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&str, Value)> {
         let others =
             self.others.iter().map(|(key, raw)| (key.as_str(), serde_json::from_str(raw.get()).unwrap_or_default()));
         let own = [
@@ -78,7 +90,7 @@ impl Context {
             ("roles", json!(self.roles)),
             ("auth_token", Value::Null),
         ];
-        message.extend(others.chain(own).map(|(key, value)| (format!("{PREFIX}{key}"), value)));
+        others.chain(own)
     }
 
     pub(in crate::rpc) fn write(&self, message: &mut Map<String, Value>) {
@@ -102,6 +114,11 @@ fn new_request_id() -> String {
 fn take<T: DeserializeOwned>(entries: &mut Vec<(String, &RawValue)>, key: &str) -> Option<T> {
     let (_, raw) = entries.extract_if(.., |(name, _)| name == key).last()?;
     serde_json::from_str(raw.get()).ok()
+}
+
+/// A plugin needs the catalog to find other services.
+fn is_kept(key: &str) -> bool {
+    may_pass_on(key) || ["service_catalog", "remote_address"].contains(&key)
 }
 
 /// Python leaves these out of notifications too.

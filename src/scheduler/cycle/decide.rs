@@ -1,19 +1,17 @@
 //! The stages that get a request's candidates and let the engine choose among them.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
-use uuid::Uuid;
+use foldhash::HashSet;
+use tracing::Span;
 
-use super::refusal::Refusal;
+use super::round::{Decided, Round};
 use super::{Answer, BYTES_A_CANDIDATE, Cycle, Freshness, Knowledge, Proposal, Retry, Stage, timed};
 use crate::blocking;
 use crate::engine::query::{self, Queries};
-use crate::engine::{self, Decision, DecisionInput, Detail, Policy};
+use crate::engine::{self, Decision, Detail, Policy};
 use crate::fleet::Fleet;
-use crate::model::{AllocationCandidates, CandidateQuery, Fault, Report, Request, Selection, Tree};
-use crate::scheduler::claims::ClaimGuard;
+use crate::model::{AllocationCandidates, CandidateQuery, Fault, Report, Request};
 use crate::scheduler::sandbox;
 
 /// After this many overturned proposals the hosts already verified come first. Otherwise a request could starve in
@@ -75,53 +73,32 @@ impl Cycle<'_> {
 
     pub(super) async fn decide(&mut self) -> Stage<Proposal> {
         let patience = if self.request.group.is_some() { MOST_OVERTURNED_IN_A_GROUP } else { MOST_OVERTURNED };
-        let prefers_verified = self.retries.overturned >= patience;
-        let shuffle_ties = self.retries.conflicts() > 0;
-        let detail = self.known.detail();
-        let (scheduler, caller, seed) = (self.scheduler.clone(), self.caller.clone(), self.rng.u64(..));
-        let (began, has_api_mirror) = (scheduler.clock.now(), self.has_api_mirror);
+        let scheduler = self.scheduler;
+        let began = scheduler.clock.now();
         // In a cloud the ranking stays Nova's, and for a soft server group it is the policy.
         let may_scatter = scheduler.ledger.claims_are_instances() && self.request.group.is_none();
-        let scatter = scheduler.contention.scatter(began).filter(|_| may_scatter);
-
-        let job = move |fleet: &mut Fleet, known: &Knowledge, request: &Request| {
-            let policy = &*scheduler.whole_policy();
-            let queries = match known.queries(request, fleet, policy) {
-                Ok(queries) => queries,
-                Err(fault) => {
-                    return (Err(fault.into()), Report { hosts: fleet.hosts().len(), ..Report::default() }, None);
-                }
-            };
-            let verified: Option<HashSet<Uuid>> = prefers_verified.then(|| known.verified.keys().copied().collect());
-            let answer = known.answer.as_ref().map(|answer| &answer.candidates);
-            let input = DecisionInput {
-                members: known.members(),
-                avoid: &known.avoid,
-                prefer: verified.as_ref(),
-                shuffle_ties,
-                // A request that comes alone gets the best host, whatever went before it.
-                scatter: scatter.filter(|_| shuffle_ties || fleet.claims_in_flight() > 0),
-                detail,
-                seed,
-                ..DecisionInput::new(request, policy, queries.as_ref(), answer, scheduler.clock.date())
-            };
-            let (result, report) = engine::decide(fleet, &input);
-            // The guard is made here, so that the claims are withdrawn even if the request is gone by now.
-            let proposal = result.map(|Decision { selections, claims, tickets, members }| {
-                if !scheduler.settings.count_claims_in_flight {
-                    fleet.stop_weighing(&tickets);
-                }
-                let claims = ClaimGuard::new(&scheduler, caller, claims, tickets);
-                let shared_providers = shared_providers(fleet, request, &selections);
-                let trees =
-                    if has_api_mirror { trees(fleet, &selections, &shared_providers) } else { HashMap::default() };
-                Proposal { selections, claims, shared_providers, trees, members, revision: fleet.revision() }
-            });
-            (proposal.map_err(|fault| Refusal::new(fault, fleet, known, request, queries.as_ref())), report, queries)
+        let round = Round {
+            scheduler: scheduler.clone(),
+            caller: self.caller.clone(),
+            policy: scheduler.whole_policy(),
+            has_api_mirror: self.has_api_mirror,
+            prefer: (self.retries.overturned >= patience).then(|| self.known.verified.keys().copied().collect()),
+            shuffle_ties: self.retries.conflicts() > 0,
+            scatter: scheduler.contention.scatter(began).filter(|_| may_scatter),
+            seed: self.rng.u64(..),
         };
         let proposal;
-        (proposal, self.report, self.queries) = self.with_fleet(job).await;
-        self.timings.decide += self.scheduler.clock.since(began);
+        (proposal, self.report, self.queries) = match round.policy.plugins {
+            Some(_) => scheduler.plugin_lanes.run(self.decide_on_a_copy(round)).await?,
+            None => {
+                self.with_fleet(move |fleet, known, request| {
+                    let (decided, report, queries) = round.decide(fleet, known, request);
+                    (decided.map(|decision| round.propose(fleet, request, decision)), report, queries)
+                })
+                .await
+            }
+        };
+        self.timings.decide += scheduler.clock.since(began);
 
         // The aggregates can change while Placement is asked, and then its answer is to another question.
         let asked = self.known.answer.as_ref().map(|answer| &answer.queries);
@@ -130,23 +107,28 @@ impl Cycle<'_> {
         }
         proposal.map_err(|refusal| self.doubt(refusal))
     }
-}
 
-fn shared_providers(fleet: &Fleet, request: &Request, selections: &[Vec<Selection>]) -> BTreeSet<Uuid> {
-    let mut shared = BTreeSet::new();
-    for Selection { node_uuid, allocation, .. } in selections.iter().flatten() {
-        let tree_of = |provider| fleet.providers().tree_of(provider);
-        let providers = allocation.iter().flat_map(|allocation| allocation.by_provider.keys().copied());
-        shared.extend(providers.filter(|&provider| tree_of(provider) != tree_of(*node_uuid)));
-        // A call that claims nothing is given no allocation, but its host may still need one of these to be a candidate.
-        if allocation.is_none() && !request.is_rebuild() {
-            shared.extend(fleet.providers().sharing_with(*node_uuid));
-        }
+    /// The fleet's owner must not wait for a plugin. The claims are assumed afterwards, if their hosts still suit.
+    async fn decide_on_a_copy(&mut self, round: Round) -> Stage<Decided<Proposal>> {
+        let mut copy = self.scheduler.snapshot().await;
+        let (revision, known, request) = (copy.revision(), std::mem::take(&mut self.known), self.request.clone());
+        let (span, work) = (Span::current(), move || (round.decide(&mut copy, &known, &request), round, known));
+        let ((decided, mut report, queries), round, known) = blocking::spawn(move || span.in_scope(work)).await?;
+        self.known = known;
+        report.plugins.drain(..).for_each(|time| time.add_to(&mut self.plugin_times));
+        let decision = match decided {
+            Ok(decision) => decision,
+            Err(refusal) => return Ok((Err(refusal), report, queries)),
+        };
+        let take_over = move |fleet: &mut Fleet, known: &Knowledge, request: &Request| {
+            let input = round.input(fleet, known, request, queries.as_ref());
+            if !engine::still_suit(fleet, &input, &decision.selections) {
+                return Err(Retry::Overturned { silent: Vec::new() });
+            }
+            let tickets = decision.claims.iter().map(|claim| fleet.assume(claim.clone())).collect();
+            let proposal = round.propose(fleet, request, Decision { tickets, ..decision });
+            Ok((Ok(Proposal { revision, ..proposal }), report, queries))
+        };
+        Ok(self.with_fleet(take_over).await?)
     }
-    shared
-}
-
-fn trees(fleet: &Fleet, selections: &[Vec<Selection>], shared: &BTreeSet<Uuid>) -> HashMap<Uuid, Arc<Tree>> {
-    let providers = selections.iter().flatten().map(|selection| selection.node_uuid).chain(shared.iter().copied());
-    providers.filter_map(|uuid| Some((uuid, fleet.providers().reported_with(uuid)?.clone()))).collect()
 }

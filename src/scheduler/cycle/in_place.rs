@@ -1,6 +1,7 @@
 //! The stage that keeps an instance on its own host at a new size, which then counts in place of the old.
 
 use super::{Cycle, Proposal, Stage};
+use crate::blocking;
 use crate::engine::{self, Decision, DecisionInput};
 use crate::model::{Fault, MigrationKind};
 use crate::scheduler::claims::ClaimGuard;
@@ -32,8 +33,8 @@ impl Cycle<'_> {
         let others: Vec<_> = known.members().iter().filter(|member| member.instance != instance).cloned().collect();
         let policy = scheduler.whole_policy();
         let input = DecisionInput::new(request, &policy, queries.as_ref(), None, scheduler.clock.date());
-        let (decided, report) =
-            engine::decide(&mut fleet, &DecisionInput { members: &others, avoid: &known.avoid, ..input });
+        let input = DecisionInput { members: &others, avoid: &known.avoid, ..input };
+        let (decided, report) = blocking::if_slow(policy.plugins.is_some(), || engine::decide(&mut fleet, &input));
         let Ok(Decision { selections, claims, members, .. }) = decided else { return Ok(None) };
         self.report = report;
         let claims = ClaimGuard::new(self.scheduler, self.caller.clone(), claims, Vec::new());

@@ -8,6 +8,7 @@ mod in_place;
 mod inherit;
 mod refusal;
 mod retry;
+mod round;
 mod take_over;
 mod verify;
 
@@ -28,7 +29,9 @@ use crate::engine::{CandidateIndex, Detail};
 use crate::environment::Clock;
 use crate::fleet::Fleet;
 use crate::model::why::GivenRefusal;
-use crate::model::{CallKind, Caller, Fault, Holding, Member, Name, NetworkNeeds, Report, Request, Selection, Tree};
+use crate::model::{
+    CallKind, Caller, Fault, Holding, Member, Name, NetworkNeeds, PluginTime, Report, Request, Selection, Tree,
+};
 
 /// Most retries do not wait, so without this limit a request could keep the databases busy until its deadline.
 const MOST_ROUNDS: u32 = 200;
@@ -50,6 +53,7 @@ pub(super) struct Cycle<'a> {
     report: Report,
     queries: Option<Queries>,
     timings: Timings,
+    plugin_times: Vec<PluginTime>,
     is_inherited: bool,
     earlier_refusal: Option<GivenRefusal>,
 }
@@ -137,6 +141,7 @@ impl<'a> Cycle<'a> {
             report: Report::default(),
             queries: None,
             timings: Timings::default(),
+            plugin_times: Vec::new(),
             is_inherited: false,
             earlier_refusal: None,
         }
@@ -147,6 +152,7 @@ impl<'a> Cycle<'a> {
         let result = tokio::time::timeout(limit, self.rounds())
             .await
             .unwrap_or_else(|_| Err(Fault::GaveUp(format!("the request did not end within {} s", limit.as_secs()))));
+        self.report.plugins = self.plugin_times;
         let Self { report, queries, timings, retries, is_inherited, earlier_refusal, .. } = self;
         Outcome { result, report, queries, timings, conflicts: retries.conflicts(), is_inherited, earlier_refusal }
     }

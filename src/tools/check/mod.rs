@@ -3,6 +3,7 @@
 mod broker;
 mod files;
 mod fleet;
+mod plugins;
 
 use serde::Serialize;
 
@@ -78,7 +79,10 @@ async fn cloud(reading: &Reading) -> Checkup {
         None => Vec::new(),
     };
     let Some(setup) = &reading.setup else { return Checkup { mode: None, findings } };
-    let (backend, scheduler) = match Backend::open(setup, Access::ReadOnly).await {
+    let policy = setup.load_policy();
+    findings.extend(plugins::examine(setup, &policy));
+    let Ok(policy) = policy else { return Checkup { mode: None, findings } };
+    let (backend, scheduler) = match Backend::open_with(setup, policy, Access::ReadOnly).await {
         Ok(opened) => opened,
         Err(error) => {
             if !findings.iter().any(Finding::is_problem) {

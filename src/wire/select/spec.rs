@@ -55,6 +55,7 @@ impl Spec {
         let group_name = self.instance_group.as_ref().and_then(|group| group.data.name.as_ref());
         let group_name = group_name.filter(|Text(name)| is_fit_name(name)).map(|Text(name)| name.as_str().into());
         Ok(Request {
+            origin: None,
             instance_uuids: None,
             num_instances: self.num_instances.unwrap_or(1),
             // This is used only to find the instance on a host, so text that is no UUID is the same as none.

@@ -47,6 +47,8 @@ def run_job(arguments: argparse.Namespace, prove: bool) -> Score:
         print(f"Nova {nova_release()}; logs in {stack.folder}", flush=True)
         for generated in worlds(arguments.seed or 0, arguments.cases):
             began = time.monotonic()
+            if arguments.plugins:
+                world.with_plugins(generated)
             with Trial(stack, generated, score, show) as trial:
                 found = trial.run(arguments.subject or ALL_MODES, arguments.case, prove=prove)
             took = time.monotonic() - began
@@ -63,7 +65,9 @@ def passes(score: Score, gaps: list[str]) -> bool:
 
 def compare(arguments: argparse.Namespace) -> bool:
     arguments.cases = arguments.cases or (10_000 if arguments.seed is None else 1)
-    thorough = arguments.cases >= ENOUGH_FOR_EVERY_RULE and not arguments.case
+    thorough = arguments.cases >= ENOUGH_FOR_EVERY_RULE and not (
+        arguments.case or arguments.plugins
+    )
 
     # Proofs cost calls to Nova, so only as many jobs make them as a short run needs.
     one_is_enough = arguments.cases >= 4 * ENOUGH_FOR_EVERY_RULE * arguments.jobs
@@ -97,6 +101,7 @@ def main() -> int:
         choices=[*ALL_MODES, "nova"],
         help="what to judge (default: every mode); `nova` tries the judge on Nova itself",
     )
+    parser.add_argument("--plugins", action="store_true", help="add Python filters and weighers")
     parser.add_argument("--jobs", type=int, default=1, help="worlds at once, a core each (1)")
     arguments = recording.parse_arguments(parser)
     if arguments.jobs < 1:

@@ -187,6 +187,7 @@ class Trial:
 
     def _report(self, case: Case, name: str, answer: Outcome, expected: Outcome, notes: Any) -> str:
         again = f"scripts/parity differential --seed {self.world.seed} --case {case.number}"
+        again += " --plugins" if "run_in_python" in self.world.settings["novasched"] else ""
         weights = [{node: round(w, 6) for node, w in each.items()} for each in notes["weights"]]
         return "\n".join(
             [

@@ -133,6 +133,8 @@ def _instrument(folder: Path) -> None:
     from nova.scheduler import host_manager, manager, request_filter
     from oslo_messaging.rpc import dispatcher
 
+    from lab import plugins
+
     call = Call()
     manager.random = call
 
@@ -162,21 +164,24 @@ def _instrument(folder: Path) -> None:
     def _rank(original: Callable[..., Any], *args: Any) -> list[Any]:
         return call.order(original(*args))
 
-    @_wrap(filters.BaseFilter, "filter_all")
     def _filter(original: Callable[..., Any], rule: Any, hosts: Any, spec: Any) -> Iterable[Any]:
         name = type(rule).__name__
-        passed = list(hosts if name == call.omit else original(rule, hosts, spec))
+        passed = list(hosts if name == call.omit else original(rule, hosts, spec) or ())
         if len(passed) < len(hosts):
             call.active.add(name)
         return passed
 
-    @_wrap(weights.BaseWeigher, "weigh_objects")
     def _weigh(original: Callable[..., Any], rule: Any, hosts: Any, spec: Any) -> list[float]:
         name = type(rule).__name__
         values = [0.0] * len(hosts) if name == call.omit else list(original(rule, hosts, spec))
         if len(set(values)) > 1 and any(rule.weight_multiplier(each.obj) for each in hosts):
             call.active.add(name)
         return values
+
+    for cls in (filters.BaseFilter, weights.BaseWeigher, *plugins.habits(), *plugins.WEIGHERS):
+        for name, wrapper in (("filter_all", _filter), ("weigh_objects", _weigh)):
+            if name in vars(cls):
+                _wrap(cls, name)(wrapper)
 
     def prefilter(original: Any, ctxt: Any, spec: Any) -> None:
         name = original.__name__

@@ -6,9 +6,9 @@ from random import Random
 
 from nova import exception
 
-from lab import past
+from lab import past, plugins
 from lab.cloud import Cloud, Guest, Host, uuid_of
-from parity.differential import clouds, settings
+from parity.differential import clouds, rules, settings
 from parity.differential.case import Case
 from parity.differential.features import FEATURES, Draft
 
@@ -46,6 +46,21 @@ def generate(seed: int) -> World:
         world.cases.append(case)
     # Last, so that no case moves a server that has been deleted.
     past.age(world.cloud, Random(f"past {seed}"), share=0.25)
+    return world
+
+
+def with_plugins(world: World) -> World:
+    """Puts plugins among the world's rules, and runs those from PyPI as Python too."""
+    rng, options = Random(f"plugins {world.seed}"), world.settings["filter_scheduler"]
+    options["available_filters"].append("lab.plugins.habits")
+    enabled = options["enabled_filters"]
+    for name in [*(cls.__name__ for cls in plugins.habits()), *rules.OUT_OF_TREE]:
+        if name not in enabled:
+            enabled.insert(rng.randint(0, len(enabled)), name)
+    weighers = options.get("weight_classes", ["nova.scheduler.weights.all_weighers"])
+    options["weight_classes"] = [*weighers, *map(plugins.path, plugins.WEIGHERS)]
+    world.settings["acme"] = {"share_weight_multiplier": 2.5}
+    world.settings["novasched"]["run_in_python"] = list(rules.OUT_OF_TREE)
     return world
 
 

@@ -9,7 +9,12 @@ const part = (share, properties) =>
   element("span", { ...properties, style: { ...properties.style, width: `${100 * share}%` } });
 
 export function reportParts(report) {
-  return [...funnel(report), ...audits(report), ...scores(report.leaders)];
+  return [...funnel(report), ...audits(report), ...scores(report.leaders), ...plugins(report)];
+}
+
+function plugins({ plugins = [] }) {
+  const row = ({ name, milliseconds }) => element("tr", {}, cell(name), figure(`${milliseconds.toFixed(1)} ms`));
+  return plugins.length ? [element("h2", {}, "Time in Python"), element("table", { className: "plugins" }, plugins.map(row))] : [];
 }
 
 function audits({ audits = [] }) {
