@@ -27,6 +27,7 @@ const LAYERS: &[(&str, &str)] = &[
     ("engine::filters", "engine::domains engine::group engine::numa engine::pci engine::plugins engine::rule_context"),
     ("engine::weighers", "engine::group engine::plugins engine::rule_context"),
     ("engine::policy", "engine::filters engine::plugins engine::rule_context engine::weighers"),
+    ("engine::expression", "engine::filters engine::rule_context engine::weighers"),
     ("engine::query", "engine::numa engine::policy"),
     ("engine::candidates", "engine::query"),
     (

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::expressions;
 use super::oslo::{Conf, ConfError, Written};
 use super::worker::OWN_KEYS;
 
@@ -31,8 +32,9 @@ impl Unknown {
             places.any(|place| (&place.0, &place.1) == (section, key))
         };
         let mut unknown = Self::default();
-        // A wrong name in our own section is an error already.
-        for option in conf.written().filter(|option| option.section != "novasched" && !is_asked(option)) {
+        // A wrong name in a section of our own is an error already.
+        let is_ours = |option: &Written| option.section == "novasched" || expressions::judges(option);
+        for option in conf.written().filter(|option| !is_ours(option) && !is_asked(option)) {
             let (section, key) = (option.section.as_str(), option.key.as_str());
             let keys = known.get(section);
             if keys.is_some_and(|keys| keys.contains(key)) {
@@ -63,6 +65,9 @@ fn novas() -> Sections<'static> {
 
 fn meant(known: &Sections<'_>, section: &str, key: &str) -> Option<String> {
     let homes: Vec<&str> = known.iter().filter(|(_, keys)| keys.contains(key)).map(|(home, _)| *home).collect();
+    if key == "expression" {
+        return Some("[novasched_filter_NAME] or [novasched_weigher_NAME]".into());
+    }
     let Some(keys) = known.get(section) else {
         return slip_for(section, homes).map(|home| format!("[{home}] {key}"));
     };
@@ -99,6 +104,7 @@ mod tests {
             ("DEFAULT", "placement_database", "[novasched] placement_database"),
             ("filter-scheduler", "host_subset_size", "[filter_scheduler] host_subset_size"),
             ("default", "debug", "[DEFAULT] debug"),
+            ("filter_gpu", "expression", "[novasched_filter_NAME] or [novasched_weigher_NAME]"),
             ("novashed", "http_token", "[novasched] http_token"),
         ] {
             let said: Vec<_> = find(section, key).misspelt.iter().map(ToString::to_string).collect();

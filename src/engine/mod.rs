@@ -5,6 +5,7 @@ pub mod candidates;
 mod cell_set;
 mod decide;
 pub mod domains;
+pub mod expression;
 pub mod filters;
 #[cfg(test)]
 pub mod fixtures;

@@ -5,6 +5,8 @@ pub struct Assignment {
     pub section: String,
     pub key: String,
     pub value: String,
+    /// The value with the quotes that oslo.config takes off its first line.
+    pub written: String,
     pub line: usize,
 }
 
@@ -41,8 +43,10 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Assignment>, SyntaxError> {
         if text.starts_with([' ', '\t']) {
             let open = assignments.last_mut().filter(|_| value_is_open);
             let open = open.ok_or(fail("an indented line continues a value, but none comes just before it"))?;
-            open.value.push('\n');
-            open.value.push_str(text.trim_start_matches(is_space));
+            for value in [&mut open.value, &mut open.written] {
+                value.push('\n');
+                value.push_str(text.trim_start_matches(is_space));
+            }
             continue;
         }
         value_is_open = false;
@@ -59,8 +63,9 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Assignment>, SyntaxError> {
                 return Err(fail("the option has no name"));
             }
             let section = section.clone().ok_or(fail("an option must follow a section heading, such as [DEFAULT]"))?;
-            let value = unquote(value.trim_matches(is_space)).to_owned();
-            assignments.push(Assignment { section, key: key.to_owned(), value, line });
+            let written = value.trim_matches(is_space).to_owned();
+            let value = unquote(&written).to_owned();
+            assignments.push(Assignment { section, key: key.to_owned(), value, written, line });
             value_is_open = true;
         }
     }

@@ -84,6 +84,14 @@ impl Section<'_> {
         Ok(self.string(name)?.unwrap_or_else(|| default.to_owned()))
     }
 
+    /// A string without `$name` substitution: as it was written, and as oslo.config would unquote it.
+    pub fn verbatim(&self, key: &str) -> Option<(&str, &str)> {
+        let name = Name::new(key);
+        self.conf.note_asked(&self.name, &name, Kind::String);
+        let Setting { value, origin } = self.setting(&name).filter(|_| !self.is_skipped(key))?;
+        Some((if let Origin::File(_, found) = origin { &found.written } else { value }, value))
+    }
+
     /// Like `string`, for options that Nova takes as unset when they are empty.
     pub fn non_empty<'a>(&self, name: impl Into<Name<'a>>) -> Result<Option<String>, ConfError> {
         Ok(self.string(name)?.filter(|text| !text.is_empty()))
