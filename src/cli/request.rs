@@ -95,7 +95,7 @@ async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Answer<P
     }
     let request = request?;
     let is_enabled = |name: &str| filters.as_ref().is_none_or(|filters| filters.iter().any(|it| &**it == name));
-    let warnings = demands::unenforced(&request, is_enabled);
+    let warnings = demands::unenforced(&request, is_enabled, None);
     let mut context = Context::default();
     (context.project_id, context.user_id) = (Some(request.project_id.clone()), Some(request.user_id.clone()));
     let args = select::to_args(&request);

@@ -3,15 +3,12 @@
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
 use indexmap::IndexSet;
 
 use super::oslo::{Conf, ConfError, Section, Written};
 use crate::engine::Expressions;
 use crate::engine::expression::{self, Expression, FilterSettings, Mistake, PARSER_STACK};
-use crate::engine::filters::FilterRule;
-use crate::engine::weighers::{LARGEST_FACTOR, Weigher};
+use crate::engine::weighers::LARGEST_FACTOR;
 use crate::model::suggest;
 
 const FILTER: &str = "novasched_filter_";
@@ -29,9 +26,15 @@ pub fn read(conf: &Conf) -> Result<Expressions, ConfError> {
     for heading in &headings {
         let section = conf.section(heading);
         if let Some(name) = name_after(FILTER, heading) {
-            rules.filters.extend(filter(conf, &section, name)?);
+            let settings = filter_settings(&section, name)?;
+            let Some(condition) = compiled(conf, &section, Expression::condition)? else { continue };
+            rules.reads_placement |= condition.reads_placement();
+            rules.filters.push(expression::filter(name, condition, settings));
         } else if let Some(name) = name_after(WEIGHER, heading) {
-            rules.weighers.extend(weigher(conf, &section, name)?);
+            let multiplier = multiplier(&section)?;
+            let Some(figure) = compiled(conf, &section, Expression::figure)? else { continue };
+            rules.reads_placement |= figure.reads_placement();
+            rules.weighers.push(expression::weigher(name, figure, multiplier));
         } else if let Some(key) = section.keys().first().filter(|_| !section.is_skipped(EXPRESSION)) {
             let key = if section.verbatim(EXPRESSION).is_some() { EXPRESSION } else { key };
             let why = format!(
@@ -59,7 +62,7 @@ fn name_after<'a>(prefix: &str, heading: &'a str) -> Option<&'a str> {
     heading.strip_prefix(prefix).filter(is_fit)
 }
 
-fn filter(conf: &Conf, section: &Section<'_>, name: &str) -> Result<Option<Arc<dyn FilterRule>>, ConfError> {
+fn filter_settings(section: &Section<'_>, name: &str) -> Result<FilterSettings, ConfError> {
     check_keys(section, &FILTER_KEYS)?;
     let only_audits = match &*section.string_or("mode", "enforce")?.to_lowercase() {
         "enforce" => false,
@@ -71,17 +74,16 @@ fn filter(conf: &Conf, section: &Section<'_>, name: &str) -> Result<Option<Arc<d
         Some((_, reason)) => reason.replace('\n', " "),
     };
     let on_rebuild = section.boolean_or("run_on_rebuild", false)?;
-    let settings = FilterSettings { reason: reason.into(), only_audits, on_rebuild };
-    Ok(compiled(conf, section, Expression::condition)?.map(|condition| expression::filter(name, condition, settings)))
+    Ok(FilterSettings { reason: reason.into(), only_audits, on_rebuild })
 }
 
-fn weigher(conf: &Conf, section: &Section<'_>, name: &str) -> Result<Option<Arc<dyn Weigher>>, ConfError> {
+fn multiplier(section: &Section<'_>) -> Result<f64, ConfError> {
     check_keys(section, &WEIGHER_KEYS)?;
     let multiplier = section.float_or("multiplier", 1.0)?;
     if multiplier.abs() > LARGEST_FACTOR {
         return Err(section.invalid("multiplier", format!("must be from -{LARGEST_FACTOR:e} to {LARGEST_FACTOR:e}")));
     }
-    Ok(compiled(conf, section, Expression::figure)?.map(|figure| expression::weigher(name, figure, multiplier)))
+    Ok(multiplier)
 }
 
 fn check_keys(section: &Section<'_>, known: &[&str]) -> Result<(), ConfError> {

@@ -44,6 +44,8 @@ pub struct Policy {
 pub struct Expressions {
     pub filters: Vec<Arc<dyn FilterRule>>,
     pub weighers: Vec<Arc<dyn Weigher>>,
+    /// Whether any of them needs the hosts' providers in the fleet.
+    pub reads_placement: bool,
 }
 
 impl Policy {
@@ -65,6 +67,13 @@ impl Policy {
     /// The same, or a prefilter that does that filter's work.
     pub fn has_filter_or_its_like(&self, name: &str) -> bool {
         self.has_filter(name) || name == "AggregateMultiTenancyIsolation" && self.limit_tenants_to_placement_aggregate
+    }
+
+    /// Whether one of the operator's own rules may read this hint. What a plugin reads cannot be known.
+    pub fn may_read_hint(&self, hint: &str) -> bool {
+        self.plugins.is_some()
+            || self.filters.iter().any(|filter| filter.may_read_hint(hint))
+            || self.weighers.iter().any(|weigher| weigher.may_read_hint(hint))
     }
 
     /// Whether anything reads `HostInstances::image_properties`.

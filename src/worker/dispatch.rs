@@ -84,7 +84,10 @@ impl Dispatch {
 
     /// What a standalone caller is told of the parts of its request that nothing enforces.
     pub fn warnings(&self, request: &Request) -> Vec<String> {
-        let unenforced = |_| demands::unenforced(request, |name| self.scheduler.policy().has_filter(name));
+        let unenforced = |_| {
+            let policy = self.scheduler.whole_policy();
+            demands::unenforced(request, |name| policy.has_filter(name), Some(&|hint| policy.may_read_hint(hint)))
+        };
         self.backend.standalone().map(unenforced).unwrap_or_default()
     }
 

@@ -57,6 +57,10 @@ pub async fn serve(config: Config, reread: Reread) -> Result<(), Box<dyn Error>>
         () = stop_signals.next() => return Ok(()),
     };
     background.spawn(scheduler.clone().keep_fresh());
+    tokio::select! {
+        () = scheduler.prepare_for(&setup.expressions) => {}
+        () = stop_signals.next() => return Ok(()),
+    }
     if let (Backend::OpenStack(cloud), Some(cloud_options)) = (&backend, setup.cloud_options()) {
         periodic::start(&mut background, cloud, cloud_options, &notifications).await;
     }
@@ -179,7 +183,10 @@ async fn announce_readiness(mut consuming: tokio::sync::watch::Receiver<bool>, s
 async fn reload_on_hangup(mut hangup: Signal, reread: Reread, backend: Backend, scheduler: Arc<Scheduler>) {
     while hangup.recv().await.is_some() {
         match reread().and_then(|conf| expressions::read(&conf)) {
-            Ok(expressions) => scheduler.set_expressions(&expressions),
+            Ok(expressions) => {
+                scheduler.prepare_for(&expressions).await;
+                scheduler.set_expressions(&expressions);
+            }
             Err(error) => tracing::error!("cannot reload the rules, and will keep the old ones: {error}"),
         }
         let reloaded = async {

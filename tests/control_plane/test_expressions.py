@@ -31,3 +31,16 @@ def test_rules_see_traits_usage_and_the_host_that_a_resize_is_on(stack, mode):
         in_its_cell = objects.Destination(cell=cell_mapping(1))
         resize = request_spec(flavor(vcpus=8), instance=resized, requested_destination=in_its_cell)
         assert ranking(resize) == ["quiet", "avx", "busy"]
+
+
+def test_a_worker_whose_rule_reads_traits_takes_no_request_until_its_mirror_is_filled(stack):
+    hosts = [Host(f"host{number}") for number in range(40)]
+    hosts[-1].provider.traits.add("CUSTOM_WANTED")
+    stack.seed(Cloud(hosts))
+    rule = {"novasched_filter_wanted": {"expression": '"CUSTOM_WANTED" in host.traits'}}
+    worker = stack.novasched("ask", rule)
+    worker.fills_mirror = False
+
+    with worker:
+        assert stack.caller().ranking() == ["host39"]
+        assert "waits for the mirror to fill" in worker.log()

@@ -143,7 +143,7 @@ def test_a_hanging_process_does_not_outlive_a_killed_worker(stack):
 
 
 def test_what_a_plugin_writes_ends_with_its_request_and_changes_reach_it(stack):
-    with stack.novasched("mirror", CONFIG):
+    with stack.novasched("mirror", config(count_claims_in_flight=False)):
         assert chosen(stack, troubled("scribble")).limits.vcpu == 1
         assert stack.caller().ranking() == ["big"]
         assert chosen(stack).limits.vcpu is None
@@ -200,8 +200,8 @@ def test_check_says_when_it_could_not_look(stack, monkeypatch):
     monkeypatch.setenv("PATH", "/nonexistent")
     severity, detail = about_plugins(stack, {})
     assert (severity, detail[:27]) == ("warning", "could not look for weighers")
-    (problem,) = (each for each in findings(stack, CONFIG) if each["severity"] == "problem")
-    assert "set [novasched] python" in problem["detail"]
+    problems = [each for each in findings(stack, CONFIG) if each["severity"] == "problem"]
+    assert "set [novasched] python" in json.dumps(problems)
     named = about_plugins(stack, config(python=sys.executable))
     assert named == ("ok", f"{sys.executable} runs TroubleFilter, ShareWeigher")
 

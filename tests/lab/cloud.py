@@ -179,6 +179,8 @@ class Cloud:
     custom_classes: set[str] = field(default_factory=set)
     #: Hosts whose services and nodes are deleted. A live host may have the same name.
     deleted_hosts: list[Host] = field(default_factory=list)
+    #: Whether to write what Nova stores of each guest's request, which takes several times as long.
+    has_requests: bool = False
 
     def hosts_of(self, group: Group) -> list[str]:
         """As the conductor lists them, without those of soft-deleted members."""

@@ -45,7 +45,7 @@ class ShareWeigher(weights.BaseHostWeigher):
         return float(usual * (1 + any(overrides)))
 
     def _weigh_object(self, host: Any, _: Any) -> float:
-        return float(host.free_ram_mb / host.total_usable_ram_mb)
+        return float(host.free_ram_mb / max(host.total_usable_ram_mb, 1))
 
 
 class RoomiestFilter(filters.BaseHostFilter):
@@ -118,6 +118,9 @@ class MarkingFilter(filters.BaseHostFilter, filters.CandidateFilterMixin):
 class MarkWeigher(weights.BaseHostWeigher):
     """Weighs all hosts together, and sets its bounds as it goes."""
 
+    def weight_multiplier(self, _: Any) -> float:
+        return 40.0
+
     def weigh_objects(self, weighed: list[Any], _: Any) -> list[float]:
         marks = [getattr(each.obj, "marks", 0) for each in weighed]
         self.minval, self.maxval = -1, 2 * max(marks)
@@ -132,6 +135,10 @@ class EverythingWeigher(weights.BaseHostWeigher):
 
     def __init__(self) -> None:
         self.services = servicegroup.API()
+
+    def weight_multiplier(self, _: Any) -> float:
+        """Large, so that a wrong attribute changes the ranking."""
+        return 10.0
 
     def _weigh_object(self, host: Any, spec: Any) -> float:
         names = "host nodename uuid cell_uuid total_usable_ram_mb free_ram_mb total_usable_disk_gb"
@@ -179,7 +186,7 @@ class TroubleFilter(filters.BaseHostFilter):
             return True
         if trouble == "owners":
             admin = context.get_admin_context()
-            assert objects.AggregateList.get_by_host(admin, host.host)
+            assert len(objects.AggregateList.get_by_host(admin, host.host)) == len(host.aggregates)
             owners = {instance.project_id for instance in host.instances.values()}
             return spec.project_id in owners and "COMPUTE_NODE" in host.traits
         return bool(host.free_ram_mb > 0 and host.aggregates and "scribble" not in host.stats)

@@ -7,6 +7,7 @@ from typing import Any
 
 from nova.objects.service import SERVICE_VERSION
 
+from lab import stored
 from lab.cloud import PROJECT, USER, Allocations, Cloud, Guest, Host, Provider, cell_uuid, uuid_of
 from lab.mariadb import MariaDB, Row, insert
 from lab.schemas import CELL_SCHEMAS
@@ -59,8 +60,10 @@ class _Writer:
         self.rows: dict[str, list[Row]] = defaultdict(list)
         self.last_ids: dict[str, int] = {}
         self.known: dict[str, dict[str, int]] = {}
+        self.has_requests = False
 
     def write(self, cloud: Cloud) -> None:
+        self.has_requests = cloud.has_requests
         for number in [0, *cloud.cells]:
             self._cell(number, disabled=number in cloud.disabled_cells)
         aggregates_of = self._aggregates(cloud)
@@ -299,6 +302,11 @@ class _Writer:
             queued_for_delete=state != "active",
             **owner,
         )
+        if self.has_requests:
+            extra = stored.extra(guest)
+            self._add_deletable(
+                f"{schema}.instance_extra", is_deleted, instance_uuid=guest.uuid, **extra
+            )
         for key, value in guest.image_properties.items():
             self._add_deletable(
                 f"{schema}.instance_system_metadata",

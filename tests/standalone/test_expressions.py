@@ -204,3 +204,19 @@ def test_sighup_reloads_the_rules_and_keeps_them_after_a_mistake(site, plain):
         assert would_get(plain) == [expected], rules
     (complaint,) = re.findall("cannot reload the rules.*", worker.log())
     assert "host.name" in complaint
+
+
+def test_a_hint_that_a_rule_reads_is_not_called_unknown_and_explain_names_the_rules_section(
+    site, plain
+):
+    rule = 'expression = host.name in request.hints[?"only_on"].orValue([])\n'
+    serve(site, f"[novasched_filter_named]\n{rule}", PLAIN)
+
+    assert "warnings" not in plain.call(TINY | {"hints": {"only_on": "plain"}})
+    (warning,) = plain.call(TINY | {"hints": {"only_on": "plain", "only_in": "x"}})["warnings"]
+    assert warning.startswith("No filter reads the hint only_in")
+    sizes = ["--vcpus", "1", "--memory", "1GiB"]
+    assert "No built-in filter" in site.command("request", *sizes, "--hint", "only_on=plain").stderr
+    explained = offline(site, "explain", *sizes, "--hint", "only_on=other").stdout
+    assert "remove the section [novasched_filter_named]" in explained
+    assert "No filter reads" not in explained

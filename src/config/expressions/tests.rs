@@ -15,7 +15,7 @@ fn rules_keep_their_order_and_their_options() {
          [novasched_weigher_w]\nexpression = 1\nmultiplier = -50\n[novasched_weigher_v]\nexpression = 1",
     )
     .unwrap();
-    let Expressions { filters, weighers } = read(&conf).unwrap();
+    let Expressions { filters, weighers, .. } = read(&conf).unwrap();
     let filters: Vec<_> = filters.iter().map(|it| (&**it.name(), it.only_audits(), it.flags().on_rebuild)).collect();
     assert_eq!(filters, [("z", true, true), ("a", false, false)]);
     assert_eq!(

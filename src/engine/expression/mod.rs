@@ -45,6 +45,11 @@ impl Expression {
         self.root.reads.any(Reads::PLACEMENT)
     }
 
+    /// Goes by the words, so that a misspelt hint is still remarked on.
+    fn mentions_hint(&self, hint: &str) -> bool {
+        self.source.contains("hints") && self.source.split(|it| "\"'. ()[]".contains(it)).any(|word| word == hint)
+    }
+
     fn compile(source: &str, wanted: Type, demand: &str) -> Result<Self, Mistake> {
         let root = check::check(source, &syntax::parse(source)?)?;
         if root.kind != wanted {

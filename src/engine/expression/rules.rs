@@ -60,6 +60,14 @@ impl FilterRule for ExpressionFilter {
         self.settings.only_audits
     }
 
+    fn may_read_hint(&self, hint: &str) -> bool {
+        self.expression.mentions_hint(hint)
+    }
+
+    fn how_to_disable(&self) -> String {
+        format!("remove the section [novasched_filter_{}]", self.name)
+    }
+
     fn prepare<'a>(&'a self, context: RuleContext<'a>) -> Preparation<'a> {
         match Condition::new(&self.expression, Scope::new(context, false)) {
             Condition { code: Code::Fixed(Ok(true)), .. } => Ok(None),
@@ -135,6 +143,10 @@ impl Weigher for ExpressionWeigher {
 
     fn multiplier(&self) -> f64 {
         self.multiplier
+    }
+
+    fn may_read_hint(&self, hint: &str) -> bool {
+        self.expression.mentions_hint(hint)
     }
 
     /// A host on which it fails gets 0. A preference must not fail a request that has hosts.

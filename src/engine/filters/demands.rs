@@ -43,22 +43,28 @@ pub fn has_metadata(aggregate: &Aggregate, start: &str) -> bool {
     aggregate.metadata.keys().any(|key| key.starts_with(start))
 }
 
-pub fn unknown_hint(hint: &str) -> Option<String> {
+/// Whether one of the operator's own rules may read a hint. `None` where those rules are not known, as in a client.
+pub type OwnRules<'a> = Option<&'a dyn Fn(&str) -> bool>;
+
+pub fn unknown_hint(hint: &str, own_rules: OwnRules) -> Option<String> {
     let known = || HINTS.into_iter().map(|(hint, _)| hint).chain(OTHER_HINTS);
-    known().all(|known| known != hint).then(|| {
+    (known().all(|known| known != hint) && !own_rules.is_some_and(|read| read(hint))).then(|| {
+        let filter = if own_rules.is_some() { "filter" } else { "built-in filter" };
         let advice = misspelt(hint, known()).map_or(".".into(), |meant| format!("; did you mean {meant}?"));
-        format!("No filter reads the hint {}{advice}", quoted(hint))
+        format!("No {filter} reads the hint {}{advice}", quoted(hint))
     })
 }
 
 /// A sentence for each part of the request that nothing carries out.
-pub fn unenforced(request: &Request, is_enabled: impl Fn(&str) -> bool) -> Vec<String> {
-    let hints = HINTS.into_iter().filter(|(hint, _)| request.hints.contains_key(*hint));
+pub fn unenforced(request: &Request, is_enabled: impl Fn(&str) -> bool, own_rules: OwnRules) -> Vec<String> {
+    let is_read = |hint| own_rules.is_some_and(|read| read(hint));
+    let hints = HINTS.into_iter().filter(|(hint, _)| request.hints.contains_key(*hint) && !is_read(hint));
     let spec = request.flavor.extra_specs.keys().find(|key| key.starts_with(AGGREGATE_SCOPE));
     let asked = (hints.map(|(hint, filter)| (filter, format!("the hint {hint}"))))
         .chain(spec.map(|key| (BY_EXTRA_SPECS, format!("the extra spec {}", quoted(key)))));
     let off = asked.filter(|(filter, _)| !is_enabled(filter)).map(|(filter, what)| is_off(filter, &what));
-    off.chain(request.hints.keys().filter_map(|hint| unknown_hint(hint))).take(MOST_WARNINGS).collect()
+    let unknown = request.hints.keys().filter_map(|hint| unknown_hint(hint, own_rules));
+    off.chain(unknown).take(MOST_WARNINGS).collect()
 }
 
 /// A sentence for each key of the aggregates' metadata that nothing carries out.

@@ -26,6 +26,15 @@ pub trait FilterRule: Debug + Send + Sync {
         false
     }
 
+    /// Whether it may read a hint that no built-in filter does.
+    fn may_read_hint(&self, _hint: &str) -> bool {
+        false
+    }
+
+    fn how_to_disable(&self) -> String {
+        format!("take {} out of enabled_filters", self.name())
+    }
+
     /// Does all that does not depend on the host. It is called for each instance that the filter runs for.
     fn prepare<'a>(&'a self, context: RuleContext<'a>) -> Preparation<'a>;
 }

@@ -28,6 +28,11 @@ pub trait Weigher: Debug + Send + Sync {
         false
     }
 
+    /// Whether it may read a hint that no built-in filter does.
+    fn may_read_hint(&self, _hint: &str) -> bool {
+        false
+    }
+
     /// Whether it reads `HostInstances::image_properties`, which are loaded only then.
     fn needs_image_properties(&self) -> bool {
         false

@@ -16,6 +16,7 @@ use uuid::Uuid;
 use self::pace::Pace;
 use self::stale::Suspects;
 use super::{Depth, Scheduler, TreeQuery};
+use crate::engine::Expressions;
 use crate::fleet::Fleet;
 use crate::model::{Caller, CandidateQuery, Fault, FleetUpdate};
 use crate::retry::Backoff;
@@ -61,6 +62,17 @@ impl Scheduler {
             is_filled.store(true, Relaxed);
         }
         Ok(())
+    }
+
+    /// Waits until the fleet has what these rules read. Without its provider, they would reject a host wrongly.
+    pub async fn prepare_for(&self, expressions: &Expressions) {
+        let is_read = || self.source.mirrors_providers() || self.api_mirror.is_filled.load(Relaxed);
+        if expressions.reads_placement && !is_read() {
+            tracing::info!("a rule reads traits or inventories, so it waits for the mirror to fill");
+            while !is_read() {
+                sleep(Duration::from_millis(50)).await;
+            }
+        }
     }
 
     /// Makes the periodic reads now, but for the sweep.

@@ -35,7 +35,10 @@ impl Cycle<'_> {
         let input = DecisionInput::new(request, &policy, queries.as_ref(), None, scheduler.clock.date());
         let input = DecisionInput { members: &others, avoid: &known.avoid, ..input };
         let (decided, report) = blocking::if_slow(policy.plugins.is_some(), || engine::decide(&mut fleet, &input));
-        let Ok(Decision { selections, claims, members, .. }) = decided else { return Ok(None) };
+        let Decision { selections, claims, members, .. } = match decided {
+            Err(Fault::NoValidHost(_)) => return Ok(None),
+            other => other?,
+        };
         self.report = report;
         let claims = ClaimGuard::new(self.scheduler, self.caller.clone(), claims, Vec::new());
         let (shared_providers, trees) = Default::default();

@@ -116,8 +116,7 @@ pub(super) fn search(
         let filters = &sandbox.policy.filters;
         let Some(filter) = filters.iter().find(|filter| is_step_of(&step.kind, filter)) else { continue };
         if !filter.flags().essential {
-            let advice = format!("take {} out of enabled_filters", step.kind);
-            let change = Change::of_request(advice, DROPPING_A_FILTER, request.clone());
+            let change = Change::of_request(filter.how_to_disable(), DROPPING_A_FILTER, request.clone());
             changes.push(Change { to_the_cloud: Some(CloudChange::DropFilter(step.kind.clone())), ..change });
         }
     }

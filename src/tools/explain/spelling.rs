@@ -36,7 +36,8 @@ pub(super) fn notes(sandbox: &Sandbox, request: &Request) -> Vec<String> {
     let specs = request.flavor.extra_specs.iter().filter_map(|(key, value)| of_spec(key, value, &traits, &classes));
     let of_image = request.image.properties.get("traits_required").and_then(|names| names.as_array());
     let of_image = of_image.into_iter().flatten().filter_map(|name| of_name("trait", name.as_str()?, &traits));
-    let hints = request.hints.keys().filter_map(|hint| unknown_hint(hint));
+    let hints =
+        request.hints.keys().filter_map(|hint| unknown_hint(hint, Some(&|it| sandbox.policy.may_read_hint(it))));
     specs.chain(of_image).take(MOST_NOTES).chain(hints.take(MOST_NOTES)).collect()
 }
 

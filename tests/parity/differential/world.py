@@ -59,6 +59,7 @@ def with_plugins(world: World) -> World:
             enabled.insert(rng.randint(0, len(enabled)), name)
     weighers = options.get("weight_classes", ["nova.scheduler.weights.all_weighers"])
     options["weight_classes"] = [*weighers, *map(plugins.path, plugins.WEIGHERS)]
+    world.cloud.has_requests = True
     world.settings["acme"] = {"share_weight_multiplier": 2.5}
     world.settings["novasched"]["run_in_python"] = list(rules.OUT_OF_TREE)
     return world
