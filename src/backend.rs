@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use crate::catalog::Catalog;
 use crate::config::{Setup, Target};
-use crate::engine::Policy;
 use crate::engine::filters::demands;
+use crate::engine::{Policy, packing};
 use crate::environment::Environment;
-use crate::model::{Fault, Request};
+use crate::fleet::Fleet;
+use crate::model::{Census, Fault, Name, Request};
 use crate::openstack::{Cloud, Needs, StartError};
 use crate::plugins;
 use crate::scheduler::{Ledger, Refresh, Scheduler, Source};
@@ -26,6 +27,18 @@ impl Setup {
         let Some(options) = &self.plugins.options else { return Ok(self.policy.clone()) };
         tokio::task::block_in_place(|| plugins::load(options, &self.policy)).map_err(StartError::Fatal)
     }
+
+    /// Adds the strategy to what [`Self::load_policy`] gave. A snapshot `follows_nova` too, since it must give the
+    /// answers of the cloud that it was taken from, and so gets no more filters.
+    pub fn complete(&self, mut policy: Policy, follows_nova: bool) -> Policy {
+        if !self.names_filters && !follows_nova {
+            policy.filters.extend(demands::standalone_defaults());
+        }
+        if let Some(max_io_ops_per_host) = self.packs {
+            packing::adopt(&mut policy, max_io_ops_per_host);
+        }
+        policy
+    }
 }
 
 impl Backend {
@@ -37,7 +50,7 @@ impl Backend {
     /// The same, with what [`Setup::load_policy`] gave.
     pub async fn open_with(
         setup: &Setup,
-        mut policy: Policy,
+        policy: Policy,
         access: Access,
     ) -> Result<(Self, Arc<Scheduler>), StartError> {
         let (backend, source, ledger): (_, Arc<dyn Source>, Arc<dyn Ledger>) = match &setup.target {
@@ -45,6 +58,7 @@ impl Backend {
                 let needs = Needs {
                     image_properties: setup.reads_image_properties,
                     routed_networks: setup.policy.query_placement_for_routed_network_aggregates,
+                    flavors: setup.packs.is_some(),
                     claim_timeout: setup.settings.claim_timeout,
                 };
                 let cloud = Cloud::connect((**options).clone(), needs).await?;
@@ -56,13 +70,13 @@ impl Backend {
                     true => StartError::Unavailable(error.to_string()),
                     false => StartError::Fatal(error.to_string()),
                 })?;
-                // A snapshot must give the answers of the cloud that it was taken from, so it gets no more filters.
-                if !setup.names_filters && standalone.captured().is_none() {
-                    policy.filters.extend(demands::standalone_defaults());
+                if setup.packs.is_some() {
+                    standalone.count_flavors().await.map_err(|fault| StartError::Unavailable(fault.to_string()))?;
                 }
                 (Self::Standalone(standalone.clone()), standalone.clone(), standalone)
             }
         };
+        let policy = setup.complete(policy, backend.follows_nova());
         let scheduler = Scheduler::new(policy, setup.settings.clone(), source, ledger, Environment::real());
         scheduler.set_expressions(&setup.expressions);
         scheduler.refresh(Refresh::Full).await.map_err(|fault| StartError::Unavailable(fault.to_string()))?;
@@ -80,6 +94,25 @@ impl Backend {
         match self {
             Self::OpenStack(_) => None,
             Self::Standalone(standalone) => Some(standalone),
+        }
+    }
+
+    /// Whether it is an OpenStack cloud, or a snapshot of one.
+    pub fn follows_nova(&self) -> bool {
+        self.standalone().is_none_or(|standalone| standalone.captured().is_some())
+    }
+
+    /// The instances of these hosts, or of all. The fleet must have the providers. `progress` hears how many of how
+    /// many have been read.
+    pub async fn census(
+        &self,
+        fleet: &Fleet,
+        hosts: Option<&[Name]>,
+        progress: &(dyn Fn(usize, usize) + Sync),
+    ) -> Result<Census, Fault> {
+        match self {
+            Self::OpenStack(cloud) => cloud.census(fleet, hosts, progress).await,
+            Self::Standalone(standalone) => standalone.census(hosts.map(<[Name]>::to_vec)).await,
         }
     }
 

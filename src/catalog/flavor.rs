@@ -18,6 +18,16 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn flavor(&self, name: &str) -> Result<Flavor, String> {
+        match self.of_any_size(name)? {
+            flavor if flavor.vcpus == 0 || flavor.memory_mb == 0 => {
+                Err("an instance needs `vcpus` and `memory`, both above 0".into())
+            }
+            flavor => Ok(flavor),
+        }
+    }
+
+    /// For an instance that exists, whose size may not be known.
+    pub fn of_any_size(&self, name: &str) -> Result<Flavor, String> {
         let about = |key: &'static str| move |why| format!("`{key}`: {why}");
         let flavor = Flavor {
             name: name.to_owned(),
@@ -28,9 +38,6 @@ impl Sizes {
             swap_mb: self.swap.whole_mib().map_err(about("swap"))?,
             extra_specs: self.extra_specs.clone(),
         };
-        if flavor.vcpus == 0 || flavor.memory_mb == 0 {
-            return Err("an instance needs `vcpus` and `memory`, both above 0".into());
-        }
         match [flavor.vcpus, flavor.memory_mb, flavor.swap_mb].iter().any(|&amount| amount > MAX_AMOUNT) {
             true => Err(format!("Nova counts vCPUs and MiB up to {MAX_AMOUNT}")),
             false => Ok(flavor),

@@ -8,6 +8,7 @@ mod flavor;
 mod group;
 mod order;
 mod request;
+mod stored_request;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +23,7 @@ pub use self::flavor::Sizes;
 pub use self::group::{Group, ServerGroupPolicy};
 pub use self::order::Order;
 pub use self::request::ANONYMOUS;
+pub use self::stored_request::StoredRequest;
 use crate::model::suggest::unknown;
 use crate::model::{Aggregate, Fault};
 

@@ -10,11 +10,15 @@ use super::offline::{self, InquiryFlags};
 use super::setup_flags::CloudFlags;
 use super::text::{self, clean, paragraphs, section, table};
 use crate::model::counted;
+use crate::tools::plan::{Options, Planner};
 use crate::tools::{self, Capacity, Limit, Portion, Question};
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 at least --count fit, 3 fewer do, 2 wrong usage, 1 any other error.")]
 pub struct Flags {
+    /// Keep back the room to lose any one of these: host, zone, or the key of a label such as rack
+    #[arg(long, value_name = "UNIT")]
+    survive: Option<String>,
     /// Print the counts as JSON
     #[arg(long)]
     json: bool,
@@ -25,10 +29,12 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    let (backend, scheduler, Question { request, notes, .. }) = flags.inquiry.open(&flags.cloud).await?;
-    let (wanted, progress) = (request.count() as u64, offline::progress("counting"));
-    let report = move |count| progress.set_message(format!("counting: {count} so far"));
-    let mut capacity = tools::capacity(&backend, &scheduler, request, report).await?;
+    offline::log_warnings()?;
+    let (backend, scheduler, Question { request, notes, .. }) = flags.inquiry.open(&flags.cloud, None).await?;
+    let (wanted, progress) = (request.count() as u64, &offline::shown(offline::progress("counting")));
+    let planner = Planner { backend: &backend, scheduler: &scheduler, options: Options::default(), progress };
+    let mut capacity = tools::capacity(planner, request, flags.survive.as_deref()).await?;
+    progress(&String::new);
     capacity.notes.splice(..0, notes);
     print(if flags.json { text::json(&capacity)? } else { render(&capacity) })?;
     Ok(offline::exit_code(capacity.whole.instances >= wanted))

@@ -3,12 +3,15 @@
 use std::iter::once;
 
 use clap::Args;
+use serde::Serialize;
 
 use super::Ending;
 use super::client::print;
+use super::history::{self, RecordFlags};
 use super::offline::{self, InquiryFlags};
 use super::setup_flags::CloudFlags;
 use super::text::{self, clean, paragraphs, section, table};
+use crate::history::{Decision, Search};
 use crate::model::{Leader, Name, Reason, Score, Step};
 use crate::tools::{self, Explanation, HostAccount, Outlook};
 
@@ -28,18 +31,38 @@ pub struct Flags {
     cloud: CloudFlags,
     #[command(flatten)]
     inquiry: InquiryFlags,
+    #[command(flatten)]
+    records: RecordFlags,
+}
+
+#[derive(Serialize)]
+struct ThenAndNow<'a> {
+    #[serde(flatten)]
+    explanation: &'a Explanation,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    history: &'a [Decision],
 }
 
 pub async fn run(flags: Flags) -> Ending {
-    let (backend, scheduler, question) = flags.inquiry.open(&flags.cloud).await?;
+    offline::log_warnings()?;
+    let instance = flags.inquiry.inquiry().stored;
+    let search = Search { id: instance.map(|uuid| uuid.to_string()), limit: MOST_SHOWN, ..Search::default() };
+    // The history only adds to the answer, and `novasched history` says what stands in its way.
+    let history = match instance {
+        Some(_) => flags.records.search(&flags.cloud, &search).await.unwrap_or_default().decisions,
+        None => Vec::new(),
+    };
+    let recorded = history.first().and_then(|it| Some(it.request.clone()?.into_request(&it.project)));
+    let (backend, scheduler, question) = flags.inquiry.open(&flags.cloud, recorded).await?;
     let progress = offline::progress("trying the request");
     let explanation = tools::explain(&backend, &scheduler, question, flags.host.as_deref()).await?;
     drop(progress);
-    print(if flags.json { text::json(&explanation)? } else { render(&explanation) })?;
+    let both = ThenAndNow { explanation: &explanation, history: &history };
+    print(if flags.json { text::json(&both)? } else { render(&explanation, &history) })?;
     Ok(offline::exit_code(explanation.outlook == Outlook::Fits))
 }
 
-fn render(explanation: &Explanation) -> String {
+fn render(explanation: &Explanation, history: &[Decision]) -> String {
     let Explanation { request, summary, report, remedies, .. } = explanation;
     let mut head = vec![clean(request), clean(summary)];
     head.extend(destination(&explanation.chosen));
@@ -53,7 +76,12 @@ fn render(explanation: &Explanation) -> String {
     let leaders = (!is_refused).then(|| leaders(&report.leaders));
     let audits = section("In audit mode:", report.audits.iter().map(ToString::to_string));
     let plugins = section("Time in Python:", report.plugins.iter().map(ToString::to_string));
-    let parts = [Some(head.join("\n")), remedies, steps, audits, misses, leaders, plugins];
+    let then = |it: &Decision| format!("{} UTC, {}: {}", it.at.format("%F %T"), it.outcome, history::result(it));
+    let then = section("What was decided then:", history.iter().map(then));
+    head.splice(..0, then.is_some().then(|| "What would happen now:".into()));
+    let costs =
+        section("Room that other flavors would lose:", report.leaders.iter().filter(|_| !is_refused).filter_map(costs));
+    let parts = [then, Some(head.join("\n")), remedies, steps, audits, misses, leaders, costs, plugins];
     paragraphs(parts.into_iter().chain(explanation.host.iter().map(verdicts)))
 }
 
@@ -115,6 +143,11 @@ fn leaders(leaders: &[Leader]) -> String {
         once(name(&leader.host, &leader.node)).chain(figures).collect()
     };
     table(header, leaders.iter().map(row))
+}
+
+fn costs(Leader { host, node, costs, .. }: &Leader) -> Option<String> {
+    let losses: Vec<_> = costs.iter().map(|it| format!("{} of {} {}", it.instances, it.of, it.flavor)).collect();
+    (!losses.is_empty()).then(|| format!("{}: {}", name(host, node), losses.join(", ")))
 }
 
 fn verdicts(account: &HostAccount) -> Option<String> {

@@ -6,19 +6,23 @@ mod client;
 mod completions;
 mod explain;
 mod health;
+mod history;
 mod hosts;
 mod init;
 mod instances;
+mod leaks;
 mod ledger;
 mod log_flags;
 mod migrate;
 mod offline;
 mod order_flags;
+mod plan;
 mod release;
 mod request;
 mod serve;
 mod setup_flags;
 mod shadow;
+mod simulate;
 mod snapshot;
 mod text;
 
@@ -85,6 +89,15 @@ enum Command {
     Explain(Box<explain::Flags>),
     /// Count how many more instances of a flavor fit, and say what runs out first
     Capacity(Box<capacity::Flags>),
+    /// Plan moves that drain hosts, even out the load or empty hosts, or try failures
+    #[command(subcommand)]
+    Plan(plan::Command),
+    /// Find allocations that belong to nothing, and instances without one
+    Leaks(leaks::Flags),
+    /// Say what the workers have decided, and why
+    History(history::Flags),
+    /// Replay arrivals and departures under several configurations, and compare
+    Simulate(simulate::Flags),
     /// Decide a cloud's live requests beside its scheduler, change nothing, and compare
     Shadow(shadow::Flags),
     /// Verify configuration, broker, databases, grants, Keystone and Placement
@@ -148,6 +161,10 @@ fn execute(command: Command) -> Ending {
             Command::Ledger(command) => ledger::run(command).await,
             Command::Explain(flags) => explain::run(*flags).await,
             Command::Capacity(flags) => capacity::run(*flags).await,
+            Command::Plan(command) => plan::run(command).await,
+            Command::Leaks(flags) => leaks::run(flags).await,
+            Command::History(flags) => history::run(flags).await,
+            Command::Simulate(flags) => simulate::run(flags).await,
             Command::Shadow(flags) => shadow::run(flags).await,
             Command::Check(flags) => check::run(flags).await,
             Command::Snapshot(flags) => snapshot::run(flags).await,

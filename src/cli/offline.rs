@@ -17,6 +17,7 @@ use crate::backend::{Access, Backend};
 use crate::catalog::Order;
 use crate::config::Setup;
 use crate::config::logging::LogOptions;
+use crate::model::Request;
 use crate::observe::logging;
 use crate::scheduler::Scheduler;
 use crate::tools::{Inquiry, Question};
@@ -35,16 +36,25 @@ pub struct InquiryFlags {
 }
 
 impl InquiryFlags {
-    /// Opens the cloud, and makes the request that the flags describe.
-    pub async fn open(self, cloud: &CloudFlags) -> Result<(Backend, Arc<Scheduler>, Question), Box<dyn Error>> {
-        log_warnings()?;
-        let conf = cloud.conf()?;
-        let (backend, scheduler) = open(&Setup::read(&conf, cloud.standalone()?)?).await?;
-        let mut inquiry = Inquiry { stored: self.stored, order: self.order.into(), ..Inquiry::default() };
+    pub fn inquiry(&self) -> Inquiry {
+        let mut inquiry = Inquiry { stored: self.stored, order: self.order.clone().into(), ..Inquiry::default() };
         let order = &mut inquiry.order;
         if order.instances.len() == 1 && (Order { instances: Vec::new(), ..order.clone() }) == Order::default() {
             inquiry.stored = order.instances.pop();
         }
+        inquiry
+    }
+
+    /// Opens the cloud, and makes the request that the flags describe.
+    /// `recorded` stands in for a request that neither Nova nor the ledger has kept.
+    pub async fn open(
+        self,
+        cloud: &CloudFlags,
+        recorded: Option<Request>,
+    ) -> Result<(Backend, Arc<Scheduler>, Question), Box<dyn Error>> {
+        let conf = cloud.conf()?;
+        let (backend, scheduler) = open(&Setup::read(&conf, cloud.standalone()?)?).await?;
+        let mut inquiry = Inquiry { recorded, ..self.inquiry() };
         let api = conf.section("DEFAULT");
         match inquiry.stored {
             Some(_) => inquiry.allow_resize_to_same_host = api.boolean_or("allow_resize_to_same_host", false)?,
@@ -61,6 +71,18 @@ pub fn progress(message: &'static str) -> ProgressBar {
     let progress = ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear);
     progress.enable_steady_tick(Duration::from_millis(120));
     progress
+}
+
+/// For the tools to report to. An empty text ends it.
+pub fn shown(progress: ProgressBar) -> impl Fn(&dyn Fn() -> String) + Sync {
+    move |text| {
+        if !progress.is_hidden() {
+            match text() {
+                text if text.is_empty() => progress.finish_and_clear(),
+                text => progress.set_message(clean(text)),
+            }
+        }
+    }
 }
 
 /// Reads the configuration, with warnings on standard error.
@@ -86,8 +108,15 @@ pub async fn open(setup: &Setup) -> Result<(Backend, Arc<Scheduler>), Box<dyn Er
     Ok((backend, scheduler))
 }
 
+/// With all providers.
+pub async fn open_whole(setup: &Setup) -> Result<(Backend, Arc<Scheduler>), Box<dyn Error>> {
+    let (backend, scheduler) = open(setup).await?;
+    read_providers(&scheduler).await?;
+    Ok((backend, scheduler))
+}
+
 /// In ask mode this can take minutes.
-pub async fn read_providers(scheduler: &Arc<Scheduler>) -> Result<(), Box<dyn Error>> {
+async fn read_providers(scheduler: &Arc<Scheduler>) -> Result<(), Box<dyn Error>> {
     let progress = progress("reading Placement");
     let report = |done, all| progress.set_message(format!("reading Placement: {done} of {all} provider trees"));
     Ok(scheduler.fill_mirror(TREES_AT_ONCE, report).await?)

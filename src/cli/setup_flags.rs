@@ -89,6 +89,11 @@ impl CloudFlags {
         self.conf.load(self.standalone()?.is_none())
     }
 
+    /// With nova.conf's default places left out, for a command that needs no cloud.
+    pub fn conf_alone(&self) -> Result<Conf, ConfError> {
+        self.conf.load(false)
+    }
+
     /// A variable that is empty counts as unset.
     pub fn standalone(&self) -> Result<Option<Location>, ConfError> {
         let cloud_file = self.cloud.clone().filter(|path| !path.is_empty()).map(PathBuf::from);
@@ -128,6 +133,12 @@ pub struct BrokerFlags {
 impl BrokerFlags {
     pub fn options(&self, conf: &Conf) -> Result<BrokerOptions, ConfError> {
         BrokerOptions::read(conf, self.transport_url.as_ref())
+    }
+
+    /// `None` in place of the default broker, which may be another cloud's.
+    pub fn named(&self, conf: &Conf) -> Result<Option<BrokerOptions>, ConfError> {
+        let is_named = self.transport_url.is_some() || conf.section("DEFAULT").secret("transport_url")?.is_some();
+        is_named.then(|| self.options(conf)).transpose()
     }
 }
 

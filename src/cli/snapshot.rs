@@ -20,7 +20,10 @@ pub struct Flags {
     /// Write to this new file, which only you can read, in place of standard output
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Write JSON in place of YAML; either is a cloud file
+    /// Write every host as its nodes and providers, which is for programs and not for editing
+    #[arg(long)]
+    long_form: bool,
+    /// Write JSON in place of YAML, in the long form; either is a cloud file
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -33,10 +36,9 @@ pub async fn run(flags: Flags) -> Ending {
     }
     // The snapshot may later be read with other weighers, so it holds what the configured ones do not need.
     let setup = Setup { reads_image_properties: true, ..offline::setup(&flags.cloud)? };
-    let (backend, scheduler) = offline::open(&setup).await?;
-    offline::read_providers(&scheduler).await?;
-    let progress = offline::progress("taking the snapshot");
-    let snapshot = tools::snapshot(&backend, &scheduler).await?;
+    let (backend, scheduler) = offline::open_whole(&setup).await?;
+    let progress = offline::shown(offline::progress("taking the snapshot"));
+    let snapshot = tools::snapshot(&backend, &scheduler, flags.long_form || flags.json, &progress).await?;
     let written = if flags.json { text::json(&snapshot.file)? } else { serde_saphyr::to_string(&snapshot.file)? };
     drop(progress);
     for what in &snapshot.left_out {

@@ -36,6 +36,11 @@ impl Tokens {
         Ok(Self { admin, report: token(conf, "report_token")?, restricted })
     }
 
+    /// The history tells as much as `list` does, so it is restricted with that.
+    pub fn for_history(&self) -> Option<SecretString> {
+        self.admin.clone().filter(|_| self.restricted.iter().any(|action| action == "list"))
+    }
+
     pub fn check(&self, action: &str, given: Option<&SecretString>) -> Result<(), Fault> {
         let is_given = |token: &SecretString| {
             given.is_some_and(|given| given.expose_secret().as_bytes().ct_eq(token.expose_secret().as_bytes()).into())

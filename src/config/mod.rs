@@ -3,6 +3,7 @@
 pub mod access;
 pub mod broker;
 pub mod expressions;
+pub mod history;
 mod keystoneauth;
 pub mod logging;
 pub mod openstack;
@@ -21,6 +22,7 @@ use self::logging::LogOptions;
 use self::oslo::{Conf, ConfError, ConfFile};
 pub use self::setup::{Setup, Target};
 use self::worker::{HttpOptions, WorkerOptions};
+use crate::history::HistoryOptions;
 use crate::rpc::{BrokerOptions, NotifierOptions, ServerOptions};
 use crate::standalone::Location;
 use crate::wire::TOPIC;
@@ -32,6 +34,7 @@ pub struct Config {
     pub server: ServerOptions,
     pub notifier: NotifierOptions,
     pub worker: WorkerOptions,
+    pub history: HistoryOptions,
     /// `None` if the listener is turned off.
     pub http: Option<HttpOptions>,
 }
@@ -59,6 +62,7 @@ pub struct Reading {
     pub server: Option<ServerOptions>,
     pub notifier: Option<NotifierOptions>,
     pub worker: Option<WorkerOptions>,
+    pub history: Option<HistoryOptions>,
     pub log: Option<LogOptions>,
     pub http: Option<HttpOptions>,
 }
@@ -67,6 +71,7 @@ impl Config {
     /// The one reading of the configuration, for `serve` and `check` alike. It logs warnings, so start the log first.
     pub fn read(conf: &Conf, overrides: Overrides) -> Reading {
         let mut reader = Reader::new(conf);
+        let history = reader.part(|conf| history::read(conf, overrides.standalone.as_ref()));
         let (setup, target) = Setup::read_with(&mut reader, overrides.standalone);
         let mut broker = reader.part(|conf| BrokerOptions::read(conf, overrides.transport_url.as_ref()));
         if let Some(broker) = &mut broker {
@@ -86,6 +91,7 @@ impl Config {
             exposures: conf.files().iter().flat_map(ConfFile::exposures).collect(),
             errors: reader.errors,
             warnings: conf.warnings(),
+            history,
             setup,
             target,
             broker,
@@ -96,14 +102,17 @@ impl Config {
 impl Reading {
     /// The configuration, or every reason why a worker may not start on it.
     pub fn into_config(self) -> Result<Config, Vec<ConfError>> {
-        let Self { mut errors, exposures, is_strict, setup, broker, server, notifier, worker, http, .. } = self;
+        let Self { mut errors, exposures, is_strict, setup, broker, server, notifier, worker, history, http, .. } =
+            self;
         if is_strict {
             let error = |exposure| ConfError::new(format!("{exposure} ([novasched] strict_file_permissions is on)"));
             errors.extend(exposures.into_iter().map(error));
         }
-        match (setup, broker, server, notifier, worker) {
-            (Some(setup), Some(broker), Some(server), Some(notifier), Some(worker)) if errors.is_empty() => {
-                Ok(Config { setup, broker, server, notifier, worker, http })
+        match (setup, broker, server, notifier, worker, history) {
+            (Some(setup), Some(broker), Some(server), Some(notifier), Some(worker), Some(history))
+                if errors.is_empty() =>
+            {
+                Ok(Config { setup, broker, server, notifier, worker, history, http })
             }
             _ => Err(errors),
         }

@@ -61,6 +61,16 @@ pub fn read(conf: &Conf) -> Result<CloudOptions, ConfError> {
     })
 }
 
+/// How `plan --apply` reaches Nova's API. Without credentials of its own, it has Placement's.
+pub fn compute(conf: &Conf) -> Result<ServiceOptions, ConfError> {
+    let own = keystoneauth::read(conf, "novasched_compute", "compute")?;
+    if own.auth.is_some() {
+        return Ok(own);
+    }
+    let ServiceOptions { auth, region, interfaces, tls, .. } = placement(conf)?;
+    Ok(ServiceOptions { auth, region: own.region.clone().or(region), interfaces, tls, ..own })
+}
+
 /// Only a node that reports no ratio needs this one, so no value of it stops a worker.
 fn ratio(conf: &Conf, key: &str) -> Option<f64> {
     let general = conf.section("DEFAULT");

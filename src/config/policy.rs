@@ -37,6 +37,20 @@ pub fn read_for_python(conf: &Conf) -> Result<Policy, ConfError> {
     with_classes(conf, filters, || Ok(weighers::ALL.iter().collect()))
 }
 
+/// `max_io_ops_per_host`, if the strategy is to pack.
+pub fn packs(conf: &Conf) -> Result<Option<i64>, ConfError> {
+    let own = conf.section("novasched");
+    match own.string_or("strategy", "nova")?.to_lowercase().as_str() {
+        "nova" => Ok(None),
+        "pack" => max_io_ops_per_host(&conf.section("filter_scheduler")).map(Some),
+        _ => Err(own.invalid("strategy", "must be nova or pack")),
+    }
+}
+
+pub fn max_io_ops_per_host(rules: &Section<'_>) -> Result<i64, ConfError> {
+    rules.integer_in("max_io_ops_per_host", 0..=i64::MAX, FilterOptions::default().max_io_ops_per_host)
+}
+
 fn with_classes(
     conf: &Conf,
     filter_classes: impl FnOnce() -> Result<Vec<&'static FilterClass>, ConfError>,
@@ -75,6 +89,7 @@ fn with_classes(
         filters: filters(conf, filter_classes()?, &metrics)?,
         weighers: weighers(conf, weigher_classes()?, metrics)?,
         plugins: None,
+        packing: None,
     })
 }
 
@@ -91,10 +106,13 @@ fn filters(
         }
         read => read?,
     };
-    let limit = |name: &str, least, default| rules.integer_in(name, least..=i64::MAX, default);
     let options = Arc::new(FilterOptions {
-        max_io_ops_per_host: limit("max_io_ops_per_host", 0, default.max_io_ops_per_host)?,
-        max_instances_per_host: limit("max_instances_per_host", 1, default.max_instances_per_host)?,
+        max_io_ops_per_host: max_io_ops_per_host(&rules)?,
+        max_instances_per_host: rules.integer_in(
+            "max_instances_per_host",
+            1..=i64::MAX,
+            default.max_instances_per_host,
+        )?,
         default_architecture: default_architecture(&rules)?,
         isolation: isolation(&rules)?,
         blazar,

@@ -27,6 +27,10 @@ pub struct Setup {
     pub names_filters: bool,
     /// Whether the fleet must hold the image properties of each host's instances.
     pub reads_image_properties: bool,
+    /// With `strategy = pack`, the value of `max_io_ops_per_host`.
+    pub packs: Option<i64>,
+    /// `[workarounds] skip_hypervisor_version_check_on_lm`, which only the planners heed.
+    pub migrates_to_older_hypervisors: bool,
 }
 
 impl Target {
@@ -53,17 +57,20 @@ impl Setup {
         let policy = reader.part(if has_python { policy::read_for_python } else { policy::read });
         let expressions = reader.part(expressions::read);
         let settings = reader.part(scheduler_settings);
+        let packs = reader.part(policy::packs);
         let target = match location {
             Some(location) => Some(Target::Standalone(location)),
             None => openstack::read_with(reader).map(|options| Target::OpenStack(Box::new(options))),
         };
         let names_filters = reader.conf.section("filter_scheduler").keys().iter().any(|key| key == "enabled_filters");
-        let (Some(policy), Some(plugins), Some(expressions), Some(settings), Some(target)) =
-            (policy, plugins, expressions, settings, target.clone())
+        let (Some(policy), Some(plugins), Some(expressions), Some(settings), Some(packs), Some(target)) =
+            (policy, plugins, expressions, settings, packs, target.clone())
         else {
             return (None, target);
         };
         let reads_image_properties = policy.needs_image_properties();
+        // Nova's scheduler starts whatever this is set to.
+        let skips_version_check = reader.conf.section("workarounds").boolean("skip_hypervisor_version_check_on_lm");
         let setup = Self {
             policy,
             plugins,
@@ -72,6 +79,8 @@ impl Setup {
             target: target.clone(),
             names_filters,
             reads_image_properties,
+            packs,
+            migrates_to_older_hypervisors: skips_version_check == Ok(Some(true)),
         };
         (Some(setup), Some(target))
     }

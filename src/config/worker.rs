@@ -20,6 +20,8 @@ pub(super) const OWN_KEYS: &[&str] = &[
     "broker_tls_insecure",
     "claim_timeout",
     "count_claims_in_flight",
+    "history_dir",
+    "history_size_mb",
     "http_listen",
     "http_published_on_loopback",
     "http_token",
@@ -34,6 +36,7 @@ pub(super) const OWN_KEYS: &[&str] = &[
     "restrict_callers_to_own_project",
     "restricted_actions",
     "run_in_python",
+    "strategy",
     "strict_file_permissions",
 ];
 

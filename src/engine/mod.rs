@@ -12,15 +12,17 @@ pub mod fixtures;
 pub mod group;
 pub mod numa;
 mod occupy;
+pub mod packing;
 pub mod pci;
 pub mod plugins;
 mod policy;
 pub mod query;
+pub mod resident;
 mod rule_context;
 pub mod weighers;
 
 pub use self::decide::{
-    CandidateIndex, Decision, DecisionInput, Detail, Inherited, Inspection, Scatter, decide, inspect, recognise,
+    CandidateIndex, Decision, DecisionInput, Detail, Inherited, Inspection, Offer, Scatter, decide, inspect, recognise,
     report_without_query, skips_filters, still_suit,
 };
 pub use self::group::GroupView;

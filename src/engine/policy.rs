@@ -1,13 +1,15 @@
 //! The operator's options that bear on a decision.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::filters::{self, FilterRule};
 use super::plugins::Plugins;
-use super::rule_context::SharedOptions;
+use super::rule_context::{RuleContext, SharedOptions};
 use super::weighers::{self, Weigher};
-use crate::model::GroupRule;
+use crate::fleet::NodeIndex;
+use crate::model::{GroupRule, RoomCost};
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -37,6 +39,13 @@ pub struct Policy {
     pub weighers: Vec<Arc<dyn Weigher>>,
     /// What runs those of them that are plugins.
     pub plugins: Option<Arc<dyn Plugins>>,
+    /// Set for `strategy = pack`, and then among the weighers too.
+    pub packing: Option<Arc<dyn Packs>>,
+}
+
+/// What an explanation asks of the packing strategy.
+pub trait Packs: Debug + Send + Sync {
+    fn costs(&self, context: RuleContext<'_>, id: NodeIndex) -> Vec<RoomCost>;
 }
 
 /// The rules that are written as expressions. They run after all others, and can be replaced while a worker runs.
@@ -113,6 +122,7 @@ impl Default for Policy {
             filters: filters::DEFAULTS.into_iter().filter_map(filters::named).collect(),
             weighers: weighers::all_with(&[]),
             plugins: None,
+            packing: None,
         }
     }
 }

@@ -49,6 +49,9 @@ impl Fleet {
         if let Some(aggregates) = update.aggregates.filter(|_| self.is_newest(Subject::Aggregates, began)) {
             self.put_aggregates(aggregates, &mut touched);
         }
+        if let Some(flavors) = update.flavors {
+            self.put_flavors(flavors);
+        }
         for (host, mut ids) in update.memberships {
             ids.sort_unstable();
             ids.dedup();

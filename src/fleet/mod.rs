@@ -5,13 +5,14 @@
 
 mod aggregates;
 mod apply;
+mod flavors;
 mod host_state;
 mod in_flight;
 mod providers;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -21,7 +22,10 @@ pub use self::aggregates::{Aggregates, ClassId, Membership};
 pub use self::host_state::{HostState, NodeIndex, NodeSummary, WeigherInput};
 pub use self::in_flight::Ticket;
 pub use self::providers::{Headroom, Index, Providers, TreeHeadroom, TreeId, TreeSet};
-use crate::model::{Aggregate, Cell, Claim, HostInstances, Name, Node, Service, Versions};
+use crate::model::{
+    Aggregate, Cell, Claim, FlavorUse, HostInstances, Name, Node, ProviderAllocation, Service, Timestamp, Tree,
+    Versions,
+};
 
 /// Adds a claim to a node's usage. The engine supplies it, since it takes NUMA and PCI fitting.
 pub type Occupy = Arc<dyn Fn(&mut Node, &Claim) + Send + Sync>;
@@ -46,6 +50,7 @@ pub struct Fleet {
     weigher_inputs: [Vec<f64>; WeigherInput::ALL.len()],
     id_of_node: HashMap<Uuid, NodeIndex>,
     facts: HashMap<Name, HostFacts>,
+    flavors: Arc<Vec<FlavorUse>>,
     in_flight: in_flight::InFlight,
     occupy: Occupy,
     /// When the newest read of each thing began.
@@ -70,6 +75,7 @@ impl Fleet {
             weigher_inputs: Default::default(),
             id_of_node: HashMap::default(),
             facts: HashMap::default(),
+            flavors: Arc::default(),
             in_flight: in_flight::InFlight::default(),
             occupy,
             read_at: HashMap::default(),
@@ -116,6 +122,20 @@ impl Fleet {
         &self.aggregates.classes()[self.summaries[id as usize].class as usize]
     }
 
+    /// The node's providers, their usage including claims in flight.
+    pub fn tree_of(&self, id: NodeIndex) -> Option<&Tree> {
+        self.providers.tree(self.summaries[id as usize].tree?)
+    }
+
+    pub fn is_up(&self, id: NodeIndex, now: Timestamp, down_time: Duration) -> bool {
+        self.host(id).service.as_ref().is_some_and(|service| service.is_up(now, down_time))
+    }
+
+    /// Up and enabled.
+    pub fn is_in_service(&self, id: NodeIndex, now: Timestamp, down_time: Duration) -> bool {
+        self.summaries[id as usize].enabled && self.is_up(id, now, down_time)
+    }
+
     pub fn id_of(&self, node: Uuid) -> Option<NodeIndex> {
         self.id_of_node.get(&node).copied()
     }
@@ -154,6 +174,31 @@ impl Fleet {
 
     pub fn aggregates_revised_since(&self, revision: u64) -> bool {
         self.aggregates_revised > revision
+    }
+
+    /// Puts an instance on a node, or with a `sign` of -1 takes it off, as if its compute and Placement had reported
+    /// that. It is for copies of the fleet on which moves and traces are played. `edit` changes the node's usage.
+    pub fn count_instance(
+        &mut self,
+        id: NodeIndex,
+        instance: Uuid,
+        by_provider: &BTreeMap<Uuid, ProviderAllocation>,
+        sign: i64,
+        edit: impl FnOnce(&mut Node),
+    ) {
+        self.providers.charge(by_provider, sign);
+        let host = &mut self.hosts[id as usize];
+        edit(Arc::make_mut(&mut host.reported));
+        let Some(facts) = self.facts.get_mut(&host.reported.host) else { return };
+        let uuids = &mut Arc::make_mut(&mut facts.instances).uuids;
+        match uuids.binary_search(&instance) {
+            Err(position) if sign > 0 => uuids.insert(position, instance),
+            Ok(position) if sign < 0 => _ = uuids.remove(position),
+            _ => {}
+        }
+        for node in facts.nodes.clone() {
+            self.id_of(node).map(|id| self.derive(id));
+        }
     }
 
     /// A sharing provider can lie in another node's tree.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Aggregate, Cell, Claim, HostInstances, Name, Node, Service, Tree, Versions};
+use super::{Aggregate, Cell, Claim, FlavorUse, HostInstances, Name, Node, Service, Tree, Versions};
 
 /// News for the fleet. What is not mentioned stays as it was; a key with `None` is gone.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +26,8 @@ pub struct FleetUpdate {
     pub consumers: Vec<(Uuid, Vec<Uuid>)>,
     /// Recent claims, whoever made them, of instances that are neither on nor arriving at their node's host.
     pub unreported: Vec<Claim>,
+    /// All flavors that have instances. A source reads them only for the packing strategy.
+    pub flavors: Option<Vec<FlavorUse>>,
 }
 
 /// Names a node to a source.

@@ -53,6 +53,11 @@ pub fn or_default<'de, T: Default + Deserialize<'de>, D: Deserializer<'de>>(dese
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
+/// For `#[serde(skip_serializing_if)]`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// To JSON Schema, 4.0 is a whole number too.
 pub fn optional_whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
     let is_whole = |number: &f64| number.fract() == 0.0 && (0.0..=u32::MAX.into()).contains(number);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub const MAX_PCI_REQUESTS: usize = 256;
 
 /// A host's free devices of one kind. Requests draw on a host's pools in their order.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PciPool {
     pub count: u32,

@@ -31,6 +31,13 @@ impl Tree {
     pub fn root(&self) -> Uuid {
         self.providers[0].uuid
     }
+
+    /// What is allocated of a class in all its providers, and their capacity.
+    pub fn usage(&self, class: &str) -> (i64, i64) {
+        let inventories = self.providers.iter().filter_map(|provider| provider.inventory(class));
+        inventories
+            .fold((0, 0), |(used, capacity), it| (it.used.saturating_add(used), it.capacity().saturating_add(capacity)))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -61,6 +68,18 @@ pub struct Provider {
 impl Provider {
     pub fn is_sharing(&self) -> bool {
         self.traits.iter().any(|name| &**name == MISC_SHARES_VIA_AGGREGATE)
+    }
+
+    pub fn inventory(&self, class: &str) -> Option<&Inventory> {
+        self.inventories.iter().find(|inventory| &*inventory.class == class)
+    }
+
+    /// Adds amounts to its usage `times` times, which may be -1.
+    pub fn charge(&mut self, resources: &Resources, times: i64) {
+        for inventory in &mut self.inventories {
+            let amount = resources.get(&inventory.class).map_or(0, |amount| amount.saturating_mul(times));
+            inventory.used = inventory.used.saturating_add(amount);
+        }
     }
 }
 
@@ -111,6 +130,13 @@ pub struct Allocation {
     pub mappings: Mappings,
 }
 
+impl Allocation {
+    /// All of it from one provider.
+    pub fn on(provider: Uuid, resources: Resources) -> Self {
+        Self { by_provider: [(provider, ProviderAllocation { resources })].into(), mappings: Mappings::new() }
+    }
+}
+
 /// What an allocation takes from one provider.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProviderAllocation {
@@ -144,6 +170,16 @@ pub struct CandidateQuery {
 }
 
 impl CandidateQuery {
+    /// What all its groups ask for together.
+    pub fn amounts(&self) -> Resources {
+        let mut amounts = Resources::new();
+        for (class, amount) in self.groups.values().flat_map(|group| &group.resources) {
+            let sum = amounts.entry(class.clone()).or_default();
+            *sum = sum.saturating_add(*amount);
+        }
+        amounts
+    }
+
     /// For these amounts anywhere, and nothing else.
     pub fn of(resources: Resources) -> Self {
         Self {

@@ -181,6 +181,18 @@ pub struct Leader {
     pub node: Name,
     pub weight: f64,
     pub scores: Vec<Score>,
+    /// With the packing strategy, in an explanation: the room that other flavors would lose here, dearest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub costs: Vec<RoomCost>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RoomCost {
+    pub flavor: String,
+    /// How many fewer instances of it the host would have room for.
+    pub instances: u64,
+    /// How many the whole fleet has room for now.
+    pub of: u64,
 }
 
 /// One weigher's part of a host's weight: normalised and multiplied.

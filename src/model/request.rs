@@ -165,6 +165,7 @@ pub struct Image {
     pub name: Option<String>,
     pub disk_format: Option<String>,
     /// The properties that are set, under their current names, with the JSON types that Nova sends.
+    #[serde(default)]
     pub properties: BTreeMap<String, serde_json::Value>,
 }
 

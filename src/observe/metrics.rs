@@ -6,12 +6,13 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::Running;
 use super::audit::OutcomeKind;
+use super::free_capacity::FreeCapacity;
 use crate::model::Report;
 use crate::scheduler::{FleetCounts, Outcome, Timings};
 
@@ -85,7 +86,7 @@ impl Metrics {
     }
 
     /// In the OpenMetrics text format. A worker that is still starting is not running yet.
-    pub fn render(&self, is_ready: bool, running: Option<&Running>) -> String {
+    pub fn render(&self, is_ready: bool, running: Option<&Running>, free_capacity: &FreeCapacity) -> String {
         let mut registry = Registry::with_prefix("novasched");
         registry.register("decisions", "Requests by outcome", self.decisions.clone());
         registry.register(
@@ -100,6 +101,16 @@ impl Metrics {
         registry.register("inherited_answers", "Repeated calls that got their earlier answer", self.inherited.clone());
         registry.register("rejected_messages", "Messages that were not understood", self.rejected_messages.clone());
         registry.register("answers_in_doubt", "Answers that the broker never confirmed", self.answers_in_doubt.clone());
+        let [free, capacity] = [(); 2].map(|()| Family::<Labels<2>, Gauge>::default());
+        for (zone, classes) in free_capacity {
+            for (class, sums) in classes {
+                let labels = [("zone", escaped(zone)), ("resource_class", label(class))];
+                free.get_or_create(&labels).set(sums[0]);
+                capacity.get_or_create(&labels).set(sums[1]);
+            }
+        }
+        registry.register("free_capacity", "What is not allocated on the hosts that are in service", free);
+        registry.register("capacity", "What can be allocated on the hosts that are in service", capacity);
         let mut gauge = |name, help, value: f64| registry.register(name, help, ConstGauge::new(value));
         gauge("ready", "1 while the worker is consuming and the services that it needs answer", f64::from(is_ready));
         if let Some(Running { scheduler, has_others, backend, .. }) = running {
@@ -150,6 +161,11 @@ fn label(text: &str) -> String {
     text.chars().filter(is_safe).take(LONGEST_LABEL).collect()
 }
 
+/// For a name that the operator gave, which must stay apart from every other.
+fn escaped(name: &str) -> String {
+    name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -164,7 +180,7 @@ mod tests {
             outcome.report.main_cause = Some(MainCause { step: StepKind::Placement, cause, zone: None });
             metrics.record(&outcome, Duration::from_millis(1));
         }
-        let text = metrics.render(true, None);
+        let text = metrics.render(true, None, &FreeCapacity::new());
         let series: Vec<&str> = text.lines().filter(|line| line.starts_with("novasched_refusals_total")).collect();
         assert_eq!(series.len(), MOST_CAUSES + 1);
         assert!(series.contains(&r#"novasched_refusals_total{step="Placement",cause="other"} 400"#));

@@ -1,6 +1,7 @@
 //! What the operator sees of a running worker.
 
 mod audit;
+mod free_capacity;
 pub mod http;
 pub mod logging;
 mod metrics;

@@ -7,9 +7,10 @@ use tokio::sync::watch;
 
 use super::audit;
 use super::metrics::Metrics;
-use super::recent::Recent;
+use super::recent::{self, Recent};
 use crate::backend::Backend;
-use crate::model::{Caller, Claim, Request};
+use crate::history::{Journal, Workers};
+use crate::model::{Caller, Claim, Name, Request};
 use crate::scheduler::{Outcome, Scheduler};
 use crate::standalone::Warnings;
 
@@ -19,17 +20,21 @@ pub struct Running {
     pub backend: Backend,
     pub consuming: watch::Receiver<bool>,
     pub has_others: watch::Receiver<Option<bool>>,
+    pub workers: Arc<Workers>,
+    pub migrates_to_older_hypervisors: bool,
 }
 
 pub struct Observer {
     pub(super) running: OnceLock<Running>,
     pub(super) metrics: Metrics,
     pub(super) recent: Recent,
+    pub(super) journal: Option<Arc<Journal>>,
+    worker: Name,
 }
 
 impl Observer {
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self { running: OnceLock::new(), metrics: Metrics::new(), recent: Recent::default() })
+    pub fn new(worker: Name, journal: Option<Arc<Journal>>) -> Arc<Self> {
+        Arc::new(Self { running: OnceLock::new(), metrics: Metrics::new(), recent: Recent::default(), journal, worker })
     }
 
     pub fn watch(&self, running: Running) {
@@ -39,7 +44,9 @@ impl Observer {
     pub fn decided(&self, request: &Request, caller: &Caller, outcome: &Outcome, took: Duration) {
         audit::decision(request, caller, outcome, took);
         self.metrics.record(outcome, took);
-        self.recent.record(request, caller, outcome, took);
+        let decision = Arc::new(recent::decision(&self.worker, request, caller, outcome, took));
+        self.journal.iter().for_each(|journal| journal.record(decision.clone()));
+        self.recent.record(decision);
     }
 
     pub fn rejected(&self, caller: &Caller, why: &str) {

@@ -1,6 +1,7 @@
 //! A real cloud: the scheduler's [`Source`] and [`Ledger`] on Nova's databases, Placement, Keystone and Neutron.
 
 mod cache;
+mod compute;
 mod foreign_claims;
 mod http;
 mod keystone;
@@ -14,6 +15,7 @@ mod refresh;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
@@ -21,6 +23,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use self::cache::TtlCache;
+pub use self::compute::Compute;
 use self::keystone::Session;
 use self::neutron::Neutron;
 use self::nova::aggregates::Aggregates;
@@ -99,6 +102,7 @@ pub struct Cloud {
     /// What is known of claims in flight, by consumer and node.
     footprints: TtlCache<(Uuid, Uuid), foreign_claims::Cached>,
     member_reads: MemberReads,
+    flavors_counted: Mutex<Option<Instant>>,
 }
 
 impl Cloud {
@@ -132,6 +136,7 @@ impl Cloud {
             resend: Mutex::default(),
             footprints: TtlCache::new(needs.claim_timeout),
             member_reads: MemberReads::default(),
+            flavors_counted: Mutex::default(),
             options,
             needs,
         };
@@ -208,7 +213,8 @@ impl Cloud {
 #[async_trait]
 impl Source for Cloud {
     async fn refresh(&self, kind: Refresh) -> Result<FleetUpdate, Fault> {
-        refresh::refresh(self, kind).await
+        let flavors = self.flavors_if_due().await;
+        Ok(FleetUpdate { flavors, ..refresh::refresh(self, kind).await? })
     }
 
     async fn read_nodes(&self, query: &NodeQuery) -> Result<FleetUpdate, Fault> {

@@ -78,5 +78,7 @@ pub enum Auth {
 pub struct Needs {
     pub image_properties: bool,
     pub routed_networks: bool,
+    /// How many instances each flavor has.
+    pub flavors: bool,
     pub claim_timeout: Duration,
 }

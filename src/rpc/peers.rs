@@ -5,7 +5,7 @@ use std::time::Duration;
 use lapin::BasicProperties;
 use lapin::options::BasicPublishOptions;
 use lapin::types::ShortString;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::link::{Exchange, LinkError, Queue, Received, Subscription, within};
@@ -16,9 +16,11 @@ const LARGEST_PEER_MESSAGE: usize = 256 << 10;
 const PREFETCH: u16 = 64;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Peers {
     outbox: mpsc::Sender<Vec<u8>>,
+    consuming: watch::Receiver<bool>,
+    broker: Broker,
 }
 
 impl Peers {
@@ -29,6 +31,7 @@ impl Peers {
         let exchange = Exchange::peers(broker.options(), topic);
         let prefetch = broker.options().queues.limit_prefetch(PREFETCH);
         let mut subscription = Subscription::new(broker, Queue::private("peer", exchange.clone(), ""), prefetch);
+        let peers = Self { outbox, consuming: subscription.consuming(), broker: broker.clone() };
         let (broker, us) = (broker.clone(), ShortString::from(unique_id()));
         tokio::spawn(async move {
             let listen = async {
@@ -49,7 +52,13 @@ impl Peers {
             stop.run_until_cancelled(futures_util::future::join(listen, speak)).await;
             subscription.close().await;
         });
-        (Self { outbox }, inbox)
+        (peers, inbox)
+    }
+
+    /// Waits until a message can be sent, and an answer to it heard.
+    pub async fn joined(&self) {
+        let _ = self.consuming.clone().wait_for(|&is_consuming| is_consuming).await;
+        self.broker.publishing().await;
     }
 
     /// Never waits: a message that is too large, or finds the queue full, is dropped.

@@ -161,6 +161,10 @@ impl Scheduler {
     /// Chooses hosts and claims them. If the future or its outcome is dropped, the claims are undone.
     pub async fn select(self: &Arc<Self>, request: Arc<Request>, caller: Arc<Caller>, slot: &dyn Slot) -> Outcome {
         let _turn = self.turns.take(caller.call, slot).await;
+        if self.policy.packing.is_some() {
+            let asked = request.clone();
+            self.fleet.run(move |fleet| fleet.count_flavor(&asked, 0)).await;
+        }
         let outcome = Cycle::new(self, request.clone(), caller, slot).run().await;
         self.note_request(&request, &outcome.result);
         outcome
@@ -254,7 +258,7 @@ impl Scheduler {
     }
 }
 
-fn empty_fleet(policy: &Policy) -> Fleet {
+pub fn empty_fleet(policy: &Policy) -> Fleet {
     let pack = policy.pack_numa_cells;
     Fleet::new(Arc::new(move |node, claim| engine::occupy(node, claim, pack)))
 }

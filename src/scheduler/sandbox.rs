@@ -184,11 +184,3 @@ pub fn edited_trees<'a>(
     }
     trees.into_iter().map(|(root, tree)| (root, Some(tree))).collect()
 }
-
-/// Adds a share to a provider's usage `times` times, which may be -1.
-pub fn charge(provider: &mut Provider, share: &ProviderAllocation, times: i64) {
-    for inventory in &mut provider.inventories {
-        let amount = share.resources.get(&inventory.class).map_or(0, |amount| amount.saturating_mul(times));
-        inventory.used = inventory.used.saturating_add(amount);
-    }
-}

@@ -6,16 +6,17 @@ use std::sync::Arc;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::ledger::{Draft, Record};
-use super::state::State;
+use super::ledger::{Claiming, Draft, Record, about_of};
+use super::state::{State, now};
 use super::{Standalone, listing};
 use crate::blocking;
 use crate::catalog::{ANONYMOUS, Group, Order};
-use crate::engine::Policy;
+use crate::engine::{Policy, domains};
 use crate::model::{
-    CallId, Change, Fault, HostFilter, HostPage, InstanceFilter, InstancePage, InstanceView, Migration, MigrationKind,
-    Request, ServerGroup, is_fit_name,
+    CallId, Change, Claim, Fault, HostFilter, HostPage, InstanceFilter, InstancePage, InstanceView, Member, Migration,
+    MigrationKind, Request, ServerGroup, is_fit_name,
 };
+use crate::scheduler::ClaimError;
 
 impl Standalone {
     /// A server group that an earlier request made is joined by its name alone.
@@ -153,6 +154,28 @@ impl Standalone {
             }
         }
         catalog.revise_request(instance, request, order, policy.pci_in_placement)
+    }
+
+    /// Moves an instance and confirms that in one commit, so that a command that is killed leaves no move half done.
+    /// `members` are those of its server group that the choice of the host knew of.
+    pub async fn move_at_once(&self, claim: Claim, request: Request, members: Vec<Member>) -> Result<(), Fault> {
+        let (instance, separates_domains) = (claim.instance, domains::wants_own_domain(&request));
+        let claiming = Claiming {
+            claims: vec![claim],
+            about: about_of(&request, now()),
+            request,
+            members,
+            separates_domains,
+            may_not_move: false,
+            pack_numa_cells: self.pack_numa_cells,
+            call: None,
+        };
+        let carry_out = move |draft: &mut Draft<'_>| match draft.claim(&claiming) {
+            Ok(_) => draft.apply(&Change::Confirm(instance), None).map(drop),
+            Err(ClaimError::Failed(fault)) => Err(fault),
+            Err(_) => Err(Fault::NoValidHost("The host or the server group has just changed.".into())),
+        };
+        self.keeper.edit(None, 1, carry_out).await?
     }
 
     async fn record(&self, instance: Uuid) -> Result<Arc<Record>, Fault> {

@@ -7,7 +7,9 @@ use indexmap::IndexMap;
 use uuid::Uuid;
 
 use crate::catalog::Catalog;
-use crate::model::{Aggregate, Cell, HostInstances, Labels, Member, Name, Node, Provider, Service, Tree, Versions};
+use crate::model::{
+    Aggregate, Cell, Census, FlavorUse, HostInstances, Labels, Member, Name, Node, Provider, Service, Tree, Versions,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Cloud {
@@ -27,6 +29,9 @@ pub struct Cloud {
     pub exact_roots: HashMap<Uuid, Uuid>,
     /// Where the instances that the file lists are.
     pub residents: HashMap<Uuid, Vec<Member>>,
+    /// Those of them that the file describes, and its other allocations.
+    pub listed: Arc<Census>,
+    pub flavors: Vec<FlavorUse>,
     pub catalog: Arc<Catalog>,
 }
 
@@ -61,6 +66,13 @@ pub struct Pattern {
     pub providers: Vec<Provider>,
 }
 
+/// Makes one of `child_providers` a certain node's.
+pub fn adopt(child: &mut Provider, root: Uuid, host: &str) {
+    child.uuid = Uuid::new_v5(&root, child.name.as_bytes());
+    child.name = format!("{host}_{}", child.name).into();
+    child.parent = Some(root);
+}
+
 impl Cloud {
     /// All that a host's description can refer to.
     pub fn without_hosts(&self) -> Self {
@@ -91,11 +103,7 @@ impl Cloud {
         };
         let mut providers = slot.pattern.providers.clone();
         (providers[0].uuid, providers[0].name) = (root, slot.host.clone());
-        for child in &mut providers[1..] {
-            child.uuid = Uuid::new_v5(&root, child.name.as_bytes());
-            child.name = format!("{}_{}", slot.host, child.name).into();
-            child.parent = Some(root);
-        }
+        providers[1..].iter_mut().for_each(|child| adopt(child, root, &slot.host));
         Some(Tree { providers })
     }
 

@@ -9,7 +9,8 @@ use uuid::Uuid;
 use super::catalog::catalog_of;
 use super::cloud::{Cloud, Host, HostFacts, NodeSlot, Pattern};
 use super::file::{At, CloudFile, HostEntry, Problem};
-use super::hardware;
+use super::listed::{self, Figures};
+use super::{detailed, hardware};
 use crate::catalog::derive_uuid;
 use crate::model::numa::MAX_CELLS;
 use crate::model::suggest::unknown;
@@ -39,9 +40,12 @@ pub fn expand(file: CloudFile) -> Result<Cloud, Problem> {
         aggregates: Arc::new(aggregates),
         ..Cloud::default()
     };
-    add_trees(&mut cloud, file.providers)?;
-    let mut providers = 0;
-    for entry in file.hosts {
+    let mut written_out = file.providers;
+    let hosts = file.hosts.into_iter().map(|entry| in_long_form(entry, &cloud, &mut written_out));
+    let hosts: Vec<_> = hosts.collect::<Result<_, _>>()?;
+    add_trees(&mut cloud, written_out)?;
+    let (mut providers, mut listed) = (0, listed::Reader::default());
+    for (mut entry, figures) in hosts {
         let count = entry.count.unwrap_or(1) as usize;
         let children: usize = entry.child_providers.iter().map(|child| child.count as usize).sum();
         providers = count.saturating_mul(children + 1).saturating_add(providers);
@@ -50,9 +54,32 @@ pub fn expand(file: CloudFile) -> Result<Cloud, Problem> {
                 .name
                 .problem(format!("a cloud may have {MAX_HOSTS} hosts and {MAX_PROVIDERS} providers at most")));
         }
+        let all_devices = (figures == Figures::LackTheirFitting).then(|| entry.nodes[0].pci_pools.clone().into());
+        listed.read(&mut cloud, &mut entry, figures)?;
         add_hosts(&mut cloud, entry, false)?;
+        if let Some((_, host)) = cloud.hosts.last_mut().filter(|_| all_devices.is_some()) {
+            Arc::get_mut(&mut host.facts).into_iter().for_each(|it| it.instances.all_devices.clone_from(&all_devices));
+        }
     }
+    listed.finish(&mut cloud);
     Ok(cloud)
+}
+
+/// Gives a host that lists instances or details its node, and adds its providers to `providers`.
+fn in_long_form(
+    entry: HostEntry,
+    cloud: &Cloud,
+    providers: &mut Vec<At<Provider>>,
+) -> Result<(HostEntry, Figures), Problem> {
+    if !entry.is_detailed() {
+        return Ok((entry, Figures::IncludeThem));
+    }
+    let aggregates: Vec<Uuid> = aggregates_of(&entry, &cloud.aggregates)?.iter().map(|it| it.uuid).collect();
+    let (mut node, own) = detailed::describe(&entry, &cloud.catalog, &aggregates)?;
+    node.num_instances = node.num_instances.saturating_add(entry.guests.len() as i64);
+    let figures = if entry.compute.is_some() { Figures::LackThem } else { Figures::LackTheirFitting };
+    providers.extend(own.into_iter().map(|provider| entry.name.clone().map(|_| provider)));
+    Ok((HostEntry { nodes: vec![entry.name.clone().map(|_| node)], ..entry.without_hardware() }, figures))
 }
 
 /// Fails on the first name that is unfit or repeated.

@@ -50,7 +50,8 @@ pub fn describe(entry: &HostEntry, catalog: &Catalog) -> Result<(Node, Vec<Provi
         };
         return Err(entry.name.problem(complaint));
     }
-    if vcpus == 0 || memory_mb == 0 {
+    // A compute whose CPUs are all for pinning reports no vCPU.
+    if vcpus == 0 && entry.compute.is_none() || memory_mb == 0 {
         return Err(entry.name.problem("a host needs at least 1 vCPU and 1MiB of memory"));
     }
     if let Some((class, amount)) =
@@ -61,7 +62,7 @@ pub fn describe(entry: &HostEntry, catalog: &Catalog) -> Result<(Node, Vec<Provi
     inventories.extend(checked_inventories(&entry.resources)?);
 
     let mut traits = entry.traits.clone();
-    traits.extend(NODE_TRAITS.map(|name| Name::from(name).into()));
+    traits.extend(NODE_TRAITS.into_iter().filter(|_| entry.compute.is_none()).map(|name| Name::from(name).into()));
     traits.extend(entry.disabled.then(|| Name::from(COMPUTE_STATUS_DISABLED).into()));
     traits.extend(numa.as_ref().is_some_and(HostNuma::has_threads).then(|| Name::from("HW_CPU_HYPERTHREADING").into()));
     let mut providers = vec![Provider { inventories, traits: checked_traits(&traits)?, ..Provider::default() }];

@@ -5,12 +5,16 @@
 mod actions;
 pub mod backup;
 mod catalog;
+mod census;
 mod cloud;
+mod detailed;
+mod disagreements;
 mod expand;
 pub mod file;
 mod hardware;
 mod keeper;
 mod ledger;
+mod listed;
 mod listing;
 mod presence;
 mod reported;
@@ -28,15 +32,17 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use self::cloud::Cloud;
+pub use self::detailed::condense;
 #[cfg(feature = "internals")]
 pub use self::expand::expand;
 use self::file::{CloudFile, Problem};
 use self::keeper::Keeper;
+pub use self::listed::Describer;
 pub use self::presence::Warnings;
 use self::store::LedgerError;
 pub use self::store::{Access, LedgerAddress};
 use crate::catalog::Catalog;
-use crate::model::Timestamp;
+use crate::model::{FleetUpdate, Timestamp};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -138,11 +144,17 @@ impl Standalone {
     }
 }
 
+/// The fleet that a cloud file describes, with no ledger.
+pub fn fleet_of(file: CloudFile) -> Result<FleetUpdate, Problem> {
+    Ok(state::State::new(Arc::new(expand::expand(file)?)).refresh())
+}
+
 fn load(path: Option<&Path>) -> Result<Arc<Cloud>, OpenError> {
     let open = |path| File::open(path).map_err(|error| Problem::new(0, format!("cannot open the cloud file: {error}")));
     let cloud = path
         .map_or_else(|| Ok(CloudFile::default()), |path| open(path).and_then(CloudFile::read))
-        .and_then(expand::expand);
+        .and_then(expand::expand)
+        .inspect(disagreements::warn);
     cloud
         .map(Arc::new)
         .map_err(|problem| OpenError::CloudFile { path: path.map(PathBuf::from).unwrap_or_default(), problem })

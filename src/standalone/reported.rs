@@ -21,6 +21,9 @@ fn add_entry(cloud: &mut Cloud, file: &Cloud, mut entry: HostEntry) -> Result<()
         ("uuid", entry.uuid.is_some()),
         ("nodes", !entry.nodes.is_empty()),
         ("guests", has_guests),
+        ("instances", !entry.instances.is_empty()),
+        ("compute", entry.compute.is_some()),
+        ("other_allocations", !entry.other_allocations.is_empty()),
     ];
     if let Some((key, _)) = keys.into_iter().find(|(_, is_set)| *is_set) {
         return Err(Problem::new(

@@ -11,8 +11,8 @@ use super::cloud::Cloud;
 use super::ledger::{Draft, Index, Usage};
 use super::reported;
 use super::store::StoredAnswer;
-use crate::model::{FleetUpdate, Name, Timestamp};
-use crate::scheduler::{NodeQuery, sandbox};
+use crate::model::{FlavorUse, FleetUpdate, Name, Timestamp};
+use crate::scheduler::NodeQuery;
 
 pub struct State {
     file: Arc<Cloud>,
@@ -131,6 +131,8 @@ impl State {
             &mut update,
         );
         hosts.iter().for_each(|host| usage.report_host(host, &mut update));
+        update.flavors =
+            self.index.flavors().map(|of_ledger| FlavorUse::summed(of_ledger.chain(&cloud.flavors).cloned()));
         if is_everything || has_layout {
             (update.cells, update.aggregates) = (Some(cloud.cells.clone()), Some(cloud.aggregates.clone()));
         }
@@ -166,7 +168,7 @@ impl State {
             provider.consumers.retain(|other| *other != instance);
             held.iter()
                 .filter_map(|held| held.by_provider.get(&uuid))
-                .for_each(|share| sandbox::charge(provider, share, -1));
+                .for_each(|share| provider.charge(&share.resources, -1));
         }
         Some(update)
     }

@@ -17,6 +17,8 @@ pub struct Inquiry {
     /// An instance whose request Nova or the ledger has stored. The order then overrides that request.
     pub stored: Option<Uuid>,
     pub order: Order,
+    /// That instance's request as a worker has recorded it, for when nobody has stored it.
+    pub recorded: Option<Request>,
     /// nova-api's options of these names.
     pub allow_resize_to_same_host: bool,
     pub default_schedule_zone: Option<String>,
@@ -40,7 +42,17 @@ impl Inquiry {
             Backend::OpenStack(cloud) => cloud,
             Backend::Standalone(standalone) => {
                 let request = match self.stored {
-                    Some(instance) => standalone.request_of(instance, None, &self.order, policy).await?,
+                    Some(instance) => {
+                        match (standalone.request_of(instance, None, &self.order, policy).await, self.recorded) {
+                            (Err(Fault::Nova { .. }), Some(recorded)) => standalone.catalog().revise_request(
+                                instance,
+                                recorded,
+                                &self.order,
+                                pci_in_placement,
+                            )?,
+                            (stored, _) => stored?,
+                        }
+                    }
                     None => standalone.new_request(&self.order, policy).await?,
                 };
                 let request = Arc::unwrap_or_clone(standalone.admit(Arc::new(request), policy).await?);
@@ -54,7 +66,13 @@ impl Inquiry {
             return Ok(Question { request, notes, has_failed: false });
         };
         let unknown = || Fault::invalid(format!("Nova's API database has no request for instance {instance}"));
-        let stored = cloud.request_of(instance).await?.ok_or_else(unknown)?;
+        let Some(stored) = cloud.request_of(instance).await? else {
+            let (recorded, catalog) =
+                (self.recorded.take().ok_or_else(unknown)?, self.catalog(cloud, scheduler).await?);
+            let request = catalog.revise_request(instance, recorded, &self.order, pci_in_placement)?;
+            let notes = vec!["Nova no longer has this request, so it is taken from a worker's history.".into()];
+            return Ok(Question { request, notes, has_failed: false });
+        };
         let is_as_stored = self.order == Order::default();
         let mut question = self.as_nova_would_ask(stored, cloud.history_of(instance).await?);
         if let Some(named) = question.request.destination.host.clone() {

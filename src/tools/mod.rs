@@ -1,13 +1,17 @@
-//! Answers to the operator's questions. Everything here works on copies of the fleet, and writes nothing anywhere.
+//! Answers to the operator's questions. Everything here works on copies of the fleet, and only `plan::apply` writes.
 
 mod capacity;
 pub mod check;
+mod emptied;
 mod explain;
 #[cfg(test)]
 mod fixtures;
 mod inquiry;
+pub mod leaks;
 mod mappings;
+pub mod plan;
 pub mod shadow;
+pub mod simulate;
 mod snapshot;
 
 use std::fmt::Display;

@@ -186,6 +186,11 @@ impl From<Networks> for NetworkMetadata {
     }
 }
 
+/// Reads `instance_extra.numa_topology`. `None` for a row from before Nova stored objects there.
+pub fn fitted_numa(column: &str) -> Option<GuestNuma> {
+    serde_json::from_str::<Primitive<InstanceNumaTopology>>(column).ok()?.data.into_model()
+}
+
 /// The data of an `InstanceNUMATopology` object, checked as it is read.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "InstanceCells")]

@@ -23,6 +23,8 @@ use crate::config::oslo::{Conf, ConfError};
 use crate::config::{Config, Setup, expressions};
 use crate::engine::filters::demands;
 use crate::fleet::Fleet;
+use crate::history::{Journal, Workers};
+use crate::model::Name;
 use crate::observe::http::Site;
 use crate::observe::{Observer, Running};
 use crate::openstack::StartError;
@@ -42,12 +44,15 @@ pub type Reread = Box<dyn Fn() -> Result<Conf, ConfError> + Send>;
 
 /// Serves until SIGTERM or SIGINT. It returns only errors that waiting would not mend.
 pub async fn serve(config: Config, reread: Reread) -> Result<(), Box<dyn Error>> {
-    let Config { setup, broker: broker_options, server: server_options, notifier, worker: options, http } = config;
+    let Config { setup, broker: broker_options, server: server_options, notifier, worker: options, history, http } =
+        config;
     let notifications = Arc::new(Notifications::start(notifier, &options, server_options.host.clone())?);
     // Registered before start-up, so that none of them kills a worker that is still starting.
     let (mut stop_signals, hangup) = (StopSignals::new()?, signal(SignalKind::hangup())?);
     let mut background = JoinSet::new();
-    let observer = Observer::new();
+    let journal = history.dir.map(|dir| Journal::start(dir, history.most_bytes).map(Arc::new)).transpose()?;
+    let name = Name::from(&*server_options.host);
+    let observer = Observer::new(name.clone(), journal.clone());
     if let Some(http) = http {
         background.spawn(Site::bind(http).await?.serve(observer.clone()));
     }
@@ -84,6 +89,8 @@ pub async fn serve(config: Config, reread: Reread) -> Result<(), Box<dyn Error>>
         backend: backend.clone(),
         consuming: server.consuming(),
         has_others: server.has_others(),
+        workers: Workers::join(&broker, options.tokens.for_history(), Some((name, journal.clone())), abandon.clone()),
+        migrates_to_older_hypervisors: setup.migrates_to_older_hypervisors,
     });
     background.spawn(announce_readiness(server.consuming(), scheduler.clone(), backend.mode()));
     background.spawn(reload_on_hangup(hangup, reread, backend.clone(), scheduler.clone()));
@@ -123,6 +130,9 @@ pub async fn serve(config: Config, reread: Reread) -> Result<(), Box<dyn Error>>
     if let Some((standalone, presence)) = standalone.zip(presence) {
         presence.abort();
         let _ = tokio::time::timeout(TIME_TO_LEAVE, standalone.leave()).await;
+    }
+    if let Some(journal) = journal {
+        journal.flush().await;
     }
     notifications.close().await;
     broker.close().await;

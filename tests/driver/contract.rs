@@ -33,8 +33,12 @@ pub const MEMBER: Uuid = Uuid::from_u128(0x6001);
 /// Runs the suite on the cloud of a `nova.conf`. Prints the mode, and later waits for a line while a host is removed.
 pub async fn check_openstack(file: &Path) -> Result<(), Box<dyn Error>> {
     let options = config::openstack::read(&Conf::load(&[ConfSource::File(file.into())], false)?)?;
-    let needs =
-        Needs { image_properties: true, routed_networks: false, claim_timeout: Settings::default().claim_timeout };
+    let needs = Needs {
+        image_properties: true,
+        routed_networks: false,
+        flavors: false,
+        claim_timeout: Settings::default().claim_timeout,
+    };
     let open = async || Cloud::connect(options.clone(), needs).await.unwrap();
     println!("{}", if open().await.mirrors_providers() { "mirror" } else { "ask" });
     let remove_last_host = || {

@@ -26,8 +26,11 @@ pub(super) struct Removal {
 
 impl Funnel {
     pub fn new(fleet: &Fleet, gives_reasons: bool) -> Self {
-        let survivors = (0..fleet.hosts().len() as NodeIndex).collect();
-        Self { survivors, steps: Vec::new(), removed: Vec::new(), gives_reasons }
+        Self { gives_reasons, ..Self::of((0..fleet.hosts().len() as NodeIndex).collect()) }
+    }
+
+    pub fn of(survivors: Vec<NodeIndex>) -> Self {
+        Self { survivors, steps: Vec::new(), removed: Vec::new(), gives_reasons: false }
     }
 
     /// A funnel that starts from the survivors of this one.

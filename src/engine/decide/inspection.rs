@@ -9,13 +9,22 @@ use super::{DecisionInput, context};
 use crate::engine::plugins::{Conversation, Progress};
 use crate::engine::{GroupView, RuleContext};
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Fault, Score, Selection, Verdict};
+use crate::model::{Allocation, Fault, Score, Selection, Verdict};
 
 pub struct Inspection<'a> {
     cycle: InstanceCycle<'a>,
     context: RuleContext<'a>,
     /// A plugin's verdict on a host may depend on the others, so it is first asked about all, as in a decision.
     must_ask_plugins: Cell<bool>,
+}
+
+/// What a host says to a request that names it.
+pub enum Offer {
+    Takes(Allocation),
+    /// For a reason of its own, which only a change to this host would end.
+    Refuses,
+    /// For a reason that may lie in other hosts, such as where the members of a server group are.
+    RefusesForNow,
 }
 
 /// Prepares the rules as `decide` does for the request's first instance, and passes them to `look`.
@@ -61,13 +70,17 @@ impl Inspection<'_> {
 
     /// Those of `hosts`, which are in ascending order, that pass every step.
     pub fn survivors(&self, hosts: Vec<NodeIndex>) -> Result<Vec<NodeIndex>, Fault> {
-        let mut funnel = Funnel::new(self.context.fleet, false);
-        funnel.survivors = hosts;
+        let mut funnel = Funnel::of(hosts);
         match self.cycle.narrow(&mut funnel) {
             Ok(()) => Ok(funnel.survivors),
             Err(Fault::NoValidHost(_)) => Ok(Vec::new()),
             Err(fault) => Err(fault),
         }
+    }
+
+    /// Unlike [`Self::survivors`], it costs the same however many hosts the fleet has.
+    pub fn offer(&self, id: NodeIndex) -> Result<Offer, Fault> {
+        self.cycle.offer(id)
     }
 
     /// Whether a filter may stop a host from being filled as far as Placement allows.
@@ -83,6 +96,10 @@ impl Inspection<'_> {
     pub fn scores(&self, survivors: &[NodeIndex], position: usize) -> Result<Vec<Score>, Fault> {
         let (_, scales) = self.cycle.weigh(survivors)?;
         Ok(scales.scores(self.context, &[survivors[position]])?.concat())
+    }
+
+    pub fn context(&self) -> RuleContext<'_> {
+        self.context
     }
 
     /// What a survivor would be given.

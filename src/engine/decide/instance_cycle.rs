@@ -1,12 +1,14 @@
 //! Filtering and weighing for one instance of a request.
 
+use std::cell::OnceCell;
+
 use fastrand::Rng;
 
-use super::DecisionInput;
 use super::candidate_source::{CandidateSource, Taken};
 use super::eligibility::{self, UsableCells};
 use super::funnel::Funnel;
 use super::ranking::{Draw, Ranking};
+use super::{DecisionInput, Offer};
 use crate::engine::filters::{self, Prepared, Rerun};
 use crate::engine::plugins::{Conversation, Progress, Question, Written};
 use crate::engine::weighers::{self, Scales};
@@ -23,6 +25,7 @@ pub(super) struct InstanceCycle<'a> {
     filters: Vec<Prepared<'a>>,
     /// Without them, no plugin has a verdict on any host.
     plugins: Option<(&'a dyn Conversation, Progress<'a>)>,
+    cells: OnceCell<UsableCells<'a>>,
 }
 
 /// A step, ready to be asked about hosts.
@@ -51,6 +54,7 @@ impl<'a> InstanceCycle<'a> {
             source: CandidateSource::new(context.fleet, input.candidates, taken),
             filters: if unfiltered { Vec::new() } else { filters::prepare(context, rules)? },
             plugins: None,
+            cells: OnceCell::new(),
         })
     }
 
@@ -192,7 +196,8 @@ impl<'a> InstanceCycle<'a> {
         let scores = scales.scores(self.context, &hosts)?;
         let leader = |(position, scores): (usize, _)| {
             let node = &self.context.fleet.host(survivors[position]).node;
-            Leader { host: node.host.clone(), node: node.name.clone(), weight: ranking.weight(position), scores }
+            let (host, weight) = (node.host.clone(), ranking.weight(position));
+            Leader { host, node: node.name.clone(), weight, scores, costs: Vec::new() }
         };
         Ok(positions.into_iter().zip(scores).map(leader).collect())
     }
@@ -240,6 +245,30 @@ impl<'a> InstanceCycle<'a> {
             _ => true,
         };
         self.stages().filter(has_verdict).map(verdict).collect()
+    }
+
+    pub fn offer(&self, id: NodeIndex) -> Result<Offer, Fault> {
+        let request = self.input.request;
+        let cells = self.cells.get_or_init(|| UsableCells::new(self.context.fleet, request));
+        if cells.objection(id).is_some() || eligibility::names_hosts(request) && self.naming_objection(id).is_some() {
+            return Ok(Offer::Refuses);
+        }
+        let Some(source) = &self.source else { return Ok(Offer::Refuses) };
+        // As in a decision, no filter sees a host without a candidate.
+        let Some(first) = source.find(id, &mut |_| true) else { return Ok(Offer::Refuses) };
+        for (position, prepared) in self.filters.iter().enumerate() {
+            let passes = match prepared.filter.as_plugin() {
+                Some(plugin) => !self.ask(&[id], &self.filters[..position], |to, it| plugin.ask(to, it))?.is_empty(),
+                None => self.passes_filter(position, id, Some(source))?,
+            };
+            if !passes {
+                let rests_on_others = prepared.rerun == Rerun::OnAllHosts || !request.hint("same_host").is_empty();
+                return Ok(if rests_on_others { Offer::RefusesForNow } else { Offer::Refuses });
+            }
+        }
+        let is_choosy = self.plugins.is_some() || self.filters.iter().any(|it| it.filter.reads_mappings());
+        let allocation = if is_choosy { self.candidate(source, id, &self.filters)? } else { Some(first) };
+        Ok(allocation.map_or(Offer::Refuses, Offer::Takes))
     }
 
     /// Keeps the hosts that lie in the part of the cloud that the request is for. If a step leaves none, gives that

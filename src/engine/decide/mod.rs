@@ -25,7 +25,7 @@ pub use self::candidate_source::{CandidateIndex, Candidates};
 pub use self::eligibility::skips_filters;
 use self::funnel::Funnel;
 pub use self::inherit::{Inherited, recognise};
-pub use self::inspection::{Inspection, inspect, still_suit};
+pub use self::inspection::{Inspection, Offer, inspect, still_suit};
 use self::instance_cycle::InstanceCycle;
 use self::ranking::Ranking;
 pub use self::ranking::Scatter;

@@ -54,8 +54,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn tree(&self, id: NodeIndex) -> Result<&'a Tree, Problem> {
-        let fleet = self.context.fleet;
-        fleet.summaries()[id as usize].tree.and_then(|tree| fleet.providers().tree(tree)).ok_or(Problem::NoProvider)
+        self.context.fleet.tree_of(id).ok_or(Problem::NoProvider)
     }
 
     pub fn inventories(&self, id: NodeIndex) -> Result<impl Iterator<Item = &'a Inventory> + use<'a>, Problem> {

@@ -18,7 +18,7 @@ use affinity::Affinity;
 use cell::Pairs;
 use search::CellSearch;
 use smallvec::SmallVec;
-pub use usage::consume;
+pub use usage::{consume, release};
 
 use super::cell_set::CellSet;
 pub use super::pci::PciAsk;

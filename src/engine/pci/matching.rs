@@ -11,7 +11,7 @@ use crate::model::python::is_yes;
 pub(super) const PLACEMENT_KEYS: [&str; 4] = ["resource_class", "traits", "rp_uuids", "rp_uuid"];
 
 /// Whether the pool has the tags of one of the request's specs.
-pub(super) fn matches(request: &PciRequest, pool: &PciPool) -> bool {
+pub fn matches(request: &PciRequest, pool: &PciPool) -> bool {
     request.specs.iter().any(|spec| {
         let mut tags = spec.iter().filter(|(key, _)| !PLACEMENT_KEYS.contains(&key.as_str()));
         tags.all(|(key, wanted)| match (wanted, pool.tags.get(key)) {

@@ -8,6 +8,7 @@ pub(super) mod tests;
 
 pub(super) use allocator::DeviceAllocator;
 pub use diagnosis::{all_devices, mismatch};
+pub use matching::matches;
 use smallvec::SmallVec;
 
 use super::cell_set::cells_where;

@@ -10,6 +10,8 @@ mod prefilters;
 mod tests;
 mod validate;
 
+use std::sync::Arc;
+
 use uuid::Uuid;
 
 use self::flavor_image::FlavorImage;
@@ -54,6 +56,13 @@ struct Inputs<'a> {
 pub fn translate(request: &Request, fleet: &Fleet, policy: &Policy, network: &NetworkNeeds) -> Result<Queries, Fault> {
     // Nova takes Placement's rejection of a query for an answer without candidates.
     build(request, fleet, policy, network)?.map_err(|_| Fault::no_candidates())
+}
+
+/// The query that follows from a request's flavor and image alone, in any cloud.
+pub fn of_flavor(request: &Request) -> Result<CandidateQuery, Fault> {
+    let nowhere = Fleet::new(Arc::new(|_, _| {}));
+    let (request, policy) = (Request { image: request.image.clone(), ..request.of_flavor() }, Policy::default());
+    Ok(translate(&request, &nowhere, &policy, &NetworkNeeds::default())?.primary)
 }
 
 /// Why Placement would reject the request's query, if it would. [`translate`] keeps that from the caller, as Nova does.

@@ -5,6 +5,7 @@ mod index;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -12,7 +13,7 @@ use uuid::Uuid;
 
 pub use self::headroom::Headroom;
 pub use self::index::{Index, TreeHeadroom, TreeSet};
-use crate::model::{Allocation, Provider, Resources, Tree};
+use crate::model::{Allocation, Provider, ProviderAllocation, Resources, Tree};
 
 /// Holds for as long as its tree exists.
 pub type TreeId = u32;
@@ -37,6 +38,11 @@ impl Providers {
     /// The tree, its usage including holds.
     pub fn tree(&self, id: TreeId) -> Option<&Tree> {
         self.slots.get(id as usize)?.as_ref().map(|slot| &*slot.with_holds)
+    }
+
+    /// The same. A tree that has changed is at another address, for as long as somebody keeps the old one.
+    pub fn shared_tree(&self, id: TreeId) -> Option<&Arc<Tree>> {
+        self.slots.get(id as usize)?.as_ref().map(|slot| &slot.with_holds)
     }
 
     pub fn trees(&self) -> impl Iterator<Item = &Tree> {
@@ -90,6 +96,20 @@ impl Providers {
         before.is_none_or(|before| !offer_the_same(&before, &after))
     }
 
+    /// Adds an allocation to what the source has reported, `times` times, which may be -1.
+    pub(super) fn charge(&mut self, by_provider: &BTreeMap<Uuid, ProviderAllocation>, times: i64) {
+        for (uuid, share) in by_provider {
+            let Some(id) = self.tree_of(*uuid) else { continue };
+            let Some(Slot { mut reported, with_holds }) = self.slots[id as usize].take() else { continue };
+            // Without this second pointer, the tree can be changed in place.
+            drop(with_holds);
+            let providers = Arc::make_mut(&mut reported).providers.iter_mut();
+            providers.filter(|provider| provider.uuid == *uuid).for_each(|it| it.charge(&share.resources, times));
+            let tree = self.store(id, reported);
+            self.index.recount(id, &tree);
+        }
+    }
+
     /// Counts an allocation until it is released, except on providers whose usage already includes the consumer.
     pub fn hold(&mut self, consumer: Uuid, allocation: &Allocation) {
         for (uuid, share) in &allocation.by_provider {
@@ -98,7 +118,7 @@ impl Providers {
             let Some(slot) = &mut self.slots[id as usize] else { continue };
             let lacks_it = |provider: &Provider| provider.uuid == *uuid && !includes(provider, consumer);
             if let Some(position) = slot.reported.providers.iter().position(lacks_it) {
-                add_usage(&mut Arc::make_mut(&mut slot.with_holds).providers[position], &share.resources);
+                Arc::make_mut(&mut slot.with_holds).providers[position].charge(&share.resources, 1);
                 self.index.recount(id, &slot.with_holds);
             }
         }
@@ -151,7 +171,7 @@ impl Providers {
         for (position, provider) in reported.providers.iter().enumerate() {
             let holds = self.holds.get(&provider.uuid).into_iter().flatten();
             for resources in holds.filter(|(consumer, _)| !includes(provider, **consumer)).flat_map(|(_, held)| held) {
-                add_usage(&mut Arc::make_mut(&mut with_holds).providers[position], resources);
+                Arc::make_mut(&mut with_holds).providers[position].charge(resources, 1);
             }
         }
         self.slots[id as usize] = Some(Slot { reported, with_holds: with_holds.clone() });
@@ -161,12 +181,6 @@ impl Providers {
 
 fn includes(provider: &Provider, consumer: Uuid) -> bool {
     provider.consumers.binary_search(&consumer).is_ok()
-}
-
-fn add_usage(provider: &mut Provider, resources: &Resources) {
-    for inventory in &mut provider.inventories {
-        inventory.used = inventory.used.saturating_add(resources.get(&inventory.class).copied().unwrap_or(0));
-    }
 }
 
 /// Ignores who consumes, so that a hold turning into real usage is no change.

@@ -3,6 +3,7 @@
 mod guard;
 mod heat_map;
 mod listener;
+mod questions;
 
 use std::error::Error;
 use std::sync::Arc;
@@ -14,14 +15,12 @@ use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
-use uuid::Uuid;
 
 use self::guard::Guard;
 use self::listener::Listener;
 use super::Observer;
-use crate::catalog::Order;
+use super::free_capacity::{self, FreeCapacity};
 use crate::config::worker::HttpOptions;
-use crate::tools::{self, Inquiry};
 
 const LARGEST_FORM: usize = 64 << 10;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -37,14 +36,6 @@ pub struct Readiness {
     pub warnings: Vec<String>,
 }
 
-#[derive(Deserialize)]
-struct ExplainForm {
-    order: Order,
-    /// An instance whose stored request the order overrides.
-    instance: Option<Uuid>,
-    host: Option<String>,
-}
-
 pub struct Site {
     listener: Listener,
     guard: Guard,
@@ -52,8 +43,8 @@ pub struct Site {
 
 struct Shared {
     observer: Arc<Observer>,
-    /// One explanation at a time, so that the page cannot take the cores from scheduling.
-    explaining: Arc<Semaphore>,
+    /// One question at a time, so that the page cannot take the cores from scheduling.
+    working: Arc<Semaphore>,
 }
 
 impl Site {
@@ -67,7 +58,10 @@ impl Site {
             .route("/metrics", get(metrics))
             .route("/page/fleet", get(fleet))
             .route("/page/decisions", get(decisions))
-            .route("/page/explain", post(explain))
+            .route("/page/explain", post(questions::explain))
+            .route("/page/history", get(questions::history))
+            .route("/page/instances", post(questions::instances))
+            .route("/page/plan", post(questions::plan))
             .layer(DefaultBodyLimit::max(LARGEST_FORM))
             .layer(middleware::from_fn_with_state(Arc::new(self.guard), guard::admit));
         // Probes carry no token, and the page's own files hold no data.
@@ -79,9 +73,10 @@ impl Site {
             .route("/page/main.js", file("text/javascript", include_str!("page/main.js")))
             .route("/page/dom.js", file("text/javascript", include_str!("page/dom.js")))
             .route("/page/fleet.js", file("text/javascript", include_str!("page/fleet.js")))
+            .route("/page/plan.js", file("text/javascript", include_str!("page/plan.js")))
             .route("/page/report.js", file("text/javascript", include_str!("page/report.js")))
             .layer(middleware::map_response(guard::harden))
-            .with_state(Arc::new(Shared { observer, explaining: Arc::new(Semaphore::new(1)) }));
+            .with_state(Arc::new(Shared { observer, working: Arc::new(Semaphore::new(1)) }));
         if let Err(error) = axum::serve(self.listener, routes).await {
             tracing::error!("the HTTP listener failed: {error}");
         }
@@ -99,7 +94,11 @@ async fn readiness(State(shared): State<Arc<Shared>>) -> Response {
 async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
     let observer = &shared.observer;
     let running = observer.running.get();
-    ([(header::CONTENT_TYPE, OPEN_METRICS)], observer.metrics.render(observer.readiness().is_ok(), running))
+    let free = match running {
+        Some(running) => free_capacity::of(&running.scheduler).await,
+        None => FreeCapacity::new(),
+    };
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], observer.metrics.render(observer.readiness().is_ok(), running, &free))
         .into_response()
 }
 
@@ -112,26 +111,6 @@ async fn fleet(State(shared): State<Arc<Shared>>) -> Response {
 
 async fn decisions(State(shared): State<Arc<Shared>>) -> Response {
     Json(shared.observer.recent.newest_first()).into_response()
-}
-
-async fn explain(State(shared): State<Arc<Shared>>, Json(form): Json<ExplainForm>) -> Response {
-    let Some(running) = shared.observer.running.get() else { return starting() };
-    let Ok(permit) = shared.explaining.clone().try_acquire_owned() else {
-        return (StatusCode::TOO_MANY_REQUESTS, "Another explanation is being worked out.").into_response();
-    };
-    let (backend, scheduler) = (running.backend.clone(), running.scheduler.clone());
-    // The computing goes on if the browser leaves, so a task of its own holds the permit until that has ended.
-    let explained = tokio::spawn(async move {
-        let _permit = permit;
-        let inquiry = Inquiry { stored: form.instance, order: form.order, ..Inquiry::default() };
-        let question = inquiry.question(&backend, &scheduler).await?;
-        tools::explain(&backend, &scheduler, question, form.host.as_deref()).await
-    });
-    match explained.await {
-        Ok(Ok(explanation)) => Json(explanation).into_response(),
-        Ok(Err(fault)) => (StatusCode::UNPROCESSABLE_ENTITY, fault.to_string()).into_response(),
-        Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "The explanation failed; see the worker's log.").into_response(),
-    }
 }
 
 fn starting() -> Response {

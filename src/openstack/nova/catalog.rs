@@ -13,6 +13,11 @@ use crate::wire::select::stored_request;
 impl Cloud {
     /// Every flavor, as a pair of its ID and itself.
     pub async fn flavors(&self) -> Result<Vec<(String, Flavor)>, Fault> {
+        Ok(self.flavors_by_key().await?.into_values().collect())
+    }
+
+    /// By the key of its row, which is an instance's `instance_type_id`.
+    pub(super) async fn flavors_by_key(&self) -> Result<BTreeMap<i64, (String, Flavor)>, Fault> {
         let text = "SELECT f.id, f.flavorid, f.name, f.vcpus, f.memory_mb, f.root_gb, f.ephemeral_gb, f.swap, \
                     x.`key`, x.value FROM flavors f LEFT JOIN flavor_extra_specs x ON x.flavor_id = f.id \
                     ORDER BY f.id, x.id";
@@ -34,7 +39,7 @@ impl Cloud {
             Ok(())
         };
         self.api.each(Query::new(text, []), add).await?;
-        Ok(flavors.into_values().collect())
+        Ok(flavors)
     }
 
     /// The server groups with this name or UUID, or all of them, each as a pair of its name and itself.

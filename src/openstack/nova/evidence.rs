@@ -1,11 +1,9 @@
 //! Facts that no decision needs, but that show why one goes wrong. Only the operator's commands read them.
 
-use std::collections::BTreeSet;
-
 use foldhash::HashMap;
 use uuid::Uuid;
 
-use crate::database::{CHUNK, List, Query, Row, RowError, Union};
+use crate::database::{Query, Row, RowError};
 use crate::model::Fault;
 use crate::model::pci::PciPool;
 use crate::openstack::Cloud;
@@ -40,32 +38,5 @@ impl Cloud {
             cell.link.database.each(Query::new(text, []), &mut add).await?;
         }
         Ok(taken)
-    }
-
-    /// Those of some consumers that Nova has no use for on `host`. It has one for an instance that is there, being built
-    /// or on the move, and for such an instance's migrations, one of which may hold its only allocation. Fails if a cell
-    /// does not answer, since it might know them.
-    pub async fn strays(&self, host: &str, consumers: &[Uuid]) -> Result<Vec<Uuid>, Fault> {
-        let is_busy = "(i.task_state IS NOT NULL OR i.vm_state IN ('building', 'resized')) AS is_busy";
-        let instances = "instances i WHERE i.uuid IN (?) AND i.deleted + 0 = 0";
-        let migrations = "migrations m STRAIGHT_JOIN instances i ON i.uuid = m.instance_uuid WHERE m.uuid IN (?) AND i.deleted + 0 = 0";
-        let if_wanted = |row: &Row| {
-            let is_wanted = row.flag("is_busy")? || row.text_or_empty("host")?.eq_ignore_ascii_case(host);
-            Ok(row.uuid("uuid")?.filter(|_| is_wanted))
-        };
-        let mut wanted = BTreeSet::new();
-        for list in consumers.chunks(CHUNK).map(List::of) {
-            // A build passes from the API database to its cell, so reading them in that order cannot miss it.
-            let builds = Query::select_in(&["instance_uuid"], "build_requests WHERE instance_uuid IN (?)", &list);
-            wanted.extend(self.api.read(builds, |row| row.uuid("instance_uuid")).await?);
-            for cell in self.cells().iter() {
-                let query = Union::default()
-                    .select_in((), &["i.uuid", "i.host", is_busy], instances, &list)
-                    .select_in((), &["m.uuid", "i.host", is_busy], migrations, &list)
-                    .finish();
-                wanted.extend(cell.link.database.read(query, if_wanted).await?);
-            }
-        }
-        Ok(consumers.iter().copied().filter(|consumer| !wanted.contains(&Some(*consumer))).collect())
     }
 }

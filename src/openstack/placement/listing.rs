@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{ORDINARY_TIME, Placement, ProviderAllocations};
-use crate::model::{Fault, Name, Provider, Resources, Tree};
+use super::{ORDINARY_TIME, PARALLEL_READS, Placement, ProviderAllocations};
+use crate::database::{CHUNK, List, Row};
+use crate::model::{Fault, Name, Provider, ProviderAllocation, Resources, Tree};
 use crate::openstack::Cloud;
 use crate::openstack::http::HttpError;
 
@@ -62,6 +65,35 @@ impl Cloud {
     pub async fn consumers_of(&self, provider: Uuid) -> Result<BTreeMap<Uuid, Resources>, Fault> {
         let consumers = self.placement.usage(provider).await?.consumers;
         Ok(consumers.into_iter().map(|(consumer, held)| (consumer, held.resources)).collect())
+    }
+
+    /// By consumer, what it holds of these providers.
+    pub async fn allocations_on(&self, providers: Vec<Uuid>) -> Result<HashMap<Uuid, ProviderAllocations>, Fault> {
+        let mut held = HashMap::<Uuid, ProviderAllocations>::default();
+        let Some(mirror) = &self.mirror else {
+            let read = |provider| async move { Ok::<_, Fault>((provider, self.consumers_of(provider).await?)) };
+            let mut reads = stream::iter(providers).map(read).buffer_unordered(PARALLEL_READS);
+            while let Some((provider, consumers)) = reads.try_next().await? {
+                for (consumer, resources) in consumers {
+                    held.entry(consumer).or_default().insert(provider, ProviderAllocation { resources });
+                }
+            }
+            return Ok(held);
+        };
+        let text = "SELECT p.uuid, x.consumer_id, n.name, x.used FROM resource_providers p \
+                    STRAIGHT_JOIN allocations x ON x.resource_provider_id = p.id \
+                    STRAIGHT_JOIN resource_classes n ON n.id = x.resource_class_id WHERE p.uuid IN (?)";
+        let mut add = |(), row: &Row| {
+            if let (Some(consumer), Some(provider)) = (row.uuid("consumer_id")?, row.uuid("uuid")?) {
+                let share = held.entry(consumer).or_default().entry(provider).or_default();
+                share.resources.insert(self.parser.names.get(&row.text_or_empty("name")?), row.int("used")?);
+            }
+            Ok(())
+        };
+        for chunk in providers.chunks(CHUNK) {
+            mirror.database.each(List::of(chunk).fill(text), &mut add).await?;
+        }
+        Ok(held)
     }
 
     /// What a consumer holds now.

@@ -64,6 +64,11 @@ impl Scheduler {
         Ok(())
     }
 
+    /// False in ask mode until the mirror is filled.
+    pub fn has_providers(&self) -> bool {
+        self.source.mirrors_providers() || self.api_mirror.is_filled.load(Relaxed)
+    }
+
     /// Waits until the fleet has what these rules read. Without its provider, they would reject a host wrongly.
     pub async fn prepare_for(&self, expressions: &Expressions) {
         let is_read = || self.source.mirrors_providers() || self.api_mirror.is_filled.load(Relaxed);

@@ -6,8 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use uuid::Uuid;
 
 use super::number::{Whole, ratio, whole};
-use super::{At, Problem, is_default, parse};
-use crate::model::lenient::or_default;
+use super::{At, ComputeEntry, InstanceEntry, OtherAllocationEntry, Problem, parse};
+use crate::model::lenient::{is_default, or_default};
 use crate::model::{Labels, Name, Node, Size};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,6 +56,14 @@ pub struct HostEntry {
     pub devices: Vec<DeviceEntry>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub child_providers: Vec<ChildEntry>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compute: Option<Box<ComputeEntry>>,
+
+    /// Beside `nodes`, the usage of those includes them. Otherwise it follows from them.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub instances: Vec<At<InstanceEntry>>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub other_allocations: Vec<At<OtherAllocationEntry>>,
 
     /// As they report themselves, usage included. Their providers are in the file's `providers`.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
@@ -151,6 +159,14 @@ impl HostEntry {
         parse(json.as_bytes())
     }
 
+    /// With no key of the short form or the long one.
+    pub fn without_hardware(self) -> Self {
+        let Self { name, cell, zone, labels, aggregates, disabled, disabled_reason, down, .. } = self;
+        let of_host = Self { name, cell, zone, labels, aggregates, disabled, disabled_reason, down, ..Self::default() };
+        let Self { instances, other_allocations, guests, soft_deleted, arriving, image_properties, .. } = self;
+        Self { instances, other_allocations, guests, soft_deleted, arriving, image_properties, ..of_host }
+    }
+
     /// A key that is set and that belongs to the short form alone.
     pub fn short_form_key(&self) -> Option<&'static str> {
         let keys = [
@@ -167,6 +183,7 @@ impl HostEntry {
             ("numa", self.numa.is_some()),
             ("devices", !self.devices.is_empty()),
             ("child_providers", !self.child_providers.is_empty()),
+            ("compute", self.compute.is_some()),
         ];
         keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
     }

@@ -1,6 +1,7 @@
 //! The cloud file: its grammar, and the reading of it.
 
 mod host;
+mod instance;
 mod number;
 mod problem;
 
@@ -11,17 +12,18 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-pub use self::host::{ChildEntry, DeviceEntry, HostEntry, NumaEntry};
+pub use self::host::{ChildEntry, DeviceEntry, HostEntry, NumaEntry, Ratios, Reserved};
+pub use self::instance::{Amounts, ComputeEntry, InstanceEntry, OtherAllocationEntry, OtherUsage};
 pub use self::number::Whole;
 use self::number::whole;
 pub use self::problem::{At, Problem};
 use crate::catalog::ServerGroupPolicy;
-use crate::model::lenient::or_default;
+use crate::model::lenient::{is_default, or_default};
 use crate::model::pci::PciNumaPolicy;
 use crate::model::{Name, Provider, Size, Timestamp, Versions};
 
-/// The newest format that we can read, and the one that we write.
-pub const FORMAT: u32 = 1;
+/// The newest format that we can read. It has only added keys to the first.
+pub const FORMAT: u32 = 2;
 
 /// Room for 100,000 hosts that are each written out in full.
 const MAX_BYTES: usize = 1 << 30;
@@ -136,7 +138,7 @@ impl CloudFile {
             Ok(file) => file.format.clone(),
             Err(_) => parse::<Heading>(&bytes).ok().and_then(|heading| heading.format),
         };
-        match format.filter(|format| format.0 != FORMAT) {
+        match format.filter(|format| !(1..=FORMAT).contains(&format.0)) {
             Some(format) if format.0 > FORMAT => Err(format.problem(format!(
                 "format {} is newer than this novasched, which reads format {FORMAT}; upgrade novasched",
                 format.0
@@ -194,8 +196,4 @@ fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
         }
         problem
     })
-}
-
-pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

@@ -59,6 +59,10 @@ impl<T> At<T> {
         At { value: change(self.value), line: self.line }
     }
 
+    pub fn value_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+
     pub fn into_value(self) -> T {
         self.value
     }

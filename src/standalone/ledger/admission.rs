@@ -1,6 +1,5 @@
 //! Accepts or refuses claims. It makes the checks of Placement and of the compute, and notes what they rest on.
 
-use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 
 use foldhash::{HashMap, HashSet};
@@ -10,6 +9,7 @@ use super::record::LedgerAllocation;
 use super::usage::Usage;
 use super::{Claiming, group_guard};
 use crate::engine::domains::failure_domain;
+use crate::engine::resident::devices_taken;
 use crate::engine::{skips_filters, take_hardware};
 use crate::fleet::Headroom;
 use crate::model::numa::GuestNuma;
@@ -180,7 +180,7 @@ impl<'a> Admission<'a> {
         };
         let pools_before = node.pci_pools.clone();
         let hardware = take_hardware(node, claim, self.pack_numa_cells);
-        hardware.fits.then(|| (hardware.numa, taken(&pools_before, &node.pci_pools)))
+        hardware.fits.then(|| (hardware.numa, devices_taken(&pools_before, &node.pci_pools)))
     }
 }
 
@@ -224,18 +224,4 @@ fn stored_properties(image: &Image) -> Vec<(Name, Name)> {
         }
     }
     rows
-}
-
-/// The devices that have gone from each kind of pool.
-fn taken(before: &[PciPool], after: &[PciPool]) -> Vec<PciPool> {
-    let mut counts = BTreeMap::<_, i64>::new();
-    for (pools, sign) in [(before, 1), (after, -1)] {
-        pools
-            .iter()
-            .for_each(|pool| *counts.entry((pool.numa_node, &pool.tags)).or_default() += sign * i64::from(pool.count));
-    }
-    let pool = |((numa_node, tags), count): ((_, &BTreeMap<_, _>), i64)| {
-        Some(PciPool { count: u32::try_from(count).ok().filter(|&count| count > 0)?, numa_node, tags: tags.clone() })
-    };
-    counts.into_iter().filter_map(pool).collect()
 }

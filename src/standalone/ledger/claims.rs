@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::admission::Admission;
 use super::record::{About, LedgerAllocation, Record, total_by_provider};
-use super::stored_request::StoredRequest;
 use super::{Draft, Entry};
+use crate::catalog::StoredRequest;
 use crate::model::{CallId, Claim, Fault, Member, Request, Timestamp};
 use crate::scheduler::{ClaimError, Written};
 use crate::standalone::store::{Guard, Kind};

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::record::{HostRecord, LedgerAllocation, Record, WorkerRecord};
-use crate::model::{Name, Provider, Timestamp};
+use crate::model::{FlavorUse, Name, Provider, Timestamp};
 use crate::standalone::store::{Key, Kind, LedgerError, News};
 
 /// One record, or the lack of it, under its UUID.
@@ -90,6 +90,8 @@ pub struct Index {
     /// The hosts that will be down unless they are reported again.
     deadlines: BTreeSet<(Timestamp, Name)>,
     workers: HashMap<Uuid, WorkerRecord>,
+    /// By key. Kept only when asked for, since it takes the parsing of every request.
+    flavors: Option<HashMap<u64, FlavorUse>>,
     /// The nodes and providers whose usage has changed, and the hosts whose records have, until someone takes them.
     pub touched: HashSet<Uuid>,
     pub touched_hosts: BTreeSet<Name>,
@@ -125,6 +127,10 @@ impl Index {
         self.on_node.keys().copied()
     }
 
+    pub fn groups(&self) -> impl Iterator<Item = Uuid> {
+        self.in_group.keys().copied()
+    }
+
     pub fn members(&self, group: Uuid) -> impl Iterator<Item = Uuid> {
         self.in_group.get(&group).into_iter().flatten().copied()
     }
@@ -158,6 +164,15 @@ impl Index {
         }
     }
 
+    pub fn flavors(&self) -> Option<impl Iterator<Item = &FlavorUse>> {
+        self.flavors.as_ref().map(HashMap::values)
+    }
+
+    pub fn begin_counting_flavors(&mut self) {
+        let flavors = self.flavors.insert(HashMap::default());
+        self.records.values().for_each(|record| count_flavor(flavors, record, 1));
+    }
+
     /// Touches the hosts whose time has passed.
     pub fn expire(&mut self, now: Timestamp) {
         while self.deadlines.first().is_some_and(|(expires, _)| *expires <= now) {
@@ -168,10 +183,11 @@ impl Index {
     pub fn take(&mut self, news: News<'_>) -> Result<(), LedgerError> {
         match news {
             News::Restart => {
-                let Self { mut touched, mut touched_hosts, on_node, usage, hosts, .. } = std::mem::take(self);
+                let Self { mut touched, mut touched_hosts, on_node, usage, hosts, flavors, .. } = std::mem::take(self);
                 touched.extend(on_node.into_keys().chain(usage.into_keys()));
                 touched_hosts.extend(hosts.into_keys());
                 (self.touched, self.touched_hosts) = (touched, touched_hosts);
+                self.flavors = flavors.map(|_| HashMap::default());
             }
             News::Record(key, json) => drop(Entry::read(key, json)?.map(|entry| self.put(entry))),
         }
@@ -190,6 +206,10 @@ impl Index {
 
     fn put_instance(&mut self, instance: Uuid, record: Option<Arc<Record>>) -> Option<Arc<Record>> {
         let old = self.records.remove(&instance);
+        if let Some(flavors) = &mut self.flavors {
+            old.iter().for_each(|old| count_flavor(flavors, old, -1));
+            record.iter().for_each(|record| count_flavor(flavors, record, 1));
+        }
         old.iter().flat_map(|old| &old.allocations).for_each(|allocation| self.count(instance, allocation, -1));
         if let Some(record) = record {
             record.allocations.iter().for_each(|allocation| self.count(instance, allocation, 1));
@@ -249,5 +269,16 @@ impl Index {
             self.hosts.insert(record.name.clone(), record);
         }
         old
+    }
+}
+
+fn count_flavor(flavors: &mut HashMap<u64, FlavorUse>, record: &Record, change: i32) {
+    let Some(claim) = record.claims().next_back() else { return };
+    let request = record.about().and_then(|about| about.into_request(Uuid::nil())).unwrap_or_else(|| claim.sizes());
+    let key = request.flavor_key();
+    let known = flavors.entry(key).or_insert_with(|| FlavorUse::of(&request, 0));
+    known.instances = known.instances.saturating_add_signed(change);
+    if known.instances == 0 {
+        flavors.remove(&key);
     }
 }

@@ -7,7 +7,6 @@ mod claims;
 mod hosts;
 mod index;
 mod record;
-mod stored_request;
 mod usage;
 
 use std::sync::Arc;

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use uuid::Uuid;
 
-use super::stored_request::StoredRequest;
+use crate::catalog::StoredRequest;
 use crate::model::numa::GuestNuma;
 use crate::model::pci::PciPool;
-use crate::model::{InstanceState, Labels, MigrationKind, Name, ProviderAllocation, Timestamp};
+use crate::model::{Flavor, InstanceState, Labels, MigrationKind, Name, ProviderAllocation, Request, Timestamp};
 
 /// All that the ledger knows of one instance.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -90,6 +90,13 @@ impl About {
         Identity { project: self.project.clone(), name: self.name.clone(), labels: self.labels.clone() }
     }
 
+    /// The request for this one instance.
+    pub fn into_request(self, instance: Uuid) -> Option<Request> {
+        let mut request = self.request?.into_request(&self.project);
+        (request.extras.name, request.extras.labels) = (self.name, self.labels);
+        Some(request.for_instances(vec![instance]))
+    }
+
     pub fn stored(&self) -> Option<Arc<RawValue>> {
         to_raw_value(self).ok().map(Arc::from)
     }
@@ -164,6 +171,12 @@ impl Record {
 }
 
 impl LedgerAllocation {
+    /// Stands in for the request of an instance that has none on record.
+    pub fn sizes(&self) -> Request {
+        let Self { vcpus, memory_mb, disk_gb: root_gb, .. } = *self;
+        Request { flavor: Flavor { vcpus, memory_mb, root_gb, ..Flavor::default() }, ..Request::default() }
+    }
+
     /// Each provider, class and amount.
     pub fn amounts(&self) -> impl Iterator<Item = (Uuid, &Name, i64)> {
         crate::scheduler::sandbox::amounts(&self.by_provider)

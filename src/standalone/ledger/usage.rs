@@ -1,13 +1,11 @@
 //! The cloud as its computes would report it if every instance in the ledger had been built.
 
-use std::sync::Arc;
-
 use foldhash::HashSet;
 use uuid::Uuid;
 
 use super::index::Index;
 use super::record::LedgerAllocation;
-use crate::engine::numa;
+use crate::engine::resident::{add_hardware, add_sizes};
 use crate::model::suggest::unknown;
 use crate::model::{
     COMPUTE_STATUS_DISABLED, Fault, FleetUpdate, GroupRule, HostInstances, HostStatus, Member, Name, Node, Request,
@@ -27,7 +25,8 @@ impl Usage<'_> {
         let mut node = self.cloud.node(uuid)?;
         if let Some(usage) = self.index.node_usage(uuid) {
             add_sizes(&mut node, usage.instances.len() as i64, usage.vcpus, usage.memory_mb, usage.disk_gb);
-            self.particular(uuid).for_each(|allocation| add_hardware(&mut node, allocation));
+            self.particular(uuid)
+                .for_each(|allocation| add_hardware(&mut node, allocation.numa.as_ref(), &allocation.devices));
         }
         Some(node)
     }
@@ -38,7 +37,7 @@ impl Usage<'_> {
         let staying = self.index.instances_on(uuid).iter().filter(|instance| !is_left_out(**instance));
         for allocation in staying.filter_map(|instance| self.index.allocation_on(*instance, uuid)) {
             add_sizes(&mut node, 1, allocation.vcpus, allocation.memory_mb, allocation.disk_gb);
-            add_hardware(&mut node, allocation);
+            add_hardware(&mut node, allocation.numa.as_ref(), &allocation.devices);
         }
         Some(node)
     }
@@ -171,33 +170,5 @@ impl Usage<'_> {
             members.extend(self.cloud.residents.get(&instance).into_iter().flatten().cloned());
         }
         members
-    }
-}
-
-fn add_sizes(node: &mut Node, instances: i64, vcpus: i64, memory_mb: i64, disk_gb: i64) {
-    node.num_instances = node.num_instances.saturating_add(instances);
-    node.vcpus_used = node.vcpus_used.saturating_add(vcpus);
-    node.free_ram_mb = node.free_ram_mb.saturating_sub(memory_mb);
-    node.free_disk_mb = node.free_disk_mb.saturating_sub(disk_gb.saturating_mul(1024));
-    node.disk_used_mb = node.disk_used_mb.saturating_add(disk_gb.saturating_mul(1024));
-}
-
-/// Takes the very CPUs and devices that an instance was given when it was claimed.
-fn add_hardware(node: &mut Node, allocation: &LedgerAllocation) {
-    if let (Some(host), Some(guest)) = (&mut node.numa, &allocation.numa) {
-        numa::consume(Arc::make_mut(host), guest);
-    }
-    if !allocation.devices.is_empty() {
-        for taken in &allocation.devices {
-            let mut owed = taken.count;
-            for pool in
-                node.pci_pools.iter_mut().filter(|pool| pool.numa_node == taken.numa_node && pool.tags == taken.tags)
-            {
-                let paid = owed.min(pool.count);
-                (pool.count, owed) = (pool.count - paid, owed - paid);
-            }
-        }
-        // A compute does not report an empty pool.
-        node.pci_pools.retain(|pool| pool.count > 0);
     }
 }

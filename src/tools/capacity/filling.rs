@@ -123,7 +123,7 @@ impl<'a> Filling<'a> {
             amounts.for_each(|amount| *amount *= *times);
         }
         let by_provider = picks.iter().flat_map(|(_, allocation, _)| &allocation.by_provider);
-        let trees = sandbox::edited_trees(&self.sandbox.fleet, by_provider, |it, share| sandbox::charge(it, share, 1));
+        let trees = sandbox::edited_trees(&self.sandbox.fleet, by_provider, |it, share| it.charge(&share.resources, 1));
         let mut nodes = Vec::with_capacity(picks.len());
         for (id, allocation, times) in picks {
             self.counts[id as usize] += times.unsigned_abs();

@@ -1,6 +1,7 @@
 //! How many more instances of a request fit, one after another.
 
 mod filling;
+mod reserve;
 #[cfg(test)]
 mod tests;
 
@@ -11,12 +12,11 @@ use serde::Serialize;
 use self::filling::Filling;
 use super::explain::{describe, or_note, unread_cells};
 use super::mappings::Unmapped;
+use super::plan::Planner;
 use super::some_of;
-use crate::backend::Backend;
 use crate::blocking;
 use crate::fleet::NodeIndex;
 use crate::model::{Caller, Cause, Fault, Request, StepKind};
-use crate::scheduler::Scheduler;
 use crate::scheduler::sandbox::Sandbox;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -53,13 +53,10 @@ pub struct Limit {
     pub hosts: usize,
 }
 
-/// Counts on the scheduler's fleet as it is, which must have the providers. `progress` hears the count so far.
-pub async fn capacity(
-    backend: &Backend,
-    scheduler: &Scheduler,
-    request: Request,
-    progress: impl Fn(u64) + Send + 'static,
-) -> Result<Capacity, Fault> {
+/// Counts on the scheduler's fleet as it is, which must have the providers. It keeps back the room to lose
+/// any one host, zone or the like, if `survives` names such a unit.
+pub async fn capacity(planner: Planner<'_>, request: Request, survives: Option<&str>) -> Result<Capacity, Fault> {
+    let Planner { backend, scheduler, progress, .. } = planner;
     let instance_uuids = Some(vec![uuid::Uuid::new_v4()]);
     let request = Request { instance_uuids, instance_uuid: None, num_instances: 1, ..request };
     let sandbox = Sandbox::of(scheduler, &request, &Caller::default()).await?;
@@ -75,8 +72,19 @@ pub async fn capacity(
             ));
         }
     }
-    let capacity = blocking::spawn(move || count(sandbox, &request, &unmapped, progress)).await??;
-    Ok(Capacity { notes, ..capacity })
+    let mut capacity = match survives {
+        Some(unit) => {
+            let work =
+                |layout: &mut _| reserve::after_a_failure(layout, unit, (&sandbox, &request, &unmapped), progress);
+            planner.with_layout(sandbox.fleet.clone(), None, work).await?
+        }
+        None => {
+            let report = |count| progress(&|| format!("counting: {count} so far"));
+            blocking::if_slow(true, || count(sandbox, &request, &unmapped, report))?
+        }
+    };
+    capacity.notes.extend(notes);
+    Ok(capacity)
 }
 
 fn count(sandbox: Sandbox, request: &Request, unmapped: &Unmapped, progress: impl Fn(u64)) -> Result<Capacity, Fault> {

@@ -58,6 +58,16 @@ pub(super) fn draft(sandbox: &mut Sandbox, request: &Request, host: Option<&str>
     for step in &mut report.steps {
         step.reasons.sort_by_cached_key(|it| (Reverse(it.hosts), it.reason.cause.to_string(), it.reason.permanent));
     }
+    if let Some(packing) = sandbox.policy.packing.as_ref().filter(|_| !report.leaders.is_empty()) {
+        sandbox.inspect(request, None, |inspection| {
+            for leader in &mut report.leaders {
+                let id =
+                    sandbox.fleet.nodes_of(&leader.host).find(|&id| sandbox.fleet.host(id).node.name == leader.node);
+                leader.costs = id.map(|id| packing.costs(inspection.context(), id)).unwrap_or_default();
+            }
+            Ok(())
+        })?;
+    }
     let accounts = review.nearest_misses.iter_mut().chain(&mut review.wanted);
     for reason in accounts.flat_map(|account| &mut account.verdicts).filter_map(|it| it.objection.as_mut()) {
         reason.cause.name_aggregates(sandbox.fleet.aggregates().all());

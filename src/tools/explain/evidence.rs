@@ -109,8 +109,7 @@ async fn leak_on(cloud: &Cloud, fleet: &Fleet, id: NodeIndex) -> Result<Leak, Fa
 }
 
 fn providers(fleet: &Fleet, id: NodeIndex) -> &[Provider] {
-    let tree = fleet.summaries()[id as usize].tree.and_then(|tree| fleet.providers().tree(tree));
-    tree.map_or(&[], |tree| &tree.providers)
+    fleet.tree_of(id).map_or(&[], |tree| &tree.providers)
 }
 
 /// How much more memory is allocated on a node than its compute says is in use.

@@ -24,7 +24,7 @@ use super::mappings::Unmapped;
 use super::{MOST_NAMED, Question, some_of};
 use crate::backend::Backend;
 use crate::blocking;
-use crate::model::{Caller, Fault, Name, Report, Request, Size};
+use crate::model::{Caller, Cause, Fault, Name, Reason, Report, Request, Size};
 use crate::scheduler::sandbox::Sandbox;
 use crate::scheduler::{Scheduler, TREES_AT_ONCE};
 
@@ -112,6 +112,20 @@ pub async fn explain(
         ));
     }
     Ok(explanation)
+}
+
+/// For an instance that must leave its host: the main cause of its refusal, and what would help. `None` if it fits.
+pub(super) fn advice(sandbox: &mut Sandbox, request: &Request) -> Option<(Option<String>, Vec<String>)> {
+    let Ok(Draft { explanation, changes, .. }) = draft(sandbox, request, None) else { return Some(Default::default()) };
+    let for_room = explanation.nearest_misses.iter().find_map(|miss| match miss.objections().collect::<Vec<_>>()[..] {
+        [Reason { cause: Cause::NotEnough(class), shortfall: Some(short), permanent: false }] => {
+            Some(format!("free {} {class} on {}", short.asked - short.available, miss.host))
+        }
+        _ => None,
+    });
+    let tried = changes.iter().map(|(_, Remedy { change, host })| format!("{change} (then {host} takes it)"));
+    let remedies = for_room.into_iter().chain(tried).take(MOST_REMEDIES).collect();
+    explanation.refusal.map(|_| (explanation.report.main_cause.map(|cause| cause.to_string()), remedies))
 }
 
 /// An explanation is still worth giving without what only adds to it, as when a grant is missing.

@@ -77,7 +77,7 @@ impl CloudChange {
         match *self {
             Self::DropFilter(ref step) => sandbox.policy.filters.retain(|filter| !is_step_of(step, filter)),
             Self::Free(ref shares) => {
-                let trees = sandbox::edited_trees(&sandbox.fleet, shares, |it, share| sandbox::charge(it, share, -1));
+                let trees = sandbox::edited_trees(&sandbox.fleet, shares, |it, share| it.charge(&share.resources, -1));
                 sandbox.fleet.apply(FleetUpdate { trees, ..FleetUpdate::default() }, Instant::now());
             }
             Self::RestoreService(id) => {

@@ -62,7 +62,7 @@ impl Moment {
             let trees = sandbox::edited_trees(fleet, &claim.by_provider, |provider, share| {
                 if let Ok(position) = provider.consumers.binary_search(&claim.instance) {
                     provider.consumers.remove(position);
-                    sandbox::charge(provider, share, -1);
+                    provider.charge(&share.resources, -1);
                 }
             });
             let mut update = FleetUpdate { trees, ..FleetUpdate::default() };

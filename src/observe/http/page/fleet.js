@@ -62,7 +62,7 @@ function paint({ name, nodes }, width, side, measure, matches) {
     if (node) action(node);
   };
   canvas.onmousemove = withNode((node) => (byId("node").textContent = describe(node)));
-  canvas.onclick = withNode((node) => (byId("explain").elements.host.value = node.name));
+  canvas.onclick = withNode((node) => canvas.dispatchEvent(new CustomEvent("choose", { bubbles: true, detail: node.name })));
   return canvas;
 }
 

@@ -1,11 +1,14 @@
 // Fetches what the page shows, and handles its forms.
 import { byId, element, plural, quiet } from "./dom.js";
 import { showFleet } from "./fleet.js";
+import { instanceParts, planParts } from "./plan.js";
 import { explanationParts, reportParts } from "./report.js";
 
 const POLL_MS = 3000;
+const MOST_HOSTS = 10;
 
-let decisions = [];
+// This worker's own decisions come at once. All workers' records take a moment longer.
+let [own, recorded] = [[], []];
 let chosen = null;
 
 async function fetchJson(path, body) {
@@ -24,9 +27,11 @@ async function update() {
   try {
     const { ready, mode, why } = await (await fetch("readyz")).json();
     showFleet(await fetchJson("page/fleet"));
-    decisions = await fetchJson("page/decisions");
+    own = await fetchJson("page/decisions");
     showDecisions();
     showStatus(ready ? "ready" : "failed", ready ? `ready, ${mode}` : why);
+    if (ready) recorded = await fetchJson("page/history");
+    showDecisions();
   } catch (error) {
     showStatus("failed", error instanceof TypeError ? "the worker does not answer" : error.message);
   }
@@ -34,17 +39,20 @@ async function update() {
 
 function showDecisions() {
   const row = (decision) => {
-    const { at, outcome, flavor, count, hosts, why, milliseconds } = decision;
+    const { at, worker, outcome, flavor, count, hosts, why, milliseconds } = decision;
     const choose = () => showDecision(decision);
     return element("tr", { tabIndex: 0, ariaSelected: at === chosen, onclick: choose, onkeydown: (event) => event.key === "Enter" && choose() },
       element("td", {}, new Date(at).toLocaleTimeString("en-GB")),
+      element("td", {}, worker),
       element("td", { className: outcome }, outcome),
       element("td", {}, count > 1 ? `${count} × ${flavor}` : flavor),
       element("td", {}, why ?? hosts.join(", ")),
       element("td", { className: "number" }, milliseconds.toFixed(1)));
   };
+  const byKey = new Map([...recorded, ...own].map((it) => [`${it.at} ${it.request_id}`, it]));
+  const decisions = [...byKey.values()].sort((a, b) => (a.at < b.at ? 1 : -1));
   const shown = decisions.filter(({ outcome }) => outcome !== "placed" || !byId("unplaced").checked);
-  const none = element("tr", {}, element("td", { colSpan: 5 }, quiet("None by this worker yet.")));
+  const none = element("tr", {}, element("td", { colSpan: 6 }, quiet("None yet.")));
   byId("decisions").replaceChildren(...(shown.length ? shown.map(row) : [none]));
 }
 
@@ -54,7 +62,7 @@ function showDecision({ at, request_id: requestId, outcome, flavor, count, insta
   byId("report").replaceChildren(
     element("h2", {}, element("span", { className: `badge ${outcome}` }, outcome), ` ${plural(count, "instance")} of ${flavor}`),
     element("p", { className: "quiet" }, requestId, instance && ` · instance ${instance}`),
-    element("p", {}, why ?? `On ${hosts.join(", ")}${hosts.length < count ? " and more" : ""}`),
+    element("p", {}, why ?? `On ${hosts.slice(0, MOST_HOSTS).join(", ")}${count > MOST_HOSTS ? " and more" : ""}`),
     ...reportParts(report));
 }
 
@@ -68,17 +76,32 @@ function readForm(form) {
   return { order, instance, host };
 }
 
-byId("explain").onsubmit = async (event) => {
-  event.preventDefault();
+async function ask(path, body, toParts) {
   chosen = null;
   showDecisions();
   byId("report").replaceChildren(quiet("Working it out…"));
   try {
-    byId("report").replaceChildren(...explanationParts(await fetchJson("page/explain", readForm(event.target))));
+    byId("report").replaceChildren(...toParts(await fetchJson(path, body)));
   } catch (error) {
     byId("report").replaceChildren(element("p", { className: "failed" }, error.message));
   }
+}
+
+byId("explain").onsubmit = (event) => {
+  event.preventDefault();
+  ask("page/explain", readForm(event.target), explanationParts);
 };
+
+byId("plan").onsubmit = (event) => {
+  event.preventDefault();
+  const { goal, hosts, max_moves: most } = Object.fromEntries(new FormData(event.target));
+  ask("page/plan", { goal, hosts: hosts.split(/[\s,]+/).filter(Boolean), max_moves: Number(most || 1000) }, planParts);
+};
+
+byId("zones").addEventListener("choose", ({ detail: node }) => {
+  byId("explain").elements.host.value = byId("plan").elements.hosts.value = node;
+  ask("page/instances", { node }, (instances) => instanceParts(node, instances));
+});
 
 byId("login").onsubmit = (event) => {
   event.preventDefault();

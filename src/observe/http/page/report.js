@@ -9,7 +9,13 @@ const part = (share, properties) =>
   element("span", { ...properties, style: { ...properties.style, width: `${100 * share}%` } });
 
 export function reportParts(report) {
-  return [...funnel(report), ...audits(report), ...scores(report.leaders), ...plugins(report)];
+  return [...funnel(report), ...audits(report), ...scores(report.leaders), ...costs(report.leaders), ...plugins(report)];
+}
+
+function costs(leaders) {
+  const loss = ({ flavor, instances, of }) => `${number(instances)} of ${number(of)} ${flavor}`;
+  const items = leaders.filter((it) => it.costs).map(({ node, costs }) => element("li", {}, `${node}: ${costs.map(loss).join(", ")}`));
+  return items.length ? [element("h2", {}, "Room that other flavors would lose"), element("ul", {}, items)] : [];
 }
 
 function plugins({ plugins = [] }) {

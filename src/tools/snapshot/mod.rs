@@ -1,10 +1,14 @@
 //! A cloud as a cloud file.
 
+mod instances;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
+use super::leaks::census_with_leaks;
+use super::plan::Progress;
 use crate::backend::Backend;
 use crate::catalog::{Catalog, Group, Order, Sizes, parse_aliases};
 use crate::engine::Policy;
@@ -13,7 +17,7 @@ use crate::model::{Fault, GroupRule, Labels, Name, Node, Provider, ServerGroup, 
 use crate::openstack::Cloud;
 use crate::scheduler::Scheduler;
 use crate::standalone::file::{
-    AggregateEntry, AliasEntry, At, CellEntry, CloudFile, FORMAT, FlavorEntry, GroupEntry, HostEntry, Whole,
+    AggregateEntry, AliasEntry, At, CellEntry, CloudFile, FlavorEntry, GroupEntry, HostEntry, Whole,
 };
 
 /// Metadata, extra specs and image properties are left out if their key has one of these endings.
@@ -25,8 +29,13 @@ pub struct Snapshot {
     pub left_out: Vec<String>,
 }
 
-/// The scheduler's fleet must have the providers.
-pub async fn snapshot(backend: &Backend, scheduler: &Scheduler) -> Result<Snapshot, Fault> {
+/// The scheduler's fleet must have the providers. In the long form every host is written as its nodes and providers.
+pub async fn snapshot(
+    backend: &Backend,
+    scheduler: &Scheduler,
+    is_long_form: bool,
+    progress: Progress<'_>,
+) -> Result<Snapshot, Fault> {
     let (fleet, now) = (scheduler.snapshot().await, chrono::Utc::now());
     if fleet.hosts().is_empty() {
         return Err(Fault::invalid("the cloud has no compute nodes"));
@@ -44,9 +53,18 @@ pub async fn snapshot(backend: &Backend, scheduler: &Scheduler) -> Result<Snapsh
             (catalog, standalone.captured())
         }
     };
+    let census = match fleet.cells().iter().all(|cell| cell.reachable) {
+        true => census_with_leaks(backend, &fleet, progress).await?,
+        false => backend.census(&fleet, None, &|_, _| {}).await?,
+    };
+    progress(&|| "taking the snapshot".into());
     let trees = fleet.providers().trees().cloned().collect();
     let mut snapshot = write_down(&fleet, trees, &catalog, scheduler.policy(), now);
     snapshot.file.captured = captured;
+    let on_nodes = instances::add(&mut snapshot.file, &census);
+    if !is_long_form {
+        instances::condense_hosts(&mut snapshot.file, &on_nodes);
+    }
     Ok(snapshot)
 }
 
@@ -106,7 +124,7 @@ fn write_down(fleet: &Fleet, trees: Vec<Tree>, catalog: &Catalog, policy: &Polic
     });
     let providers = trees.into_iter().flat_map(|tree| tree.providers);
     let file = CloudFile {
-        format: Some(Whole(FORMAT).into()),
+        format: Some(Whole(1).into()),
         captured: None,
         nova: Some(fleet.versions()),
         cells: cells.collect(),

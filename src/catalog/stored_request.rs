@@ -6,12 +6,11 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::record::About;
-use crate::catalog::{Group, ServerGroupPolicy};
+use super::{Group, ServerGroupPolicy};
+use crate::model::lenient::is_default;
 use crate::model::numa::{GuestNuma, NetworkMetadata};
 use crate::model::pci::PciRequest;
 use crate::model::{Extras, Flavor, GroupRule, Image, Name, Request, RequestedGroup, Selector, ServerGroup, Size};
-use crate::standalone::file::is_default;
 
 /// In the keys of an order, as far as an order can say it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -110,49 +109,43 @@ impl StoredRequest {
     pub fn group_rule(&self) -> Option<GroupRule> {
         Group::named("", self.policy?, self.max_server_per_host).rule().ok()
     }
-}
 
-impl About {
-    /// The request for this one instance.
-    pub fn into_request(self, instance: Uuid) -> Option<Request> {
-        let stored = self.request?;
-        let group = |policy| ServerGroup { uuid: stored.group_uuid, policy, members: Vec::new(), hosts: Vec::new() };
-        let (group, spec) = (stored.group_rule().map(group), *stored.spec);
-        let request = Request {
+    /// It names no instance yet.
+    pub fn into_request(self, project: &str) -> Request {
+        let group = |policy| ServerGroup { uuid: self.group_uuid, policy, members: Vec::new(), hosts: Vec::new() };
+        let (group, spec) = (self.group_rule().map(group), *self.spec);
+        Request {
             num_instances: 1,
-            project_id: self.project.to_string(),
-            user_id: stored.user,
+            project_id: project.to_owned(),
+            user_id: self.user,
             flavor: Flavor {
-                name: stored.flavor,
-                vcpus: stored.vcpus,
-                memory_mb: stored.memory.mib(),
-                root_gb: stored.disk.gib(),
-                ephemeral_gb: stored.ephemeral.gib(),
-                swap_mb: stored.swap.mib(),
-                extra_specs: stored.extra_specs,
+                name: self.flavor,
+                vcpus: self.vcpus,
+                memory_mb: self.memory.mib(),
+                root_gb: self.disk.gib(),
+                ephemeral_gb: self.ephemeral.gib(),
+                swap_mb: self.swap.mib(),
+                extra_specs: self.extra_specs,
             },
             image: spec.image,
             boots_from_volume: spec.boots_from_volume,
-            availability_zone: stored.zone,
+            availability_zone: self.zone,
             numa: spec.numa,
             network_metadata: spec.network_metadata,
             pci_requests: spec.pci_requests,
             group,
-            hints: stored.hints,
+            hints: self.hints,
             requested_resources: spec.requested_resources,
             root_required: spec.root_required,
             root_forbidden: spec.root_forbidden,
             same_subtree: spec.same_subtree,
             extras: Extras {
-                name: self.name,
-                labels: self.labels,
-                host_labels: stored.host_labels,
-                spread: stored.spread,
-                group_name: stored.group,
+                host_labels: self.host_labels,
+                spread: self.spread,
+                group_name: self.group,
                 ..Extras::default()
             },
             ..Request::default()
-        };
-        Some(request.for_instances(vec![instance]))
+        }
     }
 }
