@@ -1,8 +1,8 @@
 """Measures novasched against Nova's scheduler, and alone.
 
-The parts are `compare`, `refusals`, `rules` (plugins and expressions), `freshness` (the cost of
-staying fresh), `standalone`, `scaling` (more standalone workers), `large` (one very large request)
-and, given an earlier binary, `baseline`. Exits with 1 if a target is missed.
+The parts are `compare`, `refusals`, `rules` (plugins and expressions), `planning`, `freshness` (the
+cost of staying fresh), `standalone`, `scaling` (more standalone workers), `large` (one very large
+request) and, given an earlier binary, `baseline`. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from benches import (
     following,
     freshness,
     large,
+    planning,
     refusals,
     rules,
     scaling,
@@ -34,7 +35,8 @@ from lab.process import novasched_binary, run_folder
 from lab.schemas import nova_release
 from lab.stack import ALL_MODES, Stack
 
-PARTS = ("compare", "refusals", "rules", "freshness", "standalone", "scaling", "large", "baseline")
+ON_A_CLOUD = ("compare", "refusals", "rules", "planning")
+PARTS = (*ON_A_CLOUD, "freshness", "standalone", "scaling", "large", "baseline")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -94,13 +96,13 @@ def main() -> int:
         if "large" in parts:
             show("One large request", large.measure(stack.rabbit))
         has_baseline = "baseline" in parts and arguments.baseline
+        plans: dict[int, planning.Seconds] = {}
         for hosts in arguments.hosts:
             is_fresh_measured = "freshness" in parts and hosts == max(arguments.hosts)
-            if not (
-                is_fresh_measured or has_baseline or {"compare", "refusals", "rules"} & set(parts)
-            ):
+            if not (is_fresh_measured or has_baseline or set(ON_A_CLOUD) & set(parts)):
                 continue
             cloud = mixed_cloud(hosts)
+            cloud.has_requests = "planning" in parts
             stack.seed(cloud)
             stack.analyze_tables()
             if "compare" in parts:
@@ -113,6 +115,9 @@ def main() -> int:
             if "rules" in parts:
                 costs = rules.measure(Bench(stack, cloud), arguments.python_calls, arguments.calls)
                 show(f"Operators' rules at {hosts:,} hosts", costs)
+            if "planning" in parts:
+                costs, plans[hosts] = planning.measure(stack, cloud, plans.get(hosts // 10, {}))
+                show(f"Planners at {hosts:,} hosts", costs)
             if has_baseline:
                 verdicts = baseline.measure(stack, cloud, arguments.baseline.resolve())
                 show(f"Against {arguments.baseline} at {hosts:,} hosts", verdicts)

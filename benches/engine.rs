@@ -4,6 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_group, criterion_main};
+use novasched::internals::churn::Churn;
 use novasched::internals::engine::Engine;
 
 const REQUESTS: [(&str, &str); 3] = [
@@ -46,5 +47,17 @@ fn decisions(criterion: &mut Criterion) {
     group.finish();
 }
 
-criterion_group!(benches, decisions);
+/// The packing strategy may take five times as long as Nova's ranking.
+fn strategies(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("100 flavors");
+    group.sampling_mode(SamplingMode::Flat).sample_size(20);
+    group.warm_up_time(Duration::from_secs(1)).measurement_time(Duration::from_secs(4));
+    for (name, packs) in [("nova", false), ("pack", true)] {
+        let mut churn = Churn::new(10_000, 100, packs);
+        group.bench_function(BenchmarkId::new(name, 10_000), |bencher| bencher.iter(|| churn.step()));
+    }
+    group.finish();
+}
+
+criterion_group!(benches, decisions, strategies);
 criterion_main!(benches);

@@ -20,6 +20,7 @@ const LAYERS: &[(&str, &str)] = &[
     ("engine::pci", "engine::cell_set"),
     ("engine::numa", "engine::cell_set engine::pci"),
     ("engine::occupy", "engine::numa engine::pci"),
+    ("engine::resident", "engine::numa engine::occupy"),
     ("engine::group", ""),
     ("engine::domains", "engine::group"),
     ("engine::rule_context", "engine::group"),
@@ -35,23 +36,32 @@ const LAYERS: &[(&str, &str)] = &[
         "engine::candidates engine::domains engine::filters engine::group engine::plugins engine::policy engine::query \
          engine::rule_context engine::weighers",
     ),
+    (
+        "engine::packing",
+        "engine::candidates engine::filters engine::group engine::pci engine::policy engine::query engine::resident \
+         engine::rule_context engine::weighers",
+    ),
     ("catalog", "engine model"),
     ("rpc", "retry tls"),
+    ("history", "catalog model rpc"),
     ("wire", "catalog model"),
     ("wire::failure", "rpc"),
     ("scheduler", "blocking engine environment fleet model retry single_flight"),
-    ("openstack", "blocking database model retry scheduler single_flight tls wire"),
+    ("openstack", "blocking database fleet model retry scheduler single_flight tls wire"),
     ("standalone", "blocking catalog database engine fleet model scheduler"),
     ("plugins", "engine fleet model wire"),
-    ("config", "database engine model openstack plugins rpc scheduler standalone tls wire"),
-    ("backend", "catalog config engine environment model openstack plugins scheduler standalone"),
+    ("config", "catalog database engine history model openstack plugins rpc scheduler standalone tls wire"),
+    ("backend", "catalog config engine environment fleet model openstack plugins scheduler standalone"),
     ("tools", "backend blocking catalog config engine fleet model openstack rpc scheduler standalone wire"),
-    ("observe", "backend blocking catalog config fleet model scheduler standalone tools"),
+    ("observe", "backend blocking catalog config fleet history model scheduler standalone tools"),
     (
         "worker",
-        "backend blocking catalog config engine fleet model observe openstack retry rpc scheduler standalone tls wire",
+        "backend blocking catalog config engine fleet history model observe openstack retry rpc scheduler standalone tls wire",
     ),
-    ("cli", "backend blocking catalog config engine model observe rpc scheduler standalone tls tools wire worker"),
+    (
+        "cli",
+        "backend blocking catalog config engine history model observe openstack rpc scheduler standalone tls tools wire worker",
+    ),
     ("internals", "catalog config database engine fleet model openstack rpc scheduler standalone wire"),
 ];
 

@@ -35,6 +35,14 @@ pub fn with_released_weights(command: &str, cloud: String) -> String {
     }
 }
 
+/// A snapshot in YAML, which is for editing, stated each fact twice and so ignored edits. That form now has a flag.
+pub fn in_the_released_form(command: &str) -> String {
+    match command.starts_with("snapshot") && !command.ends_with("--json") {
+        true => format!("{command} --long-form"),
+        false => command.to_owned(),
+    }
+}
+
 fn corrections() -> Vec<Correction> {
     let always = |pointer| (pointer, json!(true));
     let never = || [("/outlook", json!("never")), ("/summary", json!(EVER)), ("/notes", json!([]))];

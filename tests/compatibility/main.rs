@@ -100,7 +100,8 @@ fn assert_answers_are_unchanged(subcommand: &str) {
             ran += 1;
             let cloud = corrections::with_released_weights(&command, fixture("cloud.yaml"));
             fs::write(site.folder.path().join("cloud.yaml"), cloud).unwrap();
-            let mut new = site.run(&command);
+            let mut new = site.run(&corrections::in_the_released_form(&command));
+            new["command"] = command.clone().into();
             corrections::apply(&mut old, &mut new);
             differences.extend(difference("", &old, &new).map(|it| format!("novasched {command}\n{it}")));
         }

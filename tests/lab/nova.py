@@ -34,10 +34,12 @@ class Nova:
         hosts: Sequence[str],
         config: conf.Config | None = None,
         far_hosts: Sequence[str] = (),
+        has_numa: bool = False,
     ) -> None:
         """Every service gets `config`. `far_hosts` are in cell 2, with a conductor of their own."""
         self.stack = stack
         self._config = config
+        self._has_numa = has_numa
         self.glance = Glance()
         self.neutron = Neutron()
         self.image = self.glance.add_image()
@@ -198,7 +200,7 @@ class Nova:
     def _compute(self, host: str, cell: int) -> Process:
         state = self.stack.folder / f"state-{host}-{self.conductor.name}"
         state.mkdir()
-        driver = "fake.FakeDriverWithoutFakeNodes"
+        driver = "fake.NumaDriver" if self._has_numa else "fake.FakeDriverWithoutFakeNodes"
         own: conf.Config = {
             "DEFAULT": {
                 "host": host,
@@ -210,4 +212,8 @@ class Nova:
             "database": {"connection": None},
         }
         name, config = self._write_config(host, own, cell)
+        if self._has_numa:
+            argv = [sys.executable, "-m", "lab.numa_compute", "--config-file", str(config)]
+            path = {"PYTHONPATH": str(Path(__file__).parents[1])}
+            return Process(name, argv, self.stack.folder, path)
         return self._service(name, "nova-compute", config)

@@ -22,6 +22,9 @@ PATIENCE = float(os.environ.get("NOVASCHED_PATIENCE", "300"))
 
 T = TypeVar("T")
 
+# Workers would otherwise keep their history in the developer's home.
+os.environ["XDG_STATE_HOME"] = str(ROOT / ".run/state")
+
 
 class LabError(Exception):
     """A service is missing, would not start, or did not do what was awaited."""

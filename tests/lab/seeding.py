@@ -302,7 +302,8 @@ class _Writer:
             queued_for_delete=state != "active",
             **owner,
         )
-        if self.has_requests:
+        if self.has_requests and not is_deleted:
+            self._add("nova_api.request_specs", **stored.request(guest))
             extra = stored.extra(guest)
             self._add_deletable(
                 f"{schema}.instance_extra", is_deleted, instance_uuid=guest.uuid, **extra

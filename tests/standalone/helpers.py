@@ -39,6 +39,14 @@ def error(reply: Any) -> str:
     return f"{reply['error']['type']}: {reply['error']['message']}"
 
 
+def offline(site: Site, command: str, *statuses: int) -> Any:
+    """What a command that reads the cloud file and the ledger prints as JSON."""
+    files = ["--cloud", str(site.cloud_file), "--ledger", site.ledger]
+    done = site.command(*command.split(), *files, "--json")
+    assert done.returncode in (statuses or (0,)), done.stdout + done.stderr
+    return json.loads(done.stdout)
+
+
 def answer(site: Site, command: str, status: int = 0) -> Any:
     """What a command that talks to the workers prints as JSON."""
     done = site.command(*command.split(), "--json")

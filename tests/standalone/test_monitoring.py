@@ -8,8 +8,9 @@ import requests
 import yaml
 
 from lab.browser import Browser
-from lab.process import LOOPBACK, ROOT, free_port, run_folder, wait_until
+from lab.process import LOOPBACK, PATIENCE, ROOT, free_port, run_folder, wait_until
 from lab.site import SAMPLE
+from standalone.helpers import alike, place
 
 TOKEN = "a-token-of-sufficient-length"
 LARGE_CLOUD = """
@@ -107,7 +108,9 @@ def test_without_a_token_only_loopback_is_served(site):
 def test_a_token_guards_the_data_but_not_the_probes(site, browser):
     site.env["OS_NOVASCHED__HTTP_TOKEN"] = TOKEN
     (url,) = listen(site)
-    for path in ("/metrics", "/page/fleet", "/page/decisions"):
+    for path in ("/page/plan", "/page/instances"):
+        assert requests.post(url + path, json={}, timeout=PATIENCE).status_code == 401
+    for path in ("/metrics", "/page/fleet", "/page/decisions", "/page/history"):
         assert get(url + path).status_code == 401
         assert get(url + path, Authorization=f"Bearer {TOKEN[:-1]}").status_code == 401
         assert get(url + path, Authorization=f"Bearer {TOKEN}").status_code == 200
@@ -151,6 +154,33 @@ def test_the_page_shows_decisions_as_text_and_explains(site, plain, browser):
     loaded = browser.evaluate("performance.getEntriesByType('resource').map((one) => one.name)")
     assert all(name.startswith(url) for name in loaded)
     assert browser.errors() == []
+    browser.open("about:blank")
+
+
+def test_the_page_shows_all_workers_decisions_a_hosts_instances_and_a_plan(site, plain, browser):
+    site.env |= {"OS_DEFAULT__HOST": "far", "OS_NOVASCHED__HISTORY_DIR": str(site.folder / "far")}
+    site.serve(alike(6, 'zone: "é\\"1"') + "- {name: off, vcpus: 8, memory: 8GiB, disk: 1TiB, disabled: true}")
+    for number in range(11):
+        place(plain, host=f"h-{1 + number // 7}", name=f"<b>web{number}</b>")
+    site.env |= {"OS_DEFAULT__HOST": "near", "OS_NOVASCHED__HISTORY_DIR": str(site.folder / "near")}
+    (url,) = listen(site, site.cloud_file.read_text())
+    metrics = get(f"{url}/metrics").content.decode()
+    for zone, free in [('é\\"1', 37 * 1024), ("nova", 0)]:
+        assert f'free_capacity{{zone="{zone}",resource_class="MEMORY_MB"}} {free}\n' in metrics
+
+    browser.errors()
+    browser.open(url)
+    assert browser.wait_for_text("#decisions", "far").count("placed") == 11
+    browser.evaluate(
+        "(it => it.onclick({offsetX: 1, offsetY: 1}))(document.querySelectorAll('canvas')[1])"
+    )
+    assert "<b>web6</b>" in browser.wait_for_text("#report", "7 instances on h-1")
+    browser.screenshot(browser.folder / "instances.png")
+    browser.click("#plan button")
+    assert "88% → 25%" in browser.wait_for_text("#report", "A plan of 7 moves")
+    browser.screenshot(browser.folder / "plan.png")
+    assert browser.errors() == []
+    assert sum(stay["host"] == "h-1" for stay in site.stays()) == 7
     browser.open("about:blank")
 
 

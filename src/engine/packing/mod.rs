@@ -5,8 +5,6 @@
 
 mod room;
 mod survey;
-#[cfg(test)]
-mod tests;
 
 use std::sync::Arc;
 

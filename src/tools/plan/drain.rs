@@ -71,7 +71,7 @@ impl Shortage {
             return Self::Room;
         }
         let request = &layout.instances[mover.id].request;
-        let has_suitable = layout.suitable(mover.id).ones().any(|host| admits(host as NodeIndex));
+        let has_suitable = when_empty.has_candidate(layout, mover.id, admits);
         Self::Other(match (layout.groups.policy(mover.id), &request.availability_zone) {
             _ if layout.groups.homes(layout, mover.id).is_some() => "its affinity group holds it to its host".into(),
             (Some(GroupRule::AntiAffinity { .. }), _) if has_suitable => {
@@ -94,8 +94,8 @@ impl Shortage {
 
 /// The reasons and the advice are for the cloud as the plan leaves it.
 pub fn account_for(layout: &mut Layout, hosts: &FixedBitSet, left: Vec<(Id, Result<Mover, String>)>) -> Vec<Stuck> {
-    let (admits, mut when_empty) = (&|host| !hosts.contains(host as usize), Finder::when_empty(layout));
-    let (mut sandbox, mut advised) = (None, 0);
+    let admits = &|host| !hosts.contains(host as usize);
+    let (mut when_empty, mut sandbox, mut advised) = (Finder::when_empty(layout, admits), None, 0);
     let mut account = |(id, mover): (Id, Result<Mover, String>)| {
         let mover = match mover {
             Ok(mover) => mover,

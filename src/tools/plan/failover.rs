@@ -20,7 +20,7 @@ const USUAL_UNITS: [&str; 4] = ["host", "rack", FAILURE_DOMAIN, "zone"];
 const BUDGET_EACH: usize = 100_000;
 const BUDGET: usize = 300_000;
 /// A failure with more instances gets a finder of its own, which can learn from its moves.
-const LARGE_FAILURE: usize = 2000;
+const LARGE_FAILURE: usize = 500;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Failover {
@@ -91,7 +91,7 @@ impl Failures {
         let (order, lost) = (Finder::roomiest_first(layout), FixedBitSet::with_capacity(layout.on.len()));
         Self {
             finder: Finder::new(layout, order.clone()),
-            when_empty: Finder::when_empty(layout),
+            when_empty: Finder::when_empty(layout, &|_| true),
             order,
             lost,
             budget: BUDGET,
@@ -104,7 +104,10 @@ impl Failures {
         let (movers, left) = movers_on(layout, domain.hosts.iter().copied(), true);
         domain.hosts.iter().for_each(|&host| self.lost.insert(host as usize));
         let admits = &|host| !self.lost.contains(host as usize);
-        let mut own = (movers.len() > LARGE_FAILURE).then(|| Finder::new(layout, self.order.clone()));
+        let survivors = || self.order.iter().copied().filter(|&host| admits(host)).collect();
+        let mut own = (movers.len() > LARGE_FAILURE).then(|| Finder::new(layout, survivors()));
+        let mut own_when_empty = own.is_some().then(|| Finder::when_empty(layout, admits));
+        let when_empty = own_when_empty.as_mut().unwrap_or(&mut self.when_empty);
         let (settles, given) = (own.is_some(), self.budget.min(BUDGET_EACH));
         let (finder, mut budget) = (own.as_mut().unwrap_or(&mut self.finder), given);
         let rehomed = Rehoming { finder, admits, choice: Choice::First, spares_soft_groups: false }.at_best(
@@ -119,9 +122,11 @@ impl Failures {
             left.into_iter().filter_map(|(id, why)| Some(Stuck::new(layout, id, why.err()?))).collect();
         let mut is_room_short = false;
         for mover in rehomed.stranded {
-            let shortage = Shortage::of(layout, mover, admits, &mut self.when_empty);
+            let shortage = Shortage::of(layout, mover, admits, when_empty);
             is_room_short |= matches!(shortage, Shortage::Room)
-                || layout.groups.policy(mover.id).is_some() && layout.groups.homes(layout, mover.id).is_none();
+                || layout.groups.policy(mover.id).is_some()
+                    && layout.groups.homes(layout, mover.id).is_none()
+                    && when_empty.has_candidate(layout, mover.id, admits);
             stranded.push(Stuck::new(layout, mover.id, shortage.words()));
         }
         domain.hosts.iter().for_each(|&host| self.lost.remove(host as usize));

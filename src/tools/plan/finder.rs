@@ -46,8 +46,14 @@ impl Finder {
     }
 
     /// One that judges the hosts as if they had no instances.
-    pub fn when_empty(layout: &Layout) -> Self {
-        Self { when_empty: true, ..Self::new(layout, layout.by_name.clone()) }
+    pub fn when_empty(layout: &Layout, admits: &dyn Fn(NodeIndex) -> bool) -> Self {
+        let order = layout.by_name.iter().copied().filter(|&host| admits(host)).collect();
+        Self { when_empty: true, ..Self::new(layout, order) }
+    }
+
+    /// Whether any host passes the quick tests.
+    pub fn has_candidate(&mut self, layout: &Layout, id: Id, admits: &dyn Fn(NodeIndex) -> bool) -> bool {
+        !self.with_room(layout, id, admits, 1).is_empty()
     }
 
     pub fn find(
@@ -81,7 +87,7 @@ impl Finder {
         most: usize,
     ) -> Vec<Landing> {
         let (mut found, mut refusals) = (Vec::new(), Vec::new());
-        if self.with_room(layout, mover.id, admits, 1).is_empty() {
+        if !self.has_candidate(layout, mover.id, admits) {
             return found;
         }
         layout.trial(mover, self.when_empty, |trial| {

@@ -13,8 +13,6 @@ mod method;
 mod rehome;
 mod report;
 mod selection;
-#[cfg(test)]
-mod tests;
 
 use std::sync::Arc;
 
