@@ -13,8 +13,8 @@ from lab.layout import Layout, Machine, Server
 from lab.process import LabError, novasched_binary
 from lab.stack import Stack
 
-#: It reads the hosts and all instances, as a planner must, and then only compares them.
-LOADING = "leaks"
+#: It loads the cloud and decides once. From the databases it reads no instance's request.
+LOADING = "explain --vcpus 1 --memory 1GiB"
 TRIES = 2
 
 #: By source and command.
@@ -63,7 +63,7 @@ def measure(stack: Stack, cloud: Cloud, of_a_tenth: Seconds) -> tuple[list[Verdi
     for source, flags in sources.items():
         for command in [LOADING, *(f"plan {goal}" for goal in goals)]:
             took = seconds[source, command] = min(_seconds(command, flags) for _ in range(TRIES))
-            what = f"{source}: {command}"
+            what = f"{source}: {'loading' if command == LOADING else command}"
             verdicts.append(Verdict(what, took, "s"))
             if command != LOADING:
                 loads = took / seconds[source, LOADING]

@@ -56,4 +56,4 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Standalone workers describe the fleet differently; `novasched health` says which and why.
+          summary: A reload has failed, or workers have different cloud files; `novasched health` says which and why.

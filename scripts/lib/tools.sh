@@ -33,7 +33,11 @@ install_conda_servers() {
 }
 
 install_conda_server() {
-    local name=$1 version=$2 prefix
+    install_from_conda "$1" "$2" "$1-server"
+}
+
+install_from_conda() {
+    local name=$1 version=$2 package=$3 prefix
     prefix=$(realpath -m "${NOVASCHED_CONDA:-.run/conda}/$name-$version")
     if [ -e "$prefix/installed" ]; then return 0; fi
     if ! command -v micromamba >/dev/null; then
@@ -42,8 +46,13 @@ install_conda_server() {
     fi
     echo "Installing $name $version into $prefix" >&2
     micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
-        "$name-server=$version"
+        "$package=$version"
     touch "$prefix/installed"
+}
+
+lint_workflows() {
+    install_from_conda actionlint 1 actionlint
+    "${NOVASCHED_CONDA:-.run/conda}/actionlint-1/bin/actionlint"
 }
 
 # The binary and the tests' driver. With --examples, cargo builds the libraries with the features that

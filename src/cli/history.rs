@@ -115,6 +115,9 @@ pub async fn run(flags: Flags) -> Ending {
     troubles.iter().for_each(|trouble| eprintln!("novasched: {}", clean(trouble)));
     print(match (flags.json, &search.id) {
         (true, _) => text::json(&json!({"decisions": decisions, "workers": workers, "notes": troubles}))?,
+        (false, Some(_)) if decisions.is_empty() => {
+            "No decision is on record for this whole UUID or request id.".into()
+        }
         _ if decisions.is_empty() => "No such decision is on record.".into(),
         (false, Some(_)) => paragraphs(decisions.iter().map(account)),
         (false, None) => table(

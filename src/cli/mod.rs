@@ -17,6 +17,8 @@ mod migrate;
 mod offline;
 mod order_flags;
 mod plan;
+#[cfg(test)]
+mod reference_tests;
 mod release;
 mod request;
 mod serve;

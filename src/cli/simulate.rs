@@ -1,6 +1,6 @@
 //! `novasched simulate`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -13,6 +13,7 @@ use super::setup_flags::CloudFlags;
 use super::text::{self, clean, paragraphs, section, table};
 use super::{Ending, offline};
 use crate::config::oslo::{Conf, ConfSource};
+use crate::config::unknown::Unknown;
 use crate::config::{Setup, policy};
 use crate::engine::Policy;
 use crate::model::counted;
@@ -20,6 +21,7 @@ use crate::standalone::Location;
 use crate::tools::simulate::{Hosts, MOST_HOSTS, Outcome, Sheet, Simulation, Trace, chart};
 
 const CURRENT: &str = "current";
+const NOVA: &str = "nova";
 const PACK: &str = "pack";
 /// JSON has them all.
 const MOST_FLAVORS: usize = 12;
@@ -27,8 +29,8 @@ const MOST_FLAVORS: usize = 12;
 #[derive(Args)]
 #[command(group(ArgGroup::new("requests").required(true)))]
 pub struct Flags {
-    /// The configurations to compare: files that are each read on top of --config-file, or the words `current` and
-    /// `pack`
+    /// The configurations to compare: files that are each read on top of --config-file, or the words `current`,
+    /// `nova` and `pack`
     #[arg(value_name = "CONFIG", default_values = [CURRENT, PACK])]
     configurations: Vec<PathBuf>,
     /// A CSV file of requests, with the columns vcpus and memory_mb, and optionally start, end, cells, gpus and flavor
@@ -81,13 +83,18 @@ pub async fn run(flags: Flags) -> Ending {
     {
         return Err(format!("the chart is an SVG file, so {} must end in .svg", path.display()).into());
     }
+    let (mut counts_hosts, mut notes) = (flags.hosts.is_none(), Vec::new());
     let trace = flags.trace.as_deref().map(|path| Trace::read(&Sheet::open(path)?)).transpose()?;
-    let rows = flags.hosts.as_deref().map(|path| Hosts::read(&Sheet::open(path)?)).transpose()?;
+    let read_hosts = |path| Hosts::read(&Sheet::open(path).inspect(|sheet| counts_hosts = sheet.has("count"))?);
+    let rows = flags.hosts.as_deref().map(read_hosts).transpose()?;
     let (mut follows_nova, mut adds_device_groups) = (false, false);
     let conf = if trace.is_some() && rows.is_some() { flags.cloud.conf_alone()? } else { flags.cloud.conf()? };
     let (mut trace, (hosts, unused)) = match (trace, rows) {
         (Some(trace), Some(rows)) => (trace, rows),
         (trace, rows) => {
+            if conf.files().is_empty() && flags.cloud.standalone()?.is_none() {
+                return Err("there is no cloud to read; give --trace and --hosts, or --cloud, or --config-file".into());
+            }
             let (backend, scheduler) = offline::open_whole(&Setup::read(&conf, flags.cloud.standalone()?)?).await?;
             (follows_nova, adds_device_groups) = (backend.follows_nova(), backend.cloud().is_some());
             let (fleet, progress) =
@@ -107,10 +114,10 @@ pub async fn run(flags: Flags) -> Ending {
             return Err(format!("the cloud has only {}", counted(hosts.most(), "host")).into());
         }
         Some(count) => count,
-        None if hosts.count() == 1 => hosts.to_hold(&trace.peak()),
+        None if hosts.count() == 1 && !counts_hosts => hosts.to_hold(&trace.peak()),
         None => hosts.count(),
     };
-    let policies = flags.configurations.iter().map(|path| load(&conf, path, follows_nova));
+    let policies = flags.configurations.iter().map(|path| load(&conf, path, follows_nova, &mut notes));
     let policies: Vec<Policy> = policies.collect::<Result<_, _>>()?;
     let Flags { most_requests, seed, .. } = flags;
     let (progress, seeks_hosts_needed) = (&offline::shown(offline::progress("replaying")), !flags.no_hosts_needed);
@@ -125,8 +132,13 @@ pub async fn run(flags: Flags) -> Ending {
         progress,
     };
     let play = |(path, policy): (&PathBuf, &Policy)| simulation.run(&path.to_string_lossy(), policy);
-    let results =
+    let results: Vec<_> =
         tokio::task::block_in_place(|| flags.configurations.iter().zip(&policies).map(play).collect::<Result<_, _>>())?;
+    for (number, later) in results.iter().enumerate() {
+        let twin = results[..number].iter().find(|earlier| earlier.is_like(later));
+        notes.extend(twin.map(|twin| format!("{} gives just what {} does.", later.configuration, twin.configuration)));
+    }
+    trace.notes.extend(notes);
     progress(&String::new);
     let results = Results { requests: trace.arrivals.len(), hosts: host_count, seed, results, notes: trace.notes };
     print(if flags.json { text::json(&results)? } else { render(&results, seeks_hosts_needed) })?;
@@ -137,14 +149,23 @@ pub async fn run(flags: Flags) -> Ending {
     Ok(ExitCode::SUCCESS)
 }
 
-fn load(base: &Conf, path: &Path, follows_nova: bool) -> Result<Policy, Box<dyn Error>> {
-    let word = path.to_str().filter(|word| [CURRENT, PACK].contains(word));
+fn load(base: &Conf, path: &Path, follows_nova: bool, notes: &mut Vec<String>) -> Result<Policy, Box<dyn Error>> {
+    let word = path.to_str().filter(|word| [CURRENT, NOVA, PACK].contains(word));
     let files = base.files().iter().map(|file| &*file.path).chain(word.is_none().then_some(path));
     let conf = Conf::load(&Vec::from_iter(files.map(|path| ConfSource::File(path.into()))), false)?;
     // Only the rules are wanted, and no cloud is opened.
     let mut setup = Setup::read(&conf, Some(Location::beside(path.into())))?;
-    if word == Some(PACK) {
-        setup.packs = Some(policy::max_io_ops_per_host(&conf.section("filter_scheduler"))?);
+    match word {
+        Some(PACK) => setup.packs = Some(policy::max_io_ops_per_host(&conf.section("filter_scheduler"))?),
+        Some(NOVA) => setup.packs = None,
+        Some(_) => {}
+        None => {
+            let own = Conf::load(&[ConfSource::File(path.into())], false)?;
+            notes.extend(Unknown::find(&own).misspelt.iter().map(ToString::to_string));
+            if setup.packs.is_some() && own.section("novasched").string("strategy")?.is_none() {
+                notes.push(format!("{} packs too, unless it sets [novasched] strategy = nova.", path.display()));
+            }
+        }
     }
     Ok(setup.complete(setup.load_policy()?, follows_nova).with(&setup.expressions))
 }
@@ -163,7 +184,8 @@ fn render(Results { requests, hosts, results, notes, .. }: &Results, has_hosts_n
         row("Most instances on a host", &|it| it.most_instances_on_a_host.to_string()),
     ];
     rows.extend(
-        has_hosts_needed.then(|| row("Hosts needed", &|it| it.hosts_needed.map_or("more".into(), |it| it.to_string()))),
+        has_hosts_needed
+            .then(|| row("Hosts needed", &|it| it.hosts_needed.map_or("too many".into(), |it| it.to_string()))),
     );
     let mut flavors = BTreeMap::<&str, (usize, usize)>::new();
     for it in results.iter().flat_map(|outcome| &outcome.flavors) {
@@ -173,14 +195,19 @@ fn render(Results { requests, hosts, results, notes, .. }: &Results, has_hosts_n
     flavors.sort_by_key(|(_, (refused, _))| std::cmp::Reverse(*refused));
     let of_flavor = |&(flavor, (_, requests)): &(&str, (usize, usize))| {
         row(flavor, &|outcome| match outcome.flavors.iter().find(|it| it.flavor == flavor) {
-            Some(it) if !it.can_fit => format!("all {requests}: fits no host"),
+            Some(it) if !it.can_fit => format!("all {requests}, ever"),
             found => format!("{} of {requests}", found.map_or(0, |it| it.refused)),
         })
     };
+    let refusals = results.iter().flat_map(|outcome| &outcome.flavors);
+    let causes = refusals.filter_map(|it| Some(format!("{}: {}", it.flavor, it.cause.as_ref()?)));
     paragraphs([
         Some(format!("{} on {}.", counted(*requests, "request"), counted(*hosts, "host"))),
         Some(table(header("MEASURE"), rows)),
         (!flavors.is_empty()).then(|| table(header("REFUSED"), flavors.iter().take(MOST_FLAVORS).map(of_flavor))),
+        (flavors.len() > MOST_FLAVORS)
+            .then(|| format!("--json has {} more.", counted(flavors.len() - MOST_FLAVORS, "flavor"))),
+        section("These fit no host, even an empty one:", BTreeSet::from_iter(causes).into_iter().take(MOST_FLAVORS)),
         section("Notes:", notes.iter().map(clean)),
     ])
 }

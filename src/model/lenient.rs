@@ -93,3 +93,9 @@ fn label<E: de::Error>(value: Value) -> Result<Name, E> {
         _ => Err(E::custom("a label's value is a string")),
     }
 }
+
+/// JSON puts every key in quotes, and a reader of YAML then takes a number for text.
+pub fn numbered<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<u16, u16>, D::Error> {
+    let by_text = BTreeMap::<String, u16>::deserialize(deserializer)?;
+    by_text.into_iter().map(|(key, value)| Ok((key.parse().map_err(serde::de::Error::custom)?, value))).collect()
+}

@@ -95,6 +95,7 @@ pub struct GuestCell {
     pub cpu_policy: Option<CpuPolicy>,
     pub thread_policy: Option<ThreadPolicy>,
     /// The host CPU of each pinned vCPU, once fitted.
+    #[serde(deserialize_with = "super::lenient::numbered")]
     pub pinning: BTreeMap<u16, u16>,
     /// Host CPUs set aside for the emulator's threads, once fitted.
     pub reserved_cpus: CpuSet,

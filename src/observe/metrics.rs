@@ -15,6 +15,7 @@ use super::audit::OutcomeKind;
 use super::free_capacity::FreeCapacity;
 use crate::model::Report;
 use crate::scheduler::{FleetCounts, Outcome, Timings};
+use crate::standalone::Warnings;
 
 /// A cause can quote a flavor's text, so only this many different ones get a series.
 const MOST_CAUSES: usize = 200;
@@ -86,7 +87,13 @@ impl Metrics {
     }
 
     /// In the OpenMetrics text format. A worker that is still starting is not running yet.
-    pub fn render(&self, is_ready: bool, running: Option<&Running>, free_capacity: &FreeCapacity) -> String {
+    pub fn render(
+        &self,
+        is_ready: bool,
+        running: Option<&Running>,
+        warnings: &Warnings,
+        free_capacity: &FreeCapacity,
+    ) -> String {
         let mut registry = Registry::with_prefix("novasched");
         registry.register("decisions", "Requests by outcome", self.decisions.clone());
         registry.register(
@@ -114,12 +121,9 @@ impl Metrics {
         let mut gauge = |name, help, value: f64| registry.register(name, help, ConstGauge::new(value));
         gauge("ready", "1 while the worker is consuming and the services that it needs answer", f64::from(is_ready));
         if let Some(Running { scheduler, has_others, backend, .. }) = running {
-            if let Some(warnings) = backend.standalone().map(|standalone| standalone.warnings()) {
-                gauge(
-                    "reload_failed",
-                    "1 if the cloud file could not be read again",
-                    f64::from(warnings.failed_reload.is_some()),
-                );
+            let has_failed = f64::from(warnings.failed_reload.is_some());
+            gauge("reload_failed", "1 if the cloud file or the rules could not be read again", has_failed);
+            if backend.standalone().is_some() {
                 gauge(
                     "workers_with_other_cloud_file",
                     "Workers whose cloud file differs from this one's",
@@ -180,7 +184,7 @@ mod tests {
             outcome.report.main_cause = Some(MainCause { step: StepKind::Placement, cause, zone: None });
             metrics.record(&outcome, Duration::from_millis(1));
         }
-        let text = metrics.render(true, None, &FreeCapacity::new());
+        let text = metrics.render(true, None, &Warnings::default(), &FreeCapacity::new());
         let series: Vec<&str> = text.lines().filter(|line| line.starts_with("novasched_refusals_total")).collect();
         assert_eq!(series.len(), MOST_CAUSES + 1);
         assert!(series.contains(&r#"novasched_refusals_total{step="Placement",cause="other"} 400"#));

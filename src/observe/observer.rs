@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::audit;
@@ -30,11 +31,19 @@ pub struct Observer {
     pub(super) recent: Recent,
     pub(super) journal: Option<Arc<Journal>>,
     worker: Name,
+    failed_reload: Mutex<Option<String>>,
 }
 
 impl Observer {
     pub fn new(worker: Name, journal: Option<Arc<Journal>>) -> Arc<Self> {
-        Arc::new(Self { running: OnceLock::new(), metrics: Metrics::new(), recent: Recent::default(), journal, worker })
+        Arc::new(Self {
+            running: OnceLock::new(),
+            metrics: Metrics::new(),
+            recent: Recent::default(),
+            journal,
+            worker,
+            failed_reload: Mutex::default(),
+        })
     }
 
     pub fn watch(&self, running: Running) {
@@ -70,8 +79,14 @@ impl Observer {
         of_the_ledger.or_else(|| scheduler.outage().map(String::from)).map_or(Ok(backend.mode()), Err)
     }
 
-    /// `None` in a cloud.
-    pub(super) fn warnings(&self) -> Option<Warnings> {
-        Some(self.running.get()?.backend.standalone()?.warnings())
+    /// With the reason, if the rules could not be read again.
+    pub fn reloaded_rules(&self, failure: Option<String>) {
+        *self.failed_reload.lock() = failure;
+    }
+
+    pub(super) fn warnings(&self) -> Warnings {
+        let of_ledger = self.running.get().and_then(|running| running.backend.standalone()).map(|it| it.warnings());
+        let warnings = of_ledger.unwrap_or_default();
+        Warnings { failed_reload: warnings.failed_reload.or(self.failed_reload.lock().clone()), ..warnings }
     }
 }

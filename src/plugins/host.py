@@ -254,6 +254,8 @@ class Cells:
 
             # Nova's scheduler keeps every instance's columns. Here one query gets a host's.
             def load(name: str) -> None:
+                if not self._exist:
+                    raise LookupError(f"without Nova's databases an instance has no {name}")
                 if not rows:
                     found = nova.objects.InstanceList.get_by_filters(
                         instance._context, {"uuid": uuids}, expected_attrs=[]

@@ -318,7 +318,10 @@ fn add_trees(cloud: &mut Cloud, providers: Vec<At<Provider>>) -> Result<(), Prob
     let mut parents = HashMap::default();
     for provider in &providers {
         if parents.insert(provider.uuid, provider.parent).is_some() {
-            return Err(provider.problem(format!("provider {} is defined twice", provider.uuid)));
+            return Err(provider.problem(format!(
+                "provider {} is defined twice; a copy of a host needs another `uuid`, or none",
+                provider.uuid
+            )));
         }
         for inventory in &provider.inventories {
             let counted =

@@ -11,6 +11,7 @@ use super::file::{Amounts, At, HostEntry, InstanceEntry, Problem};
 use crate::catalog::{ALIAS_SPEC, ANONYMOUS, Catalog, Sizes, derive_uuid};
 use crate::engine::numa::constraints;
 use crate::engine::{query, resident};
+use crate::model::numa::{GuestCell, GuestNuma, HostCell};
 use crate::model::suggest::unknown;
 use crate::model::{
     ACTIVE, Allocation, CandidateQuery, Census, Extras, FlavorUse, Held, Instance, Inventory, Name, Node,
@@ -133,12 +134,14 @@ impl Reader {
             Some(amounts) => from_amounts(amounts),
             None => spread_over(self.queries.of(&request)?, cloud.exact_trees.get(&node.uuid))?,
         };
-        let held = match figures {
-            Figures::LackTheirFitting if entry.numa.is_none() && entry.devices.is_empty() => {
-                resident::fit(node, &request, Allocation { by_provider, ..Allocation::default() }, false)
-                    .ok_or("the host's NUMA cells or devices have no room for this instance")?
-            }
-            _ => Held { by_provider, numa: entry.numa.clone(), devices: entry.devices.clone() },
+        // A snapshot gives every instance its UUID, so one without has been added to it by hand.
+        let is_unfitted = figures == Figures::LackTheirFitting || figures == Figures::LackThem && entry.uuid.is_none();
+        let held = if is_unfitted && entry.numa.is_none() && entry.devices.is_empty() {
+            resident::fit(node, &request, Allocation { by_provider, ..Allocation::default() }, false)
+                .ok_or("the host's NUMA cells or devices have no room for this instance")?
+        } else {
+            let anew = (figures != Figures::IncludeThem).then(|| fitted_anew(node, &request, entry)).flatten();
+            Held { by_provider, numa: anew.or_else(|| entry.numa.clone()), devices: entry.devices.clone() }
         };
         Ok(Instance {
             uuid,
@@ -159,6 +162,19 @@ impl Reader {
             held,
         })
     }
+}
+
+/// Cells for an instance that names none, or CPUs that are not free, as when it has been pasted from another host.
+fn fitted_anew(node: &Node, request: &Request, entry: &InstanceEntry) -> Option<GuestNuma> {
+    let host = request.numa.as_ref().and(node.numa.as_ref())?;
+    let is_free = |cell: &GuestCell| {
+        let has = |there: &HostCell, cpu| there.dedicated_cpus.contains(cpu) && !there.pinned_cpus.contains(cpu);
+        host.cells.iter().any(|there| Some(there.id) == cell.id && cell.pinning.values().all(|cpu| has(there, *cpu)))
+    };
+    if entry.numa.as_ref().is_some_and(|given| given.cells.iter().all(is_free)) {
+        return None;
+    }
+    resident::fit(node, &Request { pci_requests: Vec::new(), ..request.clone() }, Allocation::default(), false)?.numa
 }
 
 fn request_of(entry: &InstanceEntry, catalog: &Catalog) -> Result<Request, String> {

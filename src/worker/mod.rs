@@ -93,7 +93,7 @@ pub async fn serve(config: Config, reread: Reread) -> Result<(), Box<dyn Error>>
         migrates_to_older_hypervisors: setup.migrates_to_older_hypervisors,
     });
     background.spawn(announce_readiness(server.consuming(), scheduler.clone(), backend.mode()));
-    background.spawn(reload_on_hangup(hangup, reread, backend.clone(), scheduler.clone()));
+    background.spawn(reload_on_hangup(hangup, reread, backend.clone(), scheduler.clone(), observer.clone()));
     let dispatch = Dispatch {
         scheduler: scheduler.clone(),
         backend,
@@ -190,9 +190,17 @@ async fn announce_readiness(mut consuming: tokio::sync::watch::Receiver<bool>, s
     }
 }
 
-async fn reload_on_hangup(mut hangup: Signal, reread: Reread, backend: Backend, scheduler: Arc<Scheduler>) {
+async fn reload_on_hangup(
+    mut hangup: Signal,
+    reread: Reread,
+    backend: Backend,
+    scheduler: Arc<Scheduler>,
+    observer: Arc<Observer>,
+) {
     while hangup.recv().await.is_some() {
-        match reread().and_then(|conf| expressions::read(&conf)) {
+        let rules = reread().and_then(|conf| expressions::read(&conf));
+        observer.reloaded_rules(rules.as_ref().err().map(ToString::to_string));
+        match rules {
             Ok(expressions) => {
                 scheduler.prepare_for(&expressions).await;
                 scheduler.set_expressions(&expressions);

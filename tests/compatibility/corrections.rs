@@ -154,6 +154,11 @@ pub fn apply(old: &mut Value, new: &mut Value) {
         // It was said that no request is ever kept.
         old["stderr"] = NO_REQUEST.into();
     }
+    if let Some(text) = new["stdout"].as_str().filter(|_| command.starts_with("snapshot")) {
+        // Like JSON, YAML may gain keys.
+        let lists = regex::Regex::new(r"(?m)^  instances:\n(  [- ] .*\n)+").unwrap();
+        new["stdout"] = lists.replace_all(text, "").into();
+    }
     if command.contains("wrong.conf") {
         // Python classes can be loaded now.
         *old = serde_json::from_str(&old.to_string().replace(", which cannot load Python classes", "")).unwrap();

@@ -261,3 +261,19 @@ def test_a_standalone_worker_runs_plugins_too(site, plain):
     assert len(listed) == 3
     assert len({instance["host"] for instance in listed}) == 1
     assert "ShareWeigher" in worker.log()
+
+
+@pytest.mark.parametrize(
+    ("trouble", "words"),
+    [
+        ("refuse", 'refuses the request, and says "Not on a Friday."'),
+        ("none", "TroubleFilter rejects"),
+    ],
+)
+def test_explain_says_what_a_python_filter_did(site, trouble, words):
+    site.env["OS_FILTER_SCHEDULER__AVAILABLE_FILTERS"] = "lab.plugins.TroubleFilter"
+    site.env["OS_FILTER_SCHEDULER__ENABLED_FILTERS"] = "TroubleFilter"
+    site.cloud_file.write_text("hosts: [{name: h, count: 3, vcpus: 8, memory: 8GiB, disk: 1TiB}]")
+    order = ["--vcpus=1", "--memory=1GiB", f"--hint=trouble={trouble}"]
+    done = site.command("explain", "--cloud=cloud.yaml", *order)
+    assert (done.returncode, words in done.stdout) == (3, True), done.stdout + done.stderr

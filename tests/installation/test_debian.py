@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from installation.machine import Inbox, private_machine
-from lab import caller, conf, seeding
+from lab import caller, conf, manual, seeding
 from lab.cloud import Cloud, Host
 from lab.driver import ask_driver
 from lab.process import Process, novasched_binary, run
@@ -89,6 +89,29 @@ def test_the_unit_starts_a_worker_that_schedules_and_logs(packaged, stack):
         systemd.close()
         log = (logs / "nova-scheduler.log").read_text()
         assert ("outcome=placed" in log, " ERROR " in log) == (True, False), log
+
+
+def test_the_manuals_override_replaces_the_units_command(packaged, stack, tmp_path):
+    stack.seed(Cloud([Host("one")]))
+    [unit] = packaged.rglob("nova-scheduler.service")
+    [override] = manual.blocks("docs/installing.md", "systemd")
+    override = override.replace("/usr/bin/novasched", str(novasched_binary()))
+    (tmp_path / unit.name).write_text(unit.read_text())
+    (folder := tmp_path / f"{unit.name}.d").mkdir()
+    (folder / "override.conf").write_text(override)
+    # It fails on a unit with two commands, and on one whose program is missing, as Debian's is here.
+    run(["systemd-analyze", "verify", "--man=no", tmp_path / unit.name])
+
+    (tmp_path / ".nova").mkdir()
+    (tmp_path / ".nova/nova.conf").write_text(configured(packaged, stack))
+    argv = re.findall(r"^ExecStart=(.+)", override, re.M)[0].split()
+    env = {
+        "HOME": str(tmp_path),
+        "OS_DEFAULT__LOG_DIR": "",
+        "OS_DEFAULT__STATE_PATH": str(tmp_path),
+    }
+    with Process(f"{packaged.parent.name}-override", argv, stack.folder, env, "ready to schedule"):
+        assert stack.caller().ranking() == ["one"]
 
 
 def test_every_default_that_the_file_shows_may_be_uncommented(packaged, stack):

@@ -189,7 +189,9 @@ def test_audit_mode_tells_what_it_would_remove_and_removes_nothing(site, plain):
 
 def test_sighup_reloads_the_rules_and_keeps_them_after_a_mistake(site, plain):
     rule = "[novasched_filter_only]\nexpression = {}\n".format
+    site.env["OS_NOVASCHED__HTTP_LISTEN"] = f"{LOOPBACK}:0"
     worker = serve(site, rule("host.name == 'avx'"), [*AVX, *PLAIN])
+    url = re.search(r"listening on (\S+)", worker.log())[1]
     assert would_get(plain) == ["avx"]
 
     steps = [
@@ -202,6 +204,7 @@ def test_sighup_reloads_the_rules_and_keeps_them_after_a_mistake(site, plain):
         worker.signal(signal.SIGHUP)
         worker.wait_for_log("reloaded", count)
         assert would_get(plain) == [expected], rules
+        assert samples(url)["novasched_reload_failed"] == (count == 2)
     (complaint,) = re.findall("cannot reload the rules.*", worker.log())
     assert "host.name" in complaint
 

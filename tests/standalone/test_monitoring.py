@@ -89,8 +89,10 @@ def test_metrics_count_outcomes_and_hold_all_that_the_alerts_use(site, plain):
     assert (found["novasched_nodes"], found["novasched_cells_down"]) == (46, 0)
 
     (group,) = yaml.safe_load((ROOT / "config/alerts.yml").read_text())["groups"]
-    used = {name for rule in group["rules"] for name in re.findall(r"novasched_\w+", rule["expr"])}
-    assert used
+    panels = json.loads((ROOT / "config/grafana.json").read_text())["panels"]
+    queries = [*group["rules"], *(target for panel in panels for target in panel["targets"])]
+    used = set(re.findall(r"novasched_\w+", json.dumps(queries)))
+    assert len(used) > len(panels)
     assert used <= {name.partition("{")[0] for name in found}
 
 
@@ -159,7 +161,10 @@ def test_the_page_shows_decisions_as_text_and_explains(site, plain, browser):
 
 def test_the_page_shows_all_workers_decisions_a_hosts_instances_and_a_plan(site, plain, browser):
     site.env |= {"OS_DEFAULT__HOST": "far", "OS_NOVASCHED__HISTORY_DIR": str(site.folder / "far")}
-    site.serve(alike(6, 'zone: "é\\"1"') + "- {name: off, vcpus: 8, memory: 8GiB, disk: 1TiB, disabled: true}")
+    site.serve(
+        alike(6, 'zone: "é\\"1"')
+        + "- {name: off, vcpus: 8, memory: 8GiB, disk: 1TiB, disabled: true}"
+    )
     for number in range(11):
         place(plain, host=f"h-{1 + number // 7}", name=f"<b>web{number}</b>")
     site.env |= {"OS_DEFAULT__HOST": "near", "OS_NOVASCHED__HISTORY_DIR": str(site.folder / "near")}

@@ -65,7 +65,7 @@ def test_the_measures_of_a_trace_that_can_be_followed_by_hand(desk):
 
     assert (found["requests"], found["hosts"]) == (5, 2)
     assert spread["flavors"] == [
-        {"flavor": "4 vCPU, 1GiB", "requests": 2, "refused": 1, "can_fit": True}
+        {"flavor": "4 vCPU, 1GiB", "requests": 2, "refused": 1, "can_fit": True, "cause": None}
     ]
     assert (spread["vcpus_refused"], spread["hosts_needed"]) == (pytest.approx(4 / 12), 3)
     assert (spread["fill"]["placed"], spread["fill"]["stranded"]) == (2, 0.75)
@@ -75,7 +75,12 @@ def test_the_measures_of_a_trace_that_can_be_followed_by_hand(desk):
 
 
 def test_packing_strands_less_than_spreading_or_stacking(desk):
-    write(desk, "hosts.csv", "cell0_vcpus,cell0_memory_mb,cell1_vcpus,cell1_memory_mb", [(16, 49152) * 2])
+    write(
+        desk,
+        "hosts.csv",
+        "cell0_vcpus,cell0_memory_mb,cell1_vcpus,cell1_memory_mb",
+        [(16, 49152) * 2],
+    )
     (desk.folder / "stack.conf").write_text(STACK)
     stranded = Counter()
     for seed in range(4):
@@ -83,6 +88,17 @@ def test_packing_strands_less_than_spreading_or_stacking(desk):
         found = simulate(desk, "current stack.conf pack --host-count 25 --no-hosts-needed")
         stranded.update({it["configuration"]: it["fill"]["stranded"] for it in found["results"]})
     assert stranded["pack"] < stranded["stack.conf"] < stranded["current"]
+
+
+def test_it_says_what_has_no_effect_and_what_fits_nowhere(desk):
+    write(desk, "hosts.csv", "vcpus,memory_mb,count", [(4, 8192, 1)])
+    write(desk, "trace.csv", "vcpus,memory_mb,gpus", [(4, 1024, 0)] * 3 + [(1, 1024, 1)])
+    (desk.folder / "slip.conf").write_text("[filter_scheduler]\nstrategy = pack\n")
+    found = simulate(desk, "nova slip.conf")
+    assert found["hosts"] == 1
+    assert "did you mean [novasched] strategy?" in found["notes"][0]
+    assert found["notes"][1] == "slip.conf gives just what nova does."
+    assert "PGPU" in found["results"][0]["flavors"][1]["cause"]
 
 
 def test_chance_follows_the_seed(desk):
@@ -118,6 +134,8 @@ def test_a_trace_is_read_as_people_save_it(desk, saved):
         ("a,b\n1,2\n", "no header row"),
         ("vcpus,memory_mb\n", "no requests"),
         ("vcpus,memory_mb\n1,512\n1.5,512\n", "line 3: vcpus is 1.5"),
+        ("vcpus,memory_mb\n#N/A,512\n", 'line 2: vcpus is "#N/A"'),
+        ("vcpus,memory_mb,memory_gb\n1,512,4\n", "two columns for the same memory"),
         ("vcpus,memory_mb\n1,\n", "line 2: memory_mb is missing"),
         ("vcpus,memory_mb\n1,4,096\n", "line 2: has more values"),
         ("vcpus,memory_mb,start,end\n1,512,5,4\n", "line 2: it ends before it starts"),

@@ -147,6 +147,30 @@ def test_a_long_form_that_disagrees_with_itself_is_named(desk):
     assert "MEMORY_MB" in done.stderr
 
 
+@pytest.mark.parametrize("form", ["--json", "--long-form", "edited"])
+def test_a_snapshot_with_pinned_instances_has_the_room_of_its_cloud(file_site, plain, form):
+    file_site.serve(alike(2, "numa: {nodes: 2, dedicated_cpus: 6}"))
+    for host in ("h-1", "h-2"):
+        place(plain, host=host, vcpus=2, extra_specs={"hw:cpu_policy": "dedicated"})
+    count = "capacity --vcpus 2 --memory 1GiB --extra-spec hw:cpu_policy=dedicated"
+    assert offline(file_site, count)["instances"] == 2
+
+    flags = ["--cloud=cloud.yaml", f"--ledger={file_site.ledger}", *([form] * (form != "edited"))]
+    desk, text = Site(run_folder("plans"), ""), file_site.command("snapshot", *flags).stdout
+    desk.cloud_file.write_text(text)
+    assert offline(desk, count)["instances"] == 2
+    if form == "edited":
+        snapshot = yaml.safe_load(text)
+        first, second = snapshot["hosts"]
+        pasted = first["instances"].pop()
+        second["instances"].append(pasted)
+        first["instances"] = [
+            {"name": "new"} | {key: pasted[key] for key in ("vcpus", "memory", "extra_specs")}
+        ]
+        desk.cloud_file.write_text(yaml.safe_dump(snapshot))
+        assert offline(desk, count)["instances"] == 1
+
+
 def where(plain):
     return {it["instance"]: it["host"] for it in act(plain, "list")["instances"]}
 

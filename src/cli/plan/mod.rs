@@ -156,14 +156,13 @@ async fn failover(flags: FailoverFlags) -> Ending {
 
 async fn plan(goal: Goal, flags: MoveFlags) -> Ending {
     let setup = offline::setup(&flags.cloud)?;
-    let (mut backend, mut scheduler) = offline::open_whole(&setup).await?;
+    let (backend, scheduler) = offline::open_whole(&setup).await?;
     let mut compute = None;
     if flags.apply {
         match &backend {
             Backend::OpenStack(_) => compute = Some(Compute::connect(openstack::compute(&flags.cloud.conf()?)?).await?),
             _ if backend.follows_nova() => return Err("a snapshot cannot be changed; use --apply on the cloud".into()),
-            Backend::Standalone(standalone) if standalone.missing_ledger().is_some() => {}
-            Backend::Standalone(_) => (backend, scheduler) = Backend::open(&setup, Access::ReadWrite).await?,
+            Backend::Standalone(_) => {}
         }
     }
     let progress = &offline::shown(offline::progress("planning"));
@@ -182,6 +181,9 @@ async fn plan(goal: Goal, flags: MoveFlags) -> Ending {
     if let Some(Move { from, .. }) = unasked.filter(|_| matches!(goal, Goal::Drain { as_dead: false, .. })) {
         return Err(format!("{from} is down. Make sure that it is switched off, and then add --evacuate").into());
     }
+    let writes_ledger = compute.is_none() && !plan.moves.is_empty();
+    let writable = if writes_ledger { Some(Backend::open(&setup, Access::ReadWrite).await?) } else { None };
+    let planner = writable.as_ref().map_or(planner, |(backend, scheduler)| Planner { backend, scheduler, ..planner });
     let (at_once, patience) = (flags.parallel.into(), Duration::from_secs(flags.move_timeout.into()));
     let application = Application { planner, compute, at_once, patience, stop: CancellationToken::new() };
     let applied = carry_out(&application, &plan.moves).await?;

@@ -85,7 +85,7 @@ impl Site {
 
 async fn readiness(State(shared): State<Arc<Shared>>) -> Response {
     let state = shared.observer.readiness();
-    let warnings = shared.observer.warnings().map_or(Vec::new(), |warnings| warnings.sentences());
+    let warnings = shared.observer.warnings().sentences();
     let body =
         Readiness { ready: state.is_ok(), mode: state.as_deref().ok().map(Into::into), why: state.err(), warnings };
     (if body.ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(body)).into_response()
@@ -98,7 +98,10 @@ async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
         Some(running) => free_capacity::of(&running.scheduler).await,
         None => FreeCapacity::new(),
     };
-    ([(header::CONTENT_TYPE, OPEN_METRICS)], observer.metrics.render(observer.readiness().is_ok(), running, &free))
+    (
+        [(header::CONTENT_TYPE, OPEN_METRICS)],
+        observer.metrics.render(observer.readiness().is_ok(), running, &observer.warnings(), &free),
+    )
         .into_response()
 }
 

@@ -41,8 +41,21 @@ impl Conclusion {
         if let Some(invalid) = query::why_invalid(request, fleet, &sandbox.policy, &sandbox.network) {
             return never(format!(", and none was even looked at: Placement would reject its query, which {invalid}"));
         }
+        let is_usual =
+            [Fault::no_candidates(), Fault::not_enough_hosts()].iter().any(|it| it.to_string() == refusal.to_string());
+        if let (Fault::NoValidHost(why), false, Some(_)) = (refusal, is_usual, report.plugins.last()) {
+            return not_now(format!(": a Python class refuses the request, and says {why:?}"));
+        }
+        let in_python = report
+            .main_cause
+            .iter()
+            .map(|main| main.step.name())
+            .find(|step| report.plugins.iter().any(|it| *it.name == **step));
         let unread = unread_cells(fleet, request);
         let mut conclusion = match (report.instance_index, review.could_fit.len()) {
+            (0, 1..) if in_python.is_some() => {
+                not_now(format!(" now: {} rejects the hosts that are left", in_python.unwrap_or_default()))
+            }
             (placed @ 1.., _) => {
                 not_now(format!(": there is room for only {placed} of the {} instances", request.count()))
             }

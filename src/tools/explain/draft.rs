@@ -32,6 +32,8 @@ pub(super) fn draft(sandbox: &mut Sandbox, request: &Request, host: Option<&str>
         Err(Fault::NoValidHost(_)) => HostReview::default(),
         review => review?,
     };
+    // A Python class can refuse a request without objecting to any host.
+    review.nearest_misses.retain(|miss| report.plugins.is_empty() || miss.objections().next().is_some());
     let changes = match (is_refused, report.instance_index) {
         (false, _) => Vec::new(),
         (true, 0) => remedy::search(sandbox, request, &report, &review.out_of_service),

@@ -30,8 +30,9 @@ pub struct Drained {
 pub fn drain(layout: &mut Layout, hosts: &FixedBitSet, as_dead: bool) -> Drained {
     let (movers, mut left) = movers_on(layout, hosts.ones().map(|host| host as NodeIndex), as_dead);
     let choice = Choice::Ranked((WEIGHINGS / movers.len().max(1)).max(FEWEST_WEIGHED));
-    let (finder, admits) =
-        (&mut Finder::new(layout, Finder::roomiest_first(layout)), &|host| !hosts.contains(host as usize));
+    let admits = &|host| !hosts.contains(host as usize);
+    let finder =
+        &mut Finder::new(layout, Finder::roomiest_first(layout).into_iter().filter(|&host| admits(host)).collect());
     let rehomed = Rehoming { finder, admits, choice, spares_soft_groups: false }
         .at_best(layout, movers, true, &mut { SEARCH_BUDGET });
     left.extend(rehomed.stranded.into_iter().map(|mover| (mover.id, Ok(mover))));
@@ -105,7 +106,10 @@ pub fn account_for(layout: &mut Layout, hosts: &FixedBitSet, left: Vec<(Id, Resu
         let lacks_room = matches!(shortage, Shortage::Room);
         let mut stuck = Stuck::new(layout, id, shortage.words());
         if layout.groups.homes(layout, id).is_some() && !lacks_room {
-            stuck.remedies.push("move the group's members past the scheduler, or delete the group".into());
+            stuck.remedies.push(String::from(match layout.rules.are_novas {
+                true => "move the group's members past the scheduler, or delete the group",
+                false => "release the group's members, and ask for them again",
+            }));
         } else if advised < MOST_ADVISED {
             advised += 1;
             stuck.remedies.extend(lacks_room.then(|| clear_a_host(layout, mover, admits, &mut when_empty)).flatten());

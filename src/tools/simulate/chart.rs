@@ -62,7 +62,8 @@ fn panel(outcomes: &[Outcome], number: usize, title: &str, figure: fn(&Moment) -
     for (outcome, colour) in outcomes.iter().zip(COLOURS.iter().cycle()) {
         let points: String =
             outcome.moments.iter().map(|it| format!("{:.1},{:.1} ", x(it.requests as f64), y(figure(it)))).collect();
-        parts.push(format!("<polyline points='{points}' fill='none' stroke='{colour}' stroke-width='2'/>"));
+        parts
+            .push(format!("<polyline points='{points}' fill='none' stroke='{colour}' stroke-width='2' opacity='.8'/>"));
     }
     parts.join("\n") + "</g>\n"
 }

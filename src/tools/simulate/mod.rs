@@ -9,7 +9,6 @@ mod trace;
 use std::cmp::Reverse;
 
 use serde::Serialize;
-use uuid::Uuid;
 
 pub use self::hosts::{Hosts, MOST_HOSTS};
 use self::player::Player;
@@ -73,21 +72,31 @@ pub struct Refusals {
     pub refused: usize,
     /// False if even an empty host would refuse it.
     pub can_fit: bool,
+    /// Why, if so.
+    pub cause: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Moment {
     requests: usize,
     hosts_in_use: usize,
     vcpus_refused: i64,
 }
 
+impl Outcome {
+    /// Whether the two replays went the same way, as when a configuration changes nothing.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.moments == other.moments && self.fill.placed == other.fill.placed
+    }
+}
+
 impl Simulation<'_> {
     pub fn run(&self, configuration: &str, policy: &Policy) -> Result<Outcome, Fault> {
         let (trace, mut player) = (self.trace, self.player(self.host_count, policy)?);
         let mut trial = self.player(self.host_count.max(self.hosts.count()), policy)?;
-        let fits = (0..trace.flavors.len()).map(|flavor| Ok(trial.choose(flavor, Uuid::max())?.is_some()));
-        let can_fit: Vec<bool> = fits.collect::<Result<_, Fault>>()?;
+        let causes: Vec<_> =
+            (0..trace.flavors.len()).map(|flavor| trial.objection(flavor)).collect::<Result<_, _>>()?;
+        let can_fit: Vec<bool> = causes.iter().map(Option::is_none).collect();
         let mut outcome = Outcome { configuration: configuration.into(), ..Outcome::default() };
         let (mut counts, mut vcpus, mut in_use) = (vec![[0; 2]; trace.flavors.len()], [0; 2], 0);
         let all = trace.arrivals.len();
@@ -107,8 +116,8 @@ impl Simulation<'_> {
             }
         }
         for (flavor, [placed, refused]) in counts.into_iter().enumerate().filter(|(_, counts)| counts[1] > 0) {
-            let (can_fit, flavor) = (can_fit[flavor], trace.flavors[flavor].title());
-            outcome.flavors.push(Refusals { flavor, requests: placed + refused, refused, can_fit });
+            let (can_fit, cause, flavor) = (can_fit[flavor], causes[flavor].clone(), trace.flavors[flavor].title());
+            outcome.flavors.push(Refusals { flavor, requests: placed + refused, refused, can_fit, cause });
         }
         outcome.flavors.sort_by_key(|it| Reverse(it.refused));
         outcome.refused = outcome.flavors.iter().map(|it| it.refused).sum();
@@ -117,7 +126,7 @@ impl Simulation<'_> {
         outcome.most_instances_on_a_host = player.most_on_a_host;
         (self.progress)(&|| format!("{configuration}: filling the hosts"));
         outcome.fill = self.fill(policy, &can_fit)?;
-        if self.seeks_hosts_needed {
+        if self.seeks_hosts_needed && can_fit.contains(&true) {
             outcome.hosts_needed = self.hosts_needed(configuration, policy, &can_fit)?;
         }
         Ok(outcome)

@@ -8,9 +8,10 @@ use uuid::Uuid;
 use super::trace::Trace;
 use crate::catalog::{ANONYMOUS, add_device_groups};
 use crate::engine::query::{self, Queries};
-use crate::engine::{self, DecisionInput, Policy, resident};
+use crate::engine::{self, DecisionInput, Detail, Policy, resident};
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::{Fault, Held, NetworkNeeds, Request, Timestamp};
+use crate::scheduler::sandbox::Sandbox;
 
 pub struct Player<'a> {
     trace: &'a Trace,
@@ -42,7 +43,7 @@ impl<'a> Player<'a> {
     }
 
     /// Where the flavor's next instance would go. The engine is told of no flavor before it has been asked for.
-    pub fn choose(&mut self, flavor: usize, instance: Uuid) -> Result<Option<(NodeIndex, Held)>, Fault> {
+    fn choose(&mut self, flavor: usize, instance: Uuid) -> Result<Option<(NodeIndex, Held)>, Fault> {
         let (request, Some(queries)) = &mut self.requests[flavor] else { return Ok(None) };
         (request.instance_uuid, request.instance_uuids) = (Some(instance), Some(vec![instance]));
         self.fleet.count_flavor(request, 0);
@@ -61,6 +62,17 @@ impl<'a> Player<'a> {
             ))
         };
         Ok(self.fleet.id_of(claim.node).and_then(fit))
+    }
+
+    /// Why no host would take the flavor, if none would.
+    pub fn objection(&mut self, flavor: usize) -> Result<Option<String>, Fault> {
+        if self.choose(flavor, Uuid::max())?.is_some() {
+            return Ok(None);
+        }
+        let mut sandbox = Sandbox::new(self.fleet.clone(), self.policy, Timestamp::UNIX_EPOCH);
+        let (result, report) = sandbox.decide(&self.requests[flavor].0, None, Detail::Reasons);
+        let cause = report.main_cause.map(|cause| cause.to_string()).or(result.err().map(|fault| fault.to_string()));
+        Ok(Some(cause.unwrap_or_else(|| "the chosen host lacks its NUMA cells or devices".into())))
     }
 
     /// Whether the request with this number is placed.

@@ -1,5 +1,6 @@
 //! A CSV file of sizes, as a spreadsheet saves it.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
 
@@ -76,10 +77,9 @@ impl Sheet {
         };
         let header =
             |delimiter| Some((delimiter, records(&text, delimiter).take(MOST_ROWS_ABOVE).flatten().find(is_header)?));
-        let (delimiter, header) = b",;\t|"
-            .iter()
-            .find_map(|delimiter| header(*delimiter))
-            .ok_or_else(|| format!("{file} has no header row with the columns vcpus and memory_mb"))?;
+        let (delimiter, header) = b",;\t|".iter().find_map(|delimiter| header(*delimiter)).ok_or_else(|| {
+            format!("{file} has no header row with the columns vcpus and memory_mb, or cell0_vcpus and cell0_memory_mb")
+        })?;
         let columns: Vec<_> = header.iter().map(|column| (column.to_owned(), key(column))).collect();
         let is_repeated = |(number, (_, key)): &(usize, &(String, String))| {
             !key.is_empty() && columns[..*number].iter().any(|it| it.1 == *key)
@@ -87,14 +87,19 @@ impl Sheet {
         if let Some((_, (written, _))) = columns.iter().enumerate().find(is_repeated) {
             return Err(format!("{file} has the column {written:?} twice"));
         }
+        let of_memory = |key: &String| {
+            Some(key.split_once("memory").filter(|(_, unit)| ["", "_mb", "_gb"].contains(unit))?.0.to_owned())
+        };
+        let prefixes: Vec<_> = columns.iter().filter_map(|(_, key)| of_memory(key)).collect();
+        if BTreeSet::from_iter(&prefixes).len() < prefixes.len() {
+            return Err(format!("{file} has two columns for the same memory; remove one"));
+        }
         Ok(Self { file, columns, header_line: line_of(&header), text, delimiter })
     }
 
-    /// Without the empty ones, and those that begin with `#`.
+    /// Without the empty ones.
     pub fn rows(&self) -> impl Iterator<Item = Result<Row<'_>, String>> {
-        let is_data = |cells: &StringRecord| {
-            line_of(cells) > self.header_line && cells.iter().any(|it| !it.is_empty()) && !cells[0].starts_with('#')
-        };
+        let is_data = |cells: &StringRecord| line_of(cells) > self.header_line && cells.iter().any(|it| !it.is_empty());
         records(&self.text, self.delimiter).filter(move |cells| cells.as_ref().map_or(true, is_data)).map(|cells| {
             let row = Row { sheet: self, cells: cells.map_err(|error| format!("{}: {error}", self.file))? };
             match row.cells.iter().skip(self.columns.len()).all(str::is_empty) {

@@ -38,7 +38,7 @@ pub const FLEET_ACTIONS: [&str; 11] = [
 /// The other actions that change what the ledger has of instances that exist.
 pub const INSTANCE_ACTIONS: [&str; 4] =
     ["release", "update_instance_info", "delete_instance_info", "sync_instance_info"];
-const OTHER_ACTIONS: [&str; 4] = ["schedule", "catalog", "update_aggregates", "delete_aggregate"];
+pub const OTHER_ACTIONS: [&str; 4] = ["schedule", "catalog", "update_aggregates", "delete_aggregate"];
 
 const MOVE_KEYS: [&str; 3] = ["host", "zone", "host_labels"];
 const RESIZE_KEYS: [&str; 8] = ["flavor", "vcpus", "memory", "disk", "extra_specs", "host", "zone", "host_labels"];

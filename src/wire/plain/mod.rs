@@ -3,5 +3,7 @@
 mod message;
 mod reply;
 
+#[cfg(test)]
+pub use self::message::OTHER_ACTIONS;
 pub use self::message::*;
 pub use self::reply::*;
