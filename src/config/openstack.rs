@@ -71,6 +71,17 @@ pub fn compute(conf: &Conf) -> Result<ServiceOptions, ConfError> {
     Ok(ServiceOptions { auth, region: own.region.clone().or(region), interfaces, tls, ..own })
 }
 
+/// How often computes list their instances for Python's scheduler. Zero if they do not.
+pub fn instance_sync_interval(conf: &Conf) -> Result<Duration, ConfError> {
+    let is_tracked = conf.section("filter_scheduler").boolean_or("track_instance_changes", true)?;
+    let seconds = match conf.section("DEFAULT").integer_or("scheduler_instance_sync_interval", 120)? {
+        // In oslo.service zero stands for a minute.
+        0 => 60,
+        seconds => seconds.clamp(0, 86_400).unsigned_abs(),
+    };
+    Ok(Duration::from_secs(if is_tracked { seconds } else { 0 }))
+}
+
 /// Only a node that reports no ratio needs this one, so no value of it stops a worker.
 fn ratio(conf: &Conf, key: &str) -> Option<f64> {
     let general = conf.section("DEFAULT");

@@ -111,7 +111,7 @@ impl Metrics {
         let [free, capacity] = [(); 2].map(|()| Family::<Labels<2>, Gauge>::default());
         for (zone, classes) in free_capacity {
             for (class, sums) in classes {
-                let labels = [("zone", escaped(zone)), ("resource_class", label(class))];
+                let labels = [("zone", zone.to_string()), ("resource_class", label(class))];
                 free.get_or_create(&labels).set(sums[0]);
                 capacity.get_or_create(&labels).set(sums[1]);
             }
@@ -159,15 +159,10 @@ impl Metrics {
     }
 }
 
-/// The encoder escapes nothing.
+/// For text that a tenant can choose.
 fn label(text: &str) -> String {
     let is_safe = |c: &char| (c.is_ascii_graphic() || *c == ' ') && !matches!(c, '"' | '\\');
     text.chars().filter(is_safe).take(LONGEST_LABEL).collect()
-}
-
-/// For a name that the operator gave, which must stay apart from every other.
-fn escaped(name: &str) -> String {
-    name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use chrono::NaiveDateTime;
 use reqwest::Method as Verb;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use uuid::Uuid;
 use super::http::{self, HttpError, HttpErrorKind, Reply};
 use super::keystone::Session;
 use super::{ServiceOptions, StartError};
-use crate::model::{Fault, Method};
+use crate::model::{Fault, Method, Timestamp};
 
 /// From 2.68 on, a named host cannot bypass the scheduler. From 2.95 on, an evacuation would leave a guest stopped.
 const MICROVERSION: &str = "compute 2.68";
@@ -25,6 +26,8 @@ pub struct Compute(Session);
 struct Migration {
     uuid: Option<Uuid>,
     status: String,
+    source_compute: Option<String>,
+    updated_at: Option<NaiveDateTime>,
 }
 
 #[derive(Deserialize)]
@@ -93,6 +96,13 @@ impl Compute {
             }
         }
         Err(Fault::Internal(format!("it has not ended after {} s, and may still be under way", patience.as_secs())))
+    }
+
+    /// When the instance last migrated live away from `host`, if it ever did.
+    pub async fn departure(&self, instance: Uuid, host: &str) -> Result<Option<Timestamp>, Fault> {
+        let has_left = |it: &Migration| it.status == "completed" && it.source_compute.as_deref() == Some(host);
+        let migrations = self.migrations(instance).await?.into_iter().filter(has_left);
+        Ok(migrations.filter_map(|it| it.updated_at).max().map(|time| time.and_utc()))
     }
 
     async fn failure(&self, instance: Uuid, request_id: &str, server: &Server, what: &str) -> Fault {

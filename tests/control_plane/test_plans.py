@@ -19,7 +19,10 @@ FILTERS = [
     "ServerGroupAffinityFilter",
     "NUMATopologyFilter",
 ]
-CONFIG = {"filter_scheduler": {"enabled_filters": FILTERS}}
+CONFIG = {
+    "DEFAULT": {"scheduler_instance_sync_interval": 8},
+    "filter_scheduler": {"enabled_filters": FILTERS},
+}
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +126,16 @@ def test_a_host_is_drained_and_the_cloud_balanced(nova, mode):
     assert command(nova, "plan balance", mode=mode)["moves"] == []
     assert command(nova, "leaks", mode=mode) == {"leaks": [], "missing": [], "notes": []}
     assert command(nova, "simulate --history", mode=mode)["requests"] >= len(after)
+
+
+def test_a_member_may_follow_another_that_has_just_left_a_host(nova):
+    apart = group(nova, "anti-affinity")
+    for host in ("c1", "c2"):
+        boot(nova, nova.plain, host, hints=apart, availability_zone="east")
+    for host, free in [("c1", "c3"), ("c2", "c1")]:
+        before, plan = where(nova), command(nova, f"plan drain {host} --apply")
+        assert [move["to"] for move in plan["moves"]] == [free]
+        assert_applied(nova, before, plan)
 
 
 def test_what_nova_would_not_move_stays(nova):

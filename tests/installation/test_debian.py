@@ -99,7 +99,7 @@ def test_the_manuals_override_replaces_the_units_command(packaged, stack, tmp_pa
     (tmp_path / unit.name).write_text(unit.read_text())
     (folder := tmp_path / f"{unit.name}.d").mkdir()
     (folder / "override.conf").write_text(override)
-    # It fails on a unit with two commands, and on one whose program is missing, as Debian's is here.
+    # It fails on a unit with two commands, and on Debian's, whose script is missing here.
     run(["systemd-analyze", "verify", "--man=no", tmp_path / unit.name])
 
     (tmp_path / ".nova").mkdir()

@@ -1,4 +1,4 @@
-"""The recipes of docs/installing.md, and their ways back, on stand-ins for the installers' images."""
+"""The recipes of docs/installing.md, on stand-ins for the installers' images."""
 
 import secrets
 import shutil

@@ -116,7 +116,8 @@ def test_chance_follows_the_seed(desk):
     [
         b"\xef\xbb\xbfvCPUs;Memory (MB);Start;End\r\n2;4.096;0;1,5\r\n;;;\r\n4;8192,00;1;\r\n",
         "Requests\n\nRAM_GB\tvcpus\tstart\tend\n8\t4\t1\tNULL\n4\t2\t0\t2\n".encode("utf-16"),
-        b'vcpus,memory,created_at,deleted_at\n2,4 GiB,2026-01-01,2026-01-03\n"4",8GiB,2026-01-02 10:00\n',
+        b"vcpus,memory,created_at,deleted_at\n2,4 GiB,2026-01-01,2026-01-03\n"
+        b'"4",8GiB,2026-01-02 10:00\n',
     ],
 )
 def test_a_trace_is_read_as_people_save_it(desk, saved):

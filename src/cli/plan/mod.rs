@@ -185,7 +185,9 @@ async fn plan(goal: Goal, flags: MoveFlags) -> Ending {
     let writable = if writes_ledger { Some(Backend::open(&setup, Access::ReadWrite).await?) } else { None };
     let planner = writable.as_ref().map_or(planner, |(backend, scheduler)| Planner { backend, scheduler, ..planner });
     let (at_once, patience) = (flags.parallel.into(), Duration::from_secs(flags.move_timeout.into()));
-    let application = Application { planner, compute, at_once, patience, stop: CancellationToken::new() };
+    let sync_interval = openstack::instance_sync_interval(&flags.cloud.conf()?)?;
+    let application =
+        Application { planner, compute, at_once, patience, sync_interval, stop: CancellationToken::new() };
     let applied = carry_out(&application, &plan.moves).await?;
     let done = applied.iter().filter(|ending| **ending == apply::Ending::Done).count();
     print(match flags.json {

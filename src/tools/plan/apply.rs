@@ -1,6 +1,6 @@
 //! Carries out a plan, through Nova's API or in the ledger.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Move, Planner};
 use crate::catalog::Order;
-use crate::model::{Caller, Claim, Fault, Method, MigrationKind, Request, Selection};
+use crate::model::{Caller, Claim, Fault, GroupRule, Method, MigrationKind, Request, Selection};
 use crate::openstack::Compute;
 use crate::scheduler::sandbox::dry_run;
 use crate::scheduler::{Refresh, Source};
@@ -22,6 +22,8 @@ const LOOK_AHEAD: usize = 256;
 /// A compute reports the room that a move has freed a moment after the move has ended.
 const CHECKS: usize = 4;
 const CHECK_PAUSE: Duration = Duration::from_secs(3);
+/// Nova stores times in whole seconds, and a periodic task can be late.
+const SYNC_SLACK: Duration = Duration::from_secs(8);
 
 pub struct Application<'a> {
     pub planner: Planner<'a>,
@@ -30,6 +32,8 @@ pub struct Application<'a> {
     pub at_once: usize,
     /// How long one move may take.
     pub patience: Duration,
+    /// How often computes list their instances for Python's scheduler. Zero if they do not.
+    pub sync_interval: Duration,
     /// Once it is cancelled no further move begins.
     pub stop: CancellationToken,
 }
@@ -75,7 +79,10 @@ impl Application<'_> {
                         checked = self.check_in_cloud(planned).await;
                     }
                 }
-                checked?;
+                let request = checked?;
+                if self.outwait_novas_memory(compute, planned, &request).await? {
+                    self.check_in_cloud(planned).await?;
+                }
                 compute.carry_out(planned.instance, planned.method, &planned.to, self.patience).await
             }
             (None, Some(standalone)) => self.in_ledger(standalone, planned).await,
@@ -83,7 +90,32 @@ impl Application<'_> {
         }
     }
 
-    async fn check_in_cloud(&self, planned: &Move) -> Result<(), Fault> {
+    /// After a live migration, Python's scheduler still counts the instance on its old host, until that host next lists
+    /// its instances. Till then it would refuse there one that must be apart from it. Returns whether this has waited.
+    async fn outwait_novas_memory(&self, compute: &Compute, planned: &Move, request: &Request) -> Result<bool, Fault> {
+        let apart = request.group.iter().filter(|group| matches!(group.policy, GroupRule::AntiAffinity { .. }));
+        let hinted = request.hint("different_host").iter().filter_map(|uuid| uuid.parse().ok());
+        let others = BTreeSet::from_iter(apart.flat_map(|group| group.members.iter().copied()).chain(hinted));
+        let (mut wait, memory) = (Duration::ZERO, self.sync_interval + SYNC_SLACK);
+        for other in others.into_iter().filter(|other| *other != planned.instance && !self.sync_interval.is_zero()) {
+            if let Some(left) = compute.departure(other, &planned.to).await? {
+                wait = wait.max(memory.saturating_sub((chrono::Utc::now() - left).to_std().unwrap_or_default()));
+            }
+        }
+        if !wait.is_zero() {
+            tracing::warn!(
+                "waiting {} s for Nova's scheduler to learn what has left {}",
+                wait.as_secs() + 1,
+                planned.to
+            );
+            let stopped = || Fault::Internal("the plan was stopped before it began".into());
+            self.stop.run_until_cancelled(tokio::time::sleep(wait)).await.ok_or_else(stopped)?;
+        }
+        Ok(!wait.is_zero())
+    }
+
+    /// Gives the request that the scheduler would be sent.
+    async fn check_in_cloud(&self, planned: &Move) -> Result<Arc<Request>, Fault> {
         let (planner, hosts) = (Planner { progress: &|_| {}, ..self.planner }, [planned.from.clone()]);
         planner.scheduler.refresh(Refresh::Incremental).await?;
         let request = planner.with_layout(planner.scheduler.snapshot().await, Some(&hosts), |layout| {
@@ -99,7 +131,8 @@ impl Application<'_> {
                 (Some(planned.to.to_string()), vec![planned.from.to_string()]);
             Ok(request)
         });
-        self.decide(Arc::new(request.await?)).await.map(drop)
+        let request = Arc::new(request.await?);
+        self.decide(request.clone()).await.map(|_| request)
     }
 
     async fn in_ledger(&self, standalone: &Standalone, planned: &Move) -> Result<(), Fault> {
