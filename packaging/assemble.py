@@ -58,8 +58,8 @@ def lay_out(wheel: Path, prefix: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
         write(binary, archive.read(f"novasched-{VERSION}.data/scripts/novasched"))
     binary.chmod(0o755)
-    for shell, path in COMPLETIONS.items():
-        write(share / path, output(binary, "completions", shell))
+    for shell, name in COMPLETIONS.items():
+        write(share / name, output(binary, "completions", shell))
     write(share / "man/man1/novasched.1.gz", gzip.compress(manual_page(binary).encode(), mtime=0))
     # Only what git has, since `config` may hold a ledger of someone's trial.
     tracked = output("git", "-C", ROOT, "ls-files", "config", "docs", "examples", "README.md")

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
+use chrono::Utc;
 use clap::{Args, value_parser};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
@@ -14,7 +14,7 @@ use super::text::{self, clean, paragraphs, section, table};
 use super::{Ending, offline};
 use crate::config::access::Tokens;
 use crate::history::{self, Answers, Decision, Search, Workers};
-use crate::model::{Timestamp, counted};
+use crate::model::{Timestamp, counted, lenient};
 use crate::rpc::{Broker, Client};
 
 const MOST_HOSTS: usize = 8;
@@ -95,13 +95,7 @@ impl RecordFlags {
 fn time(text: &str) -> Result<Timestamp, &'static str> {
     let text = text.trim().trim_end_matches("UTC").trim_end_matches("ago").trim();
     let ago = humantime::parse_duration(text).ok().and_then(|ago| chrono::Duration::from_std(ago).ok());
-    let exact = || text.parse::<DateTime<Utc>>().ok();
-    let in_utc = || {
-        let clock = |format| NaiveDateTime::parse_from_str(&text.replace('T', " "), format).ok();
-        let midnight = || text.parse::<NaiveDate>().ok().map(NaiveDateTime::from);
-        Some(clock("%F %T%.f").or_else(|| clock("%F %R")).or_else(midnight)?.and_utc())
-    };
-    let time = ago.and_then(|ago| Utc::now().checked_sub_signed(ago)).or_else(exact).or_else(in_utc);
+    let time = ago.and_then(|ago| Utc::now().checked_sub_signed(ago)).or_else(|| lenient::time(text));
     time.ok_or("write how long ago, such as 12h, or a time, such as \"2026-03-01 02:00\"")
 }
 

@@ -73,7 +73,7 @@ fn meant(known: &Sections<'_>, section: &str, key: &str) -> Option<String> {
     };
     match homes[..] {
         // Short names, such as `timeout`, are in many sections by chance.
-        [home] if key.contains('_') => Some(format!("[{home}] {key}")),
+        [home] if key.contains('_') || home == "novasched" => Some(format!("[{home}] {key}")),
         _ => slip_for(key, keys.iter().copied()).map(String::from),
     }
 }

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use chrono::{NaiveDate, NaiveDateTime};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
+
+use super::Timestamp;
 
 use super::{Labels, Name, Selector};
 
@@ -98,4 +101,12 @@ fn label<E: de::Error>(value: Value) -> Result<Name, E> {
 pub fn numbered<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<u16, u16>, D::Error> {
     let by_text = BTreeMap::<String, u16>::deserialize(deserializer)?;
     by_text.into_iter().map(|(key, value)| Ok((key.parse().map_err(serde::de::Error::custom)?, value))).collect()
+}
+
+/// A date in ISO 8601, with or without a time. It is in UTC unless it says otherwise.
+pub fn time(text: &str) -> Option<Timestamp> {
+    let clock = |format| NaiveDateTime::parse_from_str(&text.replace('T', " "), format).ok();
+    let in_utc =
+        clock("%F %T%.f").or_else(|| clock("%F %R")).or_else(|| text.parse::<NaiveDate>().ok().map(Into::into));
+    in_utc.map(|time| time.and_utc()).or_else(|| text.parse().ok())
 }

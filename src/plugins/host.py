@@ -367,7 +367,7 @@ class Decision:
                 for name in ("numa_topology", "pci_stats"):
                     held.pop(name, None)
                     self._sent[name].pop(index, None)
-        group = self._spec.instance_group if "instance_group" in self._spec else None
+        group: Any = self._spec.instance_group if "instance_group" in self._spec else None
         for uuid, index in question["placed"][self._placed :] if group else ():
             (host,) = self._host_states([index])
             group.hosts.append(host.host)

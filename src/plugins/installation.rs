@@ -97,7 +97,7 @@ fn modules(folder: &Path, package: &str) -> Vec<Module> {
 fn classes(source: &str) -> Vec<String> {
     let of_line = |line: &str| {
         let defined = line.strip_prefix("class ").and_then(|rest| rest.split(['(', ':']).next());
-        let imported = || Some(line.strip_prefix("from ")?.split_once(" import ")?.1.split('#').next()?);
+        let imported = || line.strip_prefix("from ")?.split_once(" import ")?.1.split('#').next();
         let words = defined.or_else(imported).unwrap_or_default().split([' ', ',', '(', ')']);
         words.filter(|word| word.starts_with(char::is_uppercase)).map(String::from).collect::<Vec<_>>()
     };

@@ -8,7 +8,7 @@ from nova.virt import fake
 from lab import hardware
 
 
-class NumaDriver(fake.FakeDriverWithoutFakeNodes):  # type: ignore[misc]
+class NumaDriver(fake.FakeDriverWithoutFakeNodes):
     """Each cell has 2 shared CPUs, 6 dedicated ones and 8 GiB."""
 
     vcpus, memory_mb, local_gb = 4, 16384, 1000

@@ -20,9 +20,11 @@ const MOST_ADVISED: usize = 12;
 const HOSTS_TO_CLEAR: usize = 8;
 const MOST_CLEARED: usize = 4;
 
+/// An instance that stays, with the reason why it cannot be moved at all, or else how it would be.
+pub type Left = (Id, Result<Mover, String>);
+
 pub struct Drained {
-    /// Each with the reason why it cannot be moved at all, or else how it would be.
-    pub left: Vec<(Id, Result<Mover, String>)>,
+    pub left: Vec<Left>,
     pub is_best: bool,
 }
 
@@ -40,11 +42,7 @@ pub fn drain(layout: &mut Layout, hosts: &FixedBitSet, as_dead: bool) -> Drained
 }
 
 /// Those that can be moved, and the others with the reason.
-pub fn movers_on(
-    layout: &Layout,
-    hosts: impl Iterator<Item = NodeIndex>,
-    as_dead: bool,
-) -> (Vec<Mover>, Vec<(Id, Result<Mover, String>)>) {
+pub fn movers_on(layout: &Layout, hosts: impl Iterator<Item = NodeIndex>, as_dead: bool) -> (Vec<Mover>, Vec<Left>) {
     let (mut movers, mut left) = (Vec::new(), Vec::new());
     for host in hosts {
         let is_down = as_dead || layout.is_down(host);
@@ -94,10 +92,10 @@ impl Shortage {
 }
 
 /// The reasons and the advice are for the cloud as the plan leaves it.
-pub fn account_for(layout: &mut Layout, hosts: &FixedBitSet, left: Vec<(Id, Result<Mover, String>)>) -> Vec<Stuck> {
+pub fn account_for(layout: &mut Layout, hosts: &FixedBitSet, left: Vec<Left>) -> Vec<Stuck> {
     let admits = &|host| !hosts.contains(host as usize);
     let (mut when_empty, mut sandbox, mut advised) = (Finder::when_empty(layout, admits), None, 0);
-    let mut account = |(id, mover): (Id, Result<Mover, String>)| {
+    let mut account = |(id, mover): Left| {
         let mover = match mover {
             Ok(mover) => mover,
             Err(why) => return Stuck::new(layout, id, why),

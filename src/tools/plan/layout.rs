@@ -187,8 +187,8 @@ impl Layout {
     pub fn may_have_room(&self, id: Id) -> impl Fn(NodeIndex) -> bool {
         let index = self.fleet.providers().index();
         let columns = self.demand(id).amounts.iter().map(|(class, amount)| (index.rooms(class), *amount));
-        let (columns, summaries): (SmallVec<[(&[TreeHeadroom], u32); 4]>, _) =
-            (columns.collect(), self.fleet.summaries());
+        let columns: SmallVec<[(&[TreeHeadroom], u32); 4]> = columns.collect();
+        let summaries = self.fleet.summaries();
         move |host| {
             let tree = summaries[host as usize].tree.map_or(usize::MAX, |tree| tree as usize);
             columns.iter().all(|(rooms, amount)| rooms.get(tree).is_some_and(|room| room.in_all >= *amount))

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
 use csv::{ReaderBuilder, StringRecord, Trim};
 use encoding_rs_io::DecodeReaderBytes;
 
-use crate::model::{Name, Resources, Size};
+use crate::model::{Name, Resources, Size, lenient};
 
 const MOST_BYTES: u64 = 512 << 20;
 /// How far down the header may be, under a title or notes.
@@ -196,13 +195,7 @@ impl Row<'_> {
 
     /// A number of seconds, or a date in ISO 8601.
     pub fn seconds(&self, key: &str) -> Result<Option<f64>, String> {
-        let date = |text: &str| {
-            let clock = |format| NaiveDateTime::parse_from_str(&text.replace('T', " "), format).ok();
-            let in_utc =
-                clock("%F %T%.f").or_else(|| clock("%F %R")).or_else(|| text.parse::<NaiveDate>().ok().map(Into::into));
-            in_utc.map(|time| time.and_utc()).or_else(|| text.parse::<DateTime<Utc>>().ok())
-        };
-        match self.text(key).and_then(date) {
+        match self.text(key).and_then(lenient::time) {
             Some(time) => Ok(Some(time.timestamp_millis() as f64 / 1000.0)),
             None => self.number(key, false).map_err(|why| why + ", or a date such as 2026-03-01 02:00:00"),
         }
