@@ -19,7 +19,7 @@ VERSION, SUMMARY = CRATE["version"], CRATE["description"]
 GLIBC = "2.28"
 COMPLETIONS = {
     "bash": "bash-completion/completions/novasched",
-    "zsh": "zsh/vendor-completions/_novasched",
+    "zsh": "zsh/site-functions/_novasched",
     "fish": "fish/vendor_completions.d/novasched.fish",
 }
 
@@ -34,7 +34,8 @@ def write(path: Path, content: str | bytes) -> None:
 
 
 def help_texts(binary: Path, *words: str) -> Iterator[tuple[str, str]]:
-    text = output(binary, *words, "--help")
+    # The help shows what a flag's variable is set to.
+    text = output("env", "-i", binary, *words, "--help").replace("=]", "]")
     yield " ".join(["novasched", *words]), text
     listed = text.partition("\nCommands:\n")[2].partition("\n\n")[0]
     for name in re.findall(r"^  (\S+)", listed, re.MULTILINE):
@@ -62,7 +63,9 @@ def lay_out(wheel: Path, prefix: Path) -> None:
         write(share / name, output(binary, "completions", shell))
     write(share / "man/man1/novasched.1.gz", gzip.compress(manual_page(binary).encode(), mtime=0))
     # Only what git has, since `config` may hold a ledger of someone's trial.
-    tracked = output("git", "-C", ROOT, "ls-files", "config", "docs", "examples", "README.md")
+    tracked = output(
+        "git", "-C", ROOT, "ls-files", "config", "docs", "examples", "README.md", "LICENSE"
+    )
     for name in tracked.splitlines():
         write(share / "doc/novasched" / name, (ROOT / name).read_bytes())
         # Container images are often set up to leave documents out.
@@ -126,6 +129,13 @@ def deb(root: Path, dist: Path) -> None:
         "Priority": "optional",
         "Description": SUMMARY,
     }
+    # Only Debian's zsh looks here, and it does not look in the usual place.
+    zsh = root / "usr/share/zsh"
+    (zsh / "site-functions").rename(zsh / "vendor-completions")
+    files = sorted(path for path in root.rglob("*") if path.is_file())
+    fields["Installed-Size"] = str(sum(file.stat().st_size for file in files) // 1024)
+    sums = output("env", "-C", root, "md5sum", *(file.relative_to(root) for file in files))
+    write(root / "DEBIAN/md5sums", sums)
     write(root / "DEBIAN/control", "".join(f"{key}: {value}\n" for key, value in fields.items()))
     for folder in (root, root / "DEBIAN"):
         folder.chmod(0o755)

@@ -19,7 +19,7 @@ pub struct Flags {
     /// Keep back the room to lose any one of these: host, zone, or the key of a label such as rack
     #[arg(long, value_name = "UNIT")]
     survive: Option<String>,
-    /// Print the counts as JSON
+    /// Print the answer as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -17,7 +17,7 @@ use crate::tools::check::{Checkup, check};
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 no problem (warnings aside), 3 some problem, 2 wrong usage, 1 any other error.")]
 pub struct Flags {
-    /// Print the findings as JSON
+    /// Print the answer as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -24,7 +24,7 @@ pub struct Flags {
     /// Also give every verdict on this host or node
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
-    /// Print the explanation as JSON
+    /// Print the answer as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -35,6 +35,7 @@ pub struct ListFlags {
 
 #[derive(Args)]
 pub struct HostFlags {
+    /// The host's name
     #[arg(value_name = "HOST")]
     host: String,
     #[command(flatten)]

@@ -43,6 +43,7 @@ pub struct ListFlags {
 /// The flags of a command about one instance.
 #[derive(Args)]
 pub struct InstanceFlags {
+    /// The instance
     #[arg(value_name = "UUID")]
     pub instance: Uuid,
     #[command(flatten)]

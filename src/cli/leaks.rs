@@ -11,7 +11,7 @@ use crate::tools::leaks::{self, Leak, Leaks, Missing};
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 none found, 3 some found, 2 wrong usage, 1 any other error.")]
 pub struct Flags {
-    /// Print what is found as JSON
+    /// Print the answer as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -31,7 +31,7 @@ pub struct Flags {
     /// The backup, which is itself an SQLite ledger
     #[arg(value_name = "FILE")]
     file: PathBuf,
-    /// Print the counts as JSON
+    /// Print the answer as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -40,9 +40,14 @@ fn leaves(name: &str, command: &Command) -> Vec<(String, Command)> {
 fn flags(command: &Command) -> Vec<(String, String)> {
     let describe = |flag: &Arg| {
         let mut help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+        assert!(!help.is_empty(), "{flag} of {} has no help", command.get_name());
         let defaults = flag.get_default_values().iter().map(|it| it.to_string_lossy()).collect::<Vec<_>>();
         if flag.get_action().takes_values() && !defaults.is_empty() {
             help += &format!(" [default: {}]", defaults.join(" "));
+        }
+        let values: Vec<_> = flag.get_possible_values().iter().map(|it| it.get_name().to_owned()).collect();
+        if flag.get_action().takes_values() && !values.is_empty() {
+            help += &format!(" [one of: {}]", values.join(", "));
         }
         help.extend(flag.get_env().map(|name| format!(" [env: {}]", name.display())));
         (flag.to_string().replace('|', "\\|"), help)

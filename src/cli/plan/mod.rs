@@ -66,7 +66,7 @@ pub struct FailoverFlags {
     /// failure_domain and zone]
     #[arg(long, value_name = "UNIT")]
     by: Vec<String>,
-    /// Print the result as JSON
+    /// Print the answer as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -108,7 +108,7 @@ struct MoveFlags {
     /// How long to wait for one move
     #[arg(long, value_name = "SECONDS", default_value_t = 7200, value_parser = value_parser!(u32).range(1..), requires = "apply")]
     move_timeout: u32,
-    /// Print the plan as JSON
+    /// Print the answer as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
