@@ -26,10 +26,8 @@ fn usual_dir(conf: &Conf, location: Option<&Location>) -> Option<PathBuf> {
         None => conf.section("api_database").string("connection").ok()??.rsplit('@').next()?.to_owned(),
     };
     let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let of_nova =
-        || conf.section("DEFAULT").verbatim("state_path").and(conf.section("DEFAULT").path("state_path").ok()?);
     let of_user = || variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
-    let state = variable("STATE_DIRECTORY").or_else(|| Some(of_nova().or_else(of_user)?.join("novasched")))?;
+    let state = variable("STATE_DIRECTORY").or_else(|| Some(of_user()?.join("novasched")))?;
     // One machine may have workers of several clouds.
     Some(state.join(format!("history-{:08x}", derive_uuid("history", &cloud).as_fields().0)))
 }

@@ -80,7 +80,7 @@ impl Setup {
             names_filters,
             reads_image_properties,
             packs,
-            migrates_to_older_hypervisors: skips_version_check == Ok(Some(true)),
+            migrates_to_older_hypervisors: reader.conf.tolerate(skips_version_check) == Some(Some(true)),
         };
         (Some(setup), Some(target))
     }

@@ -253,9 +253,7 @@ UNSUPPORTED = [
     ("database", "connection", "postgresql://u:planted@{unused}/nova", "use MariaDB"),
     ("api_database", "connection", "postgresql+psycopg2://u:planted@{unused}/api", "use MariaDB"),
     ("DEFAULT", "servicegroup_driver", "mc", "Set this to db"),
-    ("filter_scheduler", "available_filters", "acme.filters.RackFilter", "keep nova-scheduler"),
-    ("filter_scheduler", "enabled_filters", "ComputeFilter,RackFilter", "keep nova-scheduler"),
-    ("filter_scheduler", "weight_classes", "acme.weights.PowerWeigher", "keep nova-scheduler"),
+    ("filter_scheduler", "enabled_filters", "ComputeFilter,RackFilter", "let Python load it"),
 ]
 
 
@@ -269,3 +267,10 @@ def test_what_is_unsupported_stops_start_up(stack, section, option, value, advic
     assert f"[{section}] {option}" in message
     assert advice in message
     assert "planted" not in worker.log()
+
+
+@pytest.mark.parametrize("option", ["available_filters", "weight_classes"])
+def test_a_class_that_python_lacks_too_stops_start_up(stack, option):
+    worker = stack.novasched("ask", {"filter_scheduler": {option: "acme.Rack"}}).spawn()
+    assert worker.wait_exit() == 1
+    assert "cannot load acme.Rack: ModuleNotFoundError" in worker.log().splitlines()[-1]

@@ -10,6 +10,7 @@ const MOST_HOSTS = 10;
 // This worker's own decisions come at once. All workers' records take a moment longer.
 let [own, recorded] = [[], []];
 let chosen = null;
+let lastShown = null;
 
 async function fetchJson(path, body) {
   const headers = { "Content-Type": "application/json", Authorization: `Bearer ${sessionStorage.token ?? ""}` };
@@ -52,6 +53,10 @@ function showDecisions() {
   const byKey = new Map([...recorded, ...own].map((it) => [`${it.at} ${it.request_id}`, it]));
   const decisions = [...byKey.values()].sort((a, b) => (a.at < b.at ? 1 : -1));
   const shown = decisions.filter(({ outcome }) => outcome !== "placed" || !byId("unplaced").checked);
+  // Rows that are made anew lose the keyboard's focus, and a click that is under way.
+  const state = JSON.stringify([chosen, shown.map((it) => it.at)]);
+  if (state === lastShown) return;
+  lastShown = state;
   const none = element("tr", {}, element("td", { colSpan: 6 }, quiet("None yet.")));
   byId("decisions").replaceChildren(...(shown.length ? shown.map(row) : [none]));
 }
