@@ -20,7 +20,7 @@ pub fn read(conf: &Conf, location: Option<&Location>) -> Result<HistoryOptions, 
 
 fn usual_dir(conf: &Conf, location: Option<&Location>) -> Option<PathBuf> {
     let cloud = match location.map(|location| &location.ledger) {
-        Some(LedgerAddress::File(ledger)) => return Some(ledger.with_added_extension("history")),
+        Some(LedgerAddress::File(ledger)) => return Some(ledger.with_extension("history")),
         Some(database) => database.to_string(),
         // Without its password, which may change.
         None => conf.section("api_database").string("connection").ok()??.rsplit('@').next()?.to_owned(),

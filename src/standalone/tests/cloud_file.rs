@@ -143,7 +143,7 @@ fn a_mistake_is_named_with_its_line_and_a_remedy() {
         ("    zone: west", "\tzone: west", "tab"),
         ("{vcpus: 2}", "{vcpus: .nan}", "such as 1.5"),
         ("format: 1", "format:\u{a0}1", "no-break space"),
-        ("format: 1", "format: 3\nnews: 1", "format 2 is newer than this novasched"),
+        ("format: 1", "format: 3\nnews: 1", "format 3 is newer than this novasched"),
     ] {
         let line = SAMPLE.lines().position(|line| line.contains(right)).unwrap() as u64 + 1;
         let problem = expanded(SAMPLE.replacen(right, wrong, 1).as_bytes()).unwrap_err();
