@@ -64,6 +64,6 @@ pub fn derive_uuid(kind: &str, name: &str) -> Uuid {
     Uuid::new_v5(&NAMESPACE, format!("{kind}:{name}").as_bytes())
 }
 
-fn lookup<'a, T>(what: &str, name: &str, known: &'a IndexMap<String, T>) -> Result<&'a T, String> {
+pub fn lookup<'a, T>(what: &str, name: &str, known: &'a IndexMap<String, T>) -> Result<&'a T, String> {
     known.get(name).ok_or_else(|| unknown(what, name, known.keys().map(String::as_str)))
 }

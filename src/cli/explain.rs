@@ -12,7 +12,7 @@ use super::offline::{self, InquiryFlags};
 use super::setup_flags::CloudFlags;
 use super::text::{self, clean, paragraphs, section, table};
 use crate::history::{Decision, Search};
-use crate::model::{Leader, Name, Reason, Score, Step};
+use crate::model::{Leader, Name, Reason, Score, Step, first_few};
 use crate::tools::{self, Explanation, HostAccount, Outlook};
 
 /// The most causes that are shown for one step, and the most hosts of a batch. JSON has them all.
@@ -86,9 +86,7 @@ fn render(explanation: &Explanation, history: &[Decision]) -> String {
 }
 
 fn destination(chosen: &[Name]) -> Option<String> {
-    let shown: Vec<&str> = chosen.iter().take(MOST_SHOWN).map(|host| &**host).collect();
-    let more = if chosen.len() > MOST_SHOWN { ", ..." } else { "" };
-    (!chosen.is_empty()).then(|| clean(format!("It would go to {}{more}.", shown.join(", "))))
+    (!chosen.is_empty()).then(|| clean(format!("It would go to {}.", first_few(chosen, MOST_SHOWN))))
 }
 
 fn steps(steps: &[Step], instance_index: usize) -> String {

@@ -14,7 +14,7 @@ use super::text::{self, clean, paragraphs, section, table};
 use super::{Ending, offline};
 use crate::config::access::Tokens;
 use crate::history::{self, Answers, Decision, Search, Workers};
-use crate::model::{Timestamp, counted, lenient};
+use crate::model::{Timestamp, counted, first_few, lenient};
 use crate::rpc::{Broker, Client};
 
 const MOST_HOSTS: usize = 8;
@@ -124,8 +124,7 @@ pub async fn run(flags: Flags) -> Ending {
 
 /// Its hosts, or why it has none.
 pub fn result(Decision { hosts, why, .. }: &Decision) -> String {
-    let more = if hosts.len() > MOST_HOSTS { ", ..." } else { "" };
-    why.clone().unwrap_or_else(|| hosts[..hosts.len().min(MOST_HOSTS)].join(", ") + more)
+    why.clone().unwrap_or_else(|| first_few(hosts, MOST_HOSTS))
 }
 
 fn row(decision: &Decision) -> [String; 6] {

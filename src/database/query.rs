@@ -104,7 +104,8 @@ impl<K> Union<K> {
         if list.0.is_empty() {
             return self;
         }
-        self.select(kind, columns, &from.replace("(?)", &list.placeholders()), &list.0)
+        let placeholders = format!("({}?)", "?,".repeat(list.0.len() - 1));
+        self.select(kind, columns, &from.replace("(?)", &placeholders), &list.0)
     }
 
     /// Gives the value of a `?` among the next select's columns.
@@ -136,15 +137,6 @@ impl List {
 
     pub fn of_ids(ids: &[i64]) -> Self {
         Self::padded(ids.iter().map(|id| Value::Int(*id)).collect())
-    }
-
-    /// A statement with the list where `text` has `(?)`. The list must not be empty.
-    pub fn fill(self, text: &str) -> Query {
-        Query::new(text.replace("(?)", &self.placeholders()), self.0)
-    }
-
-    fn placeholders(&self) -> String {
-        format!("({}?)", "?,".repeat(self.0.len().saturating_sub(1)))
     }
 
     fn padded(mut values: Vec<Value>) -> Self {

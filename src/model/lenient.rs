@@ -7,9 +7,7 @@ use chrono::{NaiveDate, NaiveDateTime};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-use super::Timestamp;
-
-use super::{Labels, Name, Selector};
+use super::{Labels, Name, Selector, Timestamp};
 
 /// A value of one of Nova's string fields, which take numbers and booleans too and print them as Python does.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -38,7 +38,7 @@ pub use self::host::*;
 pub use self::instance::*;
 pub use self::labels::*;
 pub use self::misfit::{Lack, Misfit};
-pub use self::plural::counted;
+pub use self::plural::{counted, first_few};
 pub use self::provider::*;
 pub use self::report::*;
 pub use self::request::*;

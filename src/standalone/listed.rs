@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::cloud::Cloud;
 use super::file::{Amounts, At, HostEntry, InstanceEntry, Problem};
-use crate::catalog::{ALIAS_SPEC, ANONYMOUS, Catalog, Sizes, derive_uuid};
+use crate::catalog::{ALIAS_SPEC, ANONYMOUS, Catalog, Sizes, derive_uuid, lookup};
 use crate::engine::numa::constraints;
 use crate::engine::{query, resident};
 use crate::model::numa::{GuestCell, GuestNuma, HostCell};
@@ -181,10 +181,7 @@ fn request_of(entry: &InstanceEntry, catalog: &Catalog) -> Result<Request, Strin
     let name = entry.flavor.as_deref().unwrap_or("custom");
     let mut sizes = match (entry.vcpus.and(entry.memory), &entry.flavor) {
         (Some(_), _) => Sizes::default(),
-        (None, Some(_)) => {
-            let known = catalog.flavors.keys().map(String::as_str);
-            catalog.flavors.get(name).ok_or_else(|| unknown("flavor", name, known))?.clone()
-        }
+        (None, Some(_)) => lookup("flavor", name, &catalog.flavors)?.clone(),
         (None, None) => return Err("an instance needs a `flavor`, or `vcpus` and `memory`".into()),
     };
     sizes.vcpus = entry.vcpus.unwrap_or(sizes.vcpus);
@@ -205,8 +202,7 @@ fn request_of(entry: &InstanceEntry, catalog: &Catalog) -> Result<Request, Strin
         None => Vec::new(),
     };
     let group = |name: &str| -> Result<ServerGroup, String> {
-        let known = catalog.server_groups.keys().map(String::as_str);
-        let group = catalog.server_groups.get(name).ok_or_else(|| unknown("server group", name, known))?;
+        let group = lookup("server group", name, &catalog.server_groups)?;
         Ok(ServerGroup { uuid: Some(group.uuid), policy: group.rule()?, members: Vec::new(), hosts: Vec::new() })
     };
     let named = |id: &Option<String>| id.clone().unwrap_or_else(|| ANONYMOUS.into());

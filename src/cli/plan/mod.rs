@@ -173,7 +173,9 @@ async fn plan(goal: Goal, flags: MoveFlags) -> Ending {
         print(render::plan(&plan))?;
     }
     if !flags.apply {
-        flags.json.then(|| text::json(&plan)).transpose()?.map(print).transpose()?;
+        if flags.json {
+            print(text::json(&plan)?)?;
+        }
         return Ok(offline::exit_code(plan.stuck.is_empty()));
     }
     // A host may only seem to be down, and an instance that still runs there would then run twice.

@@ -61,7 +61,7 @@ fn find_claim(
     // An evacuation ignores its source. The source of an earlier one is held until that host is up again.
     let may_be_chosen = |&id: &NodeIndex| {
         eligibility::naming_objection(input.request, input.named_node, &fleet.host(id).node).is_none()
-            && !(has_source && is_down(fleet, input, id))
+            && (!has_source || fleet.is_up(id, input.now, input.policy.shared_options().service_down_time))
     };
     nodes.iter().copied().filter(may_be_chosen).find_map(|id| {
         let mut usable = held.clone();
@@ -78,11 +78,6 @@ fn find_claim(
         source.retain(|provider, _| has_source && !is_in_tree(provider, id));
         Some((id, allocation, source))
     })
-}
-
-fn is_down(fleet: &Fleet, input: &DecisionInput, id: NodeIndex) -> bool {
-    let down_time = input.policy.shared_options().service_down_time;
-    !fleet.host(id).service.as_ref().is_some_and(|service| service.is_up(input.now, down_time))
 }
 
 /// Placement does not store which provider serves which request group, and the conductor needs that for ports and

@@ -24,8 +24,25 @@ use crate::wire::select::stored_request;
 const READS_AT_ONCE: usize = 3;
 /// Nova's `power_state` of an instance that runs, and of one that is paused.
 const POWERED: [i64; 2] = [1, 3];
-const COLUMNS: &str = "i.uuid, i.display_name, i.host, i.node, i.vm_state, i.task_state, i.power_state, i.locked, \
-    i.project_id, i.user_id, i.vcpus, i.memory_mb, i.root_gb, i.ephemeral_gb, i.image_ref, e.numa_topology";
+const COLUMNS: &[&str] = &[
+    "i.uuid",
+    "i.display_name",
+    "i.host",
+    "i.node",
+    "i.vm_state",
+    "i.task_state",
+    "i.power_state",
+    "i.locked",
+    "i.project_id",
+    "i.user_id",
+    "i.vcpus",
+    "i.memory_mb",
+    "i.root_gb",
+    "i.ephemeral_gb",
+    "i.image_ref",
+    "e.numa_topology",
+    "c.network_info",
+];
 const FROM: &str = "instances i LEFT JOIN instance_extra e ON e.instance_uuid = i.uuid \
     LEFT JOIN instance_info_caches c ON c.instance_uuid = i.uuid AND e.numa_topology IS NOT NULL \
     WHERE i.uuid IN (?) AND i.deleted + 0 = 0";
@@ -85,7 +102,11 @@ impl Cloud {
 
     /// Those of them that Nova has a readable request for.
     pub(super) async fn stored_requests(&self, instances: &[Uuid]) -> Result<HashMap<Uuid, Request>, Fault> {
-        let query = in_list("instance_uuid, spec", "request_specs WHERE instance_uuid IN (?)", instances);
+        let query = Query::select_in(
+            &["instance_uuid", "spec"],
+            "request_specs WHERE instance_uuid IN (?)",
+            &List::of(instances),
+        );
         let parse = |row: &Row| Ok(row.uuid("instance_uuid")?.zip(stored_request(&row.text_or_empty("spec")?).ok()));
         Ok(self.api.read(query, parse).await?.into_iter().flatten().collect())
     }
@@ -96,30 +117,26 @@ impl Cloud {
         uuids: &[Uuid],
         reading: &Reading<'_>,
     ) -> Result<Vec<Instance>, Fault> {
-        let database = &cell.link.database;
-        let shares = in_list("instance_uuid", "share_mapping WHERE instance_uuid IN (?)", uuids);
+        let (database, list) = (&cell.link.database, List::of(uuids));
+        let shares = Query::select_in(&["instance_uuid"], "share_mapping WHERE instance_uuid IN (?)", &list);
         let with_shares: HashSet<Uuid> = match database.read(shares, |row| row.uuid("instance_uuid")).await {
             // Releases before 27 have no such table.
             Err(error) if error.kind == DbErrorKind::Schema => HashSet::default(),
             rows => rows?.into_iter().flatten().collect(),
         };
         let mut stored = self.stored_requests(uuids).await?;
-        let columns = format!("{COLUMNS}, c.network_info, {}", seconds("i.created_at", "created"));
+        let created = seconds("i.created_at", "created");
+        let query = Query::select_in(&[COLUMNS, &[&created]].concat(), FROM, &list);
         let parse = |row: &Row| {
             let uuid = row.uuid("uuid")?.unwrap_or_default();
             let instance = reading.instance(uuid, row, stored.remove(&uuid))?;
             Ok(instance.map(|instance| Instance { has_share: with_shares.contains(&uuid), ..instance }))
         };
-        let mut instances: Vec<_> =
-            database.read(in_list(&columns, FROM, uuids), parse).await?.into_iter().flatten().collect();
+        let mut instances: Vec<_> = database.read(query, parse).await?.into_iter().flatten().collect();
         instances.sort_by_key(|instance| (instance.uuid, !instance.has_request));
         instances.dedup_by_key(|instance| instance.uuid);
         Ok(instances)
     }
-}
-
-fn in_list(columns: &str, from: &str, uuids: &[Uuid]) -> Query {
-    List::of(uuids).fill(&format!("SELECT {columns} FROM {from}"))
 }
 
 /// Those with allocations, in the trees of these nodes or of all, and among the sharing providers.

@@ -10,7 +10,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::{ORDINARY_TIME, PARALLEL_READS, Placement, ProviderAllocations};
-use crate::database::{CHUNK, List, Row};
+use crate::database::{CHUNK, List, Query, Row};
 use crate::model::{Fault, Name, Provider, ProviderAllocation, Resources, Tree};
 use crate::openstack::Cloud;
 use crate::openstack::http::HttpError;
@@ -80,7 +80,8 @@ impl Cloud {
             }
             return Ok(held);
         };
-        let text = "SELECT p.uuid, x.consumer_id, n.name, x.used FROM resource_providers p \
+        let columns = ["p.uuid", "x.consumer_id", "n.name", "x.used"];
+        let from = "resource_providers p \
                     STRAIGHT_JOIN allocations x ON x.resource_provider_id = p.id \
                     STRAIGHT_JOIN resource_classes n ON n.id = x.resource_class_id WHERE p.uuid IN (?)";
         let mut add = |(), row: &Row| {
@@ -91,7 +92,7 @@ impl Cloud {
             Ok(())
         };
         for chunk in providers.chunks(CHUNK) {
-            mirror.database.each(List::of(chunk).fill(text), &mut add).await?;
+            mirror.database.each(Query::select_in(&columns, from, &List::of(chunk)), &mut add).await?;
         }
         Ok(held)
     }

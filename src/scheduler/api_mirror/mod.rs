@@ -71,10 +71,9 @@ impl Scheduler {
 
     /// Waits until the fleet has what these rules read. Without its provider, they would reject a host wrongly.
     pub async fn prepare_for(&self, expressions: &Expressions) {
-        let is_read = || self.source.mirrors_providers() || self.api_mirror.is_filled.load(Relaxed);
-        if expressions.reads_placement && !is_read() {
+        if expressions.reads_placement && !self.has_providers() {
             tracing::info!("a rule reads traits or inventories, so it waits for the mirror to fill");
-            while !is_read() {
+            while !self.has_providers() {
                 sleep(Duration::from_millis(50)).await;
             }
         }

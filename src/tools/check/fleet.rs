@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::engine::Policy;
-use crate::fleet::{Fleet, HostState};
-use crate::model::{COMPUTE_STATUS_DISABLED, Finding, Name, Provider, Timestamp};
+use crate::fleet::{Fleet, HostState, NodeIndex};
+use crate::model::{COMPUTE_STATUS_DISABLED, Finding, Name, Provider, Timestamp, first_few};
 use crate::tools::MOST_NAMED;
 use crate::tools::mappings::{DISCOVER, REDISCOVER, Unmapped};
 
@@ -13,7 +13,8 @@ const SUBJECT: &str = "hosts";
 /// `mirrored` says whether the fleet knows Placement's providers.
 pub fn examine(fleet: &Fleet, policy: &Policy, mirrored: bool, now: Timestamp) -> Vec<Finding> {
     let (hosts, release) = (fleet.hosts(), fleet.versions().release);
-    let usable = hosts.iter().filter(|host| is_usable(host, policy, now)).count();
+    let usable =
+        (0..hosts.len() as NodeIndex).filter(|&id| fleet.is_in_service(id, now, policy.service_down_time)).count();
     let summary = format!("{usable} of {} compute nodes are enabled and up; Nova {release}", hosts.len());
     let mut findings = vec![match usable {
         0 => Finding::warning(SUBJECT, summary)
@@ -83,8 +84,10 @@ pub(super) fn unmapped(
     now: Timestamp,
 ) -> Vec<Finding> {
     let finding = |hosts: &BTreeSet<Name>, what: &str, fix: String, mends_itself: bool| {
-        let is_chosen =
-            hosts.iter().flat_map(|host| fleet.nodes_of(host)).any(|id| is_usable(fleet.host(id), policy, now));
+        let is_chosen = hosts
+            .iter()
+            .flat_map(|host| fleet.nodes_of(host))
+            .any(|id| fleet.is_in_service(id, now, policy.service_down_time));
         let names: Vec<&str> = hosts.iter().map(|host| &**host).collect();
         let detail = format!("hosts that are {what}, so builds on them fail: {}", count(&names));
         let finding = if is_chosen && !mends_itself { Finding::problem } else { Finding::warning };
@@ -97,13 +100,8 @@ pub(super) fn unmapped(
     undiscovered.into_iter().chain(elsewhere).collect()
 }
 
-fn is_usable(host: &HostState, policy: &Policy, now: Timestamp) -> bool {
-    host.service.as_ref().is_some_and(|it| !it.disabled && it.is_up(now, policy.service_down_time))
-}
-
 fn count(names: &[&str]) -> String {
-    let more = if names.len() > MOST_NAMED { ", ..." } else { "" };
-    format!("{} ({}{more})", names.len(), names[..names.len().min(MOST_NAMED)].join(", "))
+    format!("{} ({})", names.len(), first_few(names, MOST_NAMED))
 }
 
 fn root<'a>(fleet: &'a Fleet, host: &HostState) -> Option<&'a Provider> {
