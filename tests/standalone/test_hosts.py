@@ -41,8 +41,9 @@ def test_a_fleet_of_reported_hosts_alone_is_the_same_on_every_worker(site, plain
         assert hosts(plain.call(TINY | {"zone": zone})) == [name]
 
     assert 'differs only in case from "zone 1"' in error(report(plain, "hôte 0", zone="ZONE 1"))
-    for twin in ("Hôte 1", "hôte 1 "):
-        assert 'in case or spaces from "hôte 1"' in error(report(plain, twin))
+    assert 'only in case from "hôte 1"' in error(report(plain, "Hôte 1"))
+    for padded in ("hôte 1 ", " new"):
+        assert "begins or ends with a space" in error(report(plain, padded))
     report(plain, "hôte 0", zone="zone 1", memory="64GiB", labels={"rack": 12, "ssd": True})
     for worker in workers:
         worker.kill()
@@ -68,6 +69,17 @@ def test_a_host_is_down_once_its_time_has_passed_and_keeps_its_instances(site, p
     assert hosts(act(plain, "move", instance=guest)) == ["b"]
     assert report(plain, "a", ttl=600)["state"] == "up"
     assert hosts(plain.call(TINY | {"host": "a"})) == ["a"]
+
+
+def test_a_host_may_be_named_in_any_case(site, plain):
+    site.serve(alike(1))
+    report(plain, "Édge")
+
+    assert act(plain, "cordon", host="éDGE") == {"host": "Édge", "state": "cordoned"}
+    assert act(plain, "remove_host", host="H-1") == {"host": "h-1", "state": "removed"}
+    assert states(plain) == {"Édge": "cordoned"}
+    assert act(plain, "uncordon", host="H-1") == {"host": "h-1", "state": "up"}
+    assert error(act(plain, "cordon", host="H-2")).startswith("HostNotFound")
 
 
 def test_a_cordon_outlasts_reports_and_reloads(site, plain):

@@ -27,11 +27,9 @@ impl Draft<'_> {
             if !is_known && self.cloud.hosts.len() >= MAX_HOSTS {
                 return Err(Fault::invalid(format!("A fleet may have {MAX_HOSTS} hosts at most.")));
             }
-            let is_alike = |known: &&Name| !is_known && known.eq_ignore_ascii_case(host.trim());
+            let is_alike = |known: &&Name| !is_known && known.eq_ignore_ascii_case(host);
             if let Some(known) = self.cloud.hosts.keys().find(is_alike) {
-                return Err(Fault::invalid(format!(
-                    "Invalid host: {host:?} differs only in case or spaces from {known:?}."
-                )));
+                return Err(Fault::invalid(format!("Invalid host: {host:?} differs only in case from {known:?}.")));
             }
             let mut trial = self.cloud.without_hosts();
             (reported::add(&mut trial, self.file, description))
@@ -51,6 +49,7 @@ impl Draft<'_> {
 
     /// Uncordoning also brings back a host of the cloud file that has been removed.
     pub(super) fn cordon(&mut self, host: &Name, cordoned: bool, reason: Option<Name>) -> Result<HostChanged, Fault> {
+        let host = &self.spelling_of(host);
         let comes_back = self.file.hosts.get(host).filter(|_| !cordoned && self.host_record(host).removed);
         if comes_back.is_none() {
             self.check_host(host)?;
@@ -62,6 +61,7 @@ impl Draft<'_> {
     }
 
     pub(super) fn remove_host(&mut self, host: &Name) -> Result<HostChanged, Fault> {
+        let host = &self.spelling_of(host);
         self.check_host(host)?;
         let nodes = self.cloud.hosts.get(host).into_iter().flat_map(|known| &known.nodes);
         let instances: usize = nodes.map(|node| self.index.instances_on(*node).len()).sum();
@@ -79,6 +79,16 @@ impl Draft<'_> {
             ..HostRecord::default()
         });
         Ok(HostChanged { host: host.clone(), state: HostStatus::Removed })
+    }
+
+    /// As with the host that a request names, case does not matter, unless two hosts differ only in that.
+    fn spelling_of(&self, host: &Name) -> Name {
+        if self.cloud.hosts.contains_key(host) || self.file.hosts.contains_key(host) {
+            return host.clone();
+        }
+        let (lower, all) = (host.to_lowercase(), self.cloud.hosts.keys().chain(self.file.hosts.keys()));
+        let mut alike = all.filter(|known| known.to_lowercase() == lower);
+        alike.next().filter(|first| alike.all(|other| other == *first)).unwrap_or(host).clone()
     }
 
     fn check_host(&self, host: &str) -> Result<(), Fault> {

@@ -227,7 +227,10 @@ fn migration(kind: MigrationKind, keys: &[&str], all: &Map<String, Value>) -> Re
 
 fn host_report(HostReport { host, ttl }: HostReport) -> Result<Change, Fault> {
     let name = host.get("name").and_then(Value::as_str).filter(|name| is_fit_name(name));
-    let name = name.ok_or_else(|| invalid("`host` needs a `name` of 1 to 255 bytes of printable text"))?.into();
+    let name = name.ok_or_else(|| invalid("`host` needs a `name` of 1 to 255 bytes of printable text"))?;
+    if name != name.trim() {
+        return Err(invalid(format!("the host's name {name:?} begins or ends with a space")));
+    }
     // An agent that writes its keys in another order each time must not seem to have changed.
     let mut description = json!(host);
     description.sort_all_objects();
@@ -238,7 +241,7 @@ fn host_report(HostReport { host, ttl }: HostReport) -> Result<Change, Fault> {
     if ttl.is_some_and(|ttl| !(1..=LONGEST_TTL).contains(&ttl)) {
         return Err(invalid(format!("`ttl` must be from 1 to {LONGEST_TTL} seconds")));
     }
-    Ok(Change::ReportHost { host: name, description: description.into(), ttl })
+    Ok(Change::ReportHost { host: name.into(), description: description.into(), ttl })
 }
 
 fn check_limit(limit: Option<u32>) -> Result<(), Fault> {
