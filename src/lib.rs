@@ -9,6 +9,7 @@ mod database;
 mod engine;
 mod environment;
 mod fleet;
+mod handover;
 mod history;
 mod model;
 mod observe;

@@ -24,7 +24,7 @@ pub use message::{Codec, Context, Failure};
 pub use notifier::{Notification, Notifier, NotifierDriver, NotifierOptions};
 pub use options::{BrokerOptions, BrokerTls, LoginMethod, QueueManager, QueueOptions};
 pub use peers::Peers;
-pub use preflight::{Preflight, PreflightError, Purpose, preflight};
+pub use preflight::{Preflight, PreflightError, Purpose, others_disagree, preflight};
 pub use server::{Delivery, Handler, Incoming, Rejection, Responder, Server, ServerOptions, Slot};
 pub use tap::Tap;
 pub use url::{Node, TransportUrl};

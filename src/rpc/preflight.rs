@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lapin::types::ShortString;
 
-use super::link::{Connector, Exchange, LinkError, Published, Queue, Rehearsal, Session};
+use super::link::{Agreement, Connector, Exchange, LinkError, Published, Queue, Rehearsal, Session};
 use super::message::Packet;
 use super::server::RetryQueues;
 use super::{BrokerOptions, ServerOptions, unique_id};
@@ -76,6 +76,19 @@ pub async fn preflight(options: &BrokerOptions, purpose: Purpose<'_>) -> Preflig
         session.close().await;
     }
     found
+}
+
+/// Whether workers with another value serve the topic. A broker that cannot be asked is for [`preflight`] to report.
+pub async fn others_disagree(options: &BrokerOptions, topic: &str, agreement: &Agreement) -> bool {
+    let (Ok(mut connector), Ok(queue)) =
+        (Connector::new(Arc::new(options.clone()), "check"), ShortString::try_new(topic))
+    else {
+        return false;
+    };
+    let Ok(session) = connector.connect().await else { return false };
+    let disagree = matches!(session.consumers(queue).await, Ok(Some(1..))) && agreement.is_contradicted(&session).await;
+    session.close().await;
+    disagree
 }
 
 impl Preflight {

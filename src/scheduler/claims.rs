@@ -107,7 +107,7 @@ impl ClaimGuard {
         if let State::Written(receipt) = &mut self.state {
             self.state = State::Kept(std::mem::take(receipt));
             let tickets = self.tickets.clone();
-            self.scheduler.fleet.send(move |fleet| fleet.mark_answered(&tickets));
+            self.scheduler.fleet.note(move |fleet| fleet.mark_answered(&tickets));
         }
     }
 
@@ -150,7 +150,7 @@ impl ClaimGuard {
     fn mark_written(&mut self) {
         if self.scheduler.settings.count_claims_in_flight {
             let (tickets, now) = (self.tickets.clone(), self.scheduler.clock.now());
-            self.scheduler.fleet.send(move |fleet| fleet.mark_written(&tickets, now));
+            self.scheduler.fleet.note(move |fleet| fleet.mark_written(&tickets, now));
         } else {
             self.withdraw();
         }

@@ -163,7 +163,7 @@ impl Scheduler {
         let _turn = self.turns.take(caller.call, slot).await;
         if self.policy.packing.is_some() {
             let asked = request.clone();
-            self.fleet.run(move |fleet| fleet.count_flavor(&asked, 0)).await;
+            self.fleet.note(move |fleet| fleet.count_flavor(&asked, 0));
         }
         let outcome = Cycle::new(self, request.clone(), caller, slot).run().await;
         self.note_request(&request, &outcome.result);

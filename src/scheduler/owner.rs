@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use crate::fleet::Fleet;
+use crate::handover;
 
 /// How long a request lets others pass. In a queue that is never empty it would otherwise wait for minutes.
 const LONGEST_YIELD: Duration = Duration::from_secs(1);
@@ -28,9 +29,14 @@ pub struct FleetCounts {
     pub claims_in_flight: usize,
 }
 
+enum Jobs {
+    ToThread(handover::Sender<Job>),
+    ToTask(mpsc::UnboundedSender<Job>),
+}
+
 pub(super) struct FleetOwner {
     /// Needs no bound of its own: every job belongs to a request, a cast or a refresh, and those are bounded.
-    jobs: mpsc::UnboundedSender<Job>,
+    jobs: Jobs,
     counts: Arc<Mutex<FleetCounts>>,
     passing: tokio::sync::Mutex<()>,
     /// Each receiver is a request that has the right of way.
@@ -40,21 +46,24 @@ pub(super) struct FleetOwner {
 impl FleetOwner {
     /// The owner ends when this handle is dropped.
     pub fn start(mut fleet: Fleet, has_thread: bool) -> Self {
-        let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
-        if has_thread {
-            let work = move || std::iter::from_fn(|| queue.blocking_recv()).for_each(|job| job(&mut fleet));
+        let jobs = if has_thread {
+            let (jobs, queue) = handover::channel::<Job>();
+            let work = move || std::iter::from_fn(|| queue.take(true)).flatten().for_each(|job| job(&mut fleet));
             std::thread::Builder::new().name("fleet".into()).spawn(work).expect("a thread can be started");
+            Jobs::ToThread(jobs)
         } else {
+            let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
             tokio::spawn(async move {
                 while let Some(job) = queue.recv().await {
                     job(&mut fleet);
                 }
             });
-        }
+            Jobs::ToTask(jobs)
+        };
         Self { jobs, counts: Arc::default(), passing: Default::default(), right_of_way: watch::Sender::new(()) }
     }
 
-    /// Queues the job at once. It runs even if the future is dropped, and its panic is the future's alone.
+    /// Queues the job at once, though it may wait for the future to be polled. It runs even if the future is dropped, and its panic is the future's alone.
     pub fn run<T, F>(&self, job: F) -> impl Future<Output = T> + Send + use<T, F>
     where
         T: Send + 'static,
@@ -62,7 +71,7 @@ impl FleetOwner {
     {
         let (reply, result) = oneshot::channel();
         let (counts, span) = (self.counts.clone(), tracing::Span::current());
-        let _ = self.jobs.send(Box::new(move |fleet| {
+        let job: Job = Box::new(move |fleet| {
             let output = catch_unwind(AssertUnwindSafe(|| span.in_scope(|| job(fleet))));
             let cells_down = fleet.cells().iter().filter(|cell| !cell.reachable).count();
             *counts.lock() = FleetCounts {
@@ -72,8 +81,27 @@ impl FleetOwner {
                 claims_in_flight: fleet.claims_in_flight(),
             };
             let _ = reply.send(output);
-        }));
-        async { result.await.expect("the owner outlives its handle").unwrap_or_else(|panic| resume_unwind(panic)) }
+        });
+        let wake = match &self.jobs {
+            Jobs::ToThread(jobs) => Some(jobs.send(job)),
+            Jobs::ToTask(jobs) => jobs.send(job).ok().and(None),
+        };
+        async {
+            if let Some(wake) = wake {
+                wake.after_other_tasks().await;
+            }
+            result.await.expect("the owner outlives its handle").unwrap_or_else(|panic| resume_unwind(panic))
+        }
+    }
+
+    /// For bookkeeping that only later jobs can see, and that is not worth waking the owner for.
+    pub fn note(&self, job: impl FnOnce(&mut Fleet) + Send + 'static) {
+        match &self.jobs {
+            Jobs::ToThread(jobs) => {
+                jobs.send_without_waking(Box::new(|fleet| drop(catch_unwind(AssertUnwindSafe(|| job(fleet))))))
+            }
+            Jobs::ToTask(_) => self.send(job),
+        }
     }
 
     /// Queues a job that nobody waits for.
@@ -125,11 +153,11 @@ mod tests {
         let (owner, (finish, finished)) = (owner(), std::sync::mpsc::channel());
         owner.run(|_| ()).await;
         let (start, started) = oneshot::channel();
-        let long = owner.run(move |_| start.send(()).map(|()| finished.recv()));
+        let long = tokio::spawn(owner.run(move |_| start.send(()).map(|()| finished.recv())));
         started.await.unwrap();
         assert_eq!(owner.counts().nodes, 2);
         finish.send("done").unwrap();
-        assert_eq!(long.await, Ok(Ok("done")));
+        assert_eq!(long.await.unwrap(), Ok(Ok("done")));
     }
 
     #[tokio::test]
@@ -168,6 +196,19 @@ mod tests {
             drop(right_of_way);
         };
         assert_eq!(tokio::join!(crowd, claim).0, [0, 100, 150, 150]);
+    }
+
+    #[tokio::test]
+    async fn a_job_runs_though_its_future_is_dropped_and_a_note_comes_before_later_jobs() {
+        let (owner, (done, mut order)) = (owner(), mpsc::unbounded_channel());
+        let say = |word| {
+            let done = done.clone();
+            move |_: &mut Fleet| done.send(word).unwrap()
+        };
+        owner.note(|_| panic!("this must not end the owner"));
+        owner.note(say("note"));
+        drop(owner.run(say("job")));
+        assert_eq!([order.recv().await, order.recv().await], [Some("note"), Some("job")]);
     }
 
     #[tokio::test]

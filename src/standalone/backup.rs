@@ -119,7 +119,8 @@ fn difference(mut present: Writes, wanted: &Writes) -> Result<Writes, LedgerErro
         match Entry::read(*key, json.as_deref())? {
             Some(Entry::Instance(_, Some(record))) => {
                 for held in &record.allocations {
-                    guarded.extend(held.by_provider.keys().chain([&held.node]).map(|uuid| (Kind::Room, *uuid)));
+                    guarded
+                        .extend(held.amounts.iter().map(|it| it.0).chain([held.node]).map(|uuid| (Kind::Room, uuid)));
                     guarded.extend(held.server_group.map(group_guard));
                 }
             }

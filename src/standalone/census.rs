@@ -82,7 +82,7 @@ impl Copy {
             }
             let stored = stored.map(|request| requests.share(request));
             for allocation in record.allocations.iter().filter(|allocation| is_wanted(allocation.node)) {
-                let (by_provider, numa) = (allocation.by_provider.clone(), allocation.numa.clone());
+                let (by_provider, numa) = (allocation.amounts.clone().into(), allocation.numa.clone());
                 let own = stored.clone().filter(|_| allocation.claimed);
                 census.instances.push(Instance {
                     uuid: *uuid,

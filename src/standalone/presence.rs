@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use chrono::TimeDelta;
+use uuid::Uuid;
 
 use super::Standalone;
 use super::ledger::WorkerRecord;
@@ -40,8 +41,15 @@ impl Standalone {
         self.warnings.lock().clone()
     }
 
+    /// This one included, as of the last read of the ledger.
+    pub fn workers_on_own_cores(&self) -> usize {
+        let (workers, now) = (self.keeper.status.lock().workers.clone(), now());
+        let Some(own) = workers.get(&self.worker).and_then(|it| it.cores) else { return 1 };
+        workers.values().filter(|it| it.cores == Some(own) && it.expires > now).count()
+    }
+
     /// Goes on until the future is dropped. The keeper reports a ledger that fails.
-    pub async fn stay_present(&self, name: String) {
+    pub async fn stay_present(&self, name: String, cores: Option<Uuid>) {
         let mut written = None;
         loop {
             if let Ok((cloud_file, other_files)) = self.keeper.look(compare_files(self.worker)).await {
@@ -49,7 +57,8 @@ impl Standalone {
                 let is_current = |(at, file): (Instant, _)| at.elapsed() < WRITE_EVERY && file == cloud_file;
                 if !written.is_some_and(is_current) || self.trouble().is_some() {
                     written = Some((Instant::now(), cloud_file));
-                    self.announce(Some(WorkerRecord { name: name.clone(), cloud_file, expires: now() + LASTS })).await;
+                    self.announce(Some(WorkerRecord { name: name.clone(), cloud_file, cores, expires: now() + LASTS }))
+                        .await;
                 }
             }
             tokio::time::sleep(LOOK_EVERY).await;
@@ -77,11 +86,14 @@ impl Standalone {
 }
 
 /// Gives this worker's digest, and the names of those with another.
-fn compare_files(own: uuid::Uuid) -> impl FnOnce(&mut State) -> (uuid::Uuid, Vec<String>) {
+fn compare_files(own: Uuid) -> impl FnOnce(&mut State) -> (Uuid, Vec<String>) {
     move |state| {
         let (digest, now) = (state.cloud.digest, now());
-        let others =
-            state.index.workers().filter(|(uuid, it)| **uuid != own && it.expires > now && it.cloud_file != digest);
+        let others = state
+            .index
+            .workers()
+            .iter()
+            .filter(|(uuid, it)| **uuid != own && it.expires > now && it.cloud_file != digest);
         let mut names: Vec<String> = others.map(|(_, record)| record.name.clone()).collect();
         names.sort();
         (digest, names)

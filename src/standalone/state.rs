@@ -166,9 +166,9 @@ impl State {
         for provider in update.trees.iter_mut().flat_map(|(_, tree)| tree).flat_map(|tree| &mut tree.providers) {
             let uuid = provider.uuid;
             provider.consumers.retain(|other| *other != instance);
-            held.iter()
-                .filter_map(|held| held.by_provider.get(&uuid))
-                .for_each(|share| provider.charge(&share.resources, -1));
+            for (_, share) in held.iter().flat_map(|held| held.amounts.by_provider()).filter(|it| it.0 == uuid) {
+                provider.charge(&share.map(|(class, amount)| (class.clone(), amount)).collect(), -1);
+            }
         }
         Some(update)
     }

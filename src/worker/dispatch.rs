@@ -1,7 +1,7 @@
 //! Takes each message to what it asks for, and sends the answer.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use serde::Serialize;
@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use super::crowding::Crowding;
 use super::notify::Notifications;
 use super::{Backend, peers};
 use crate::blocking;
@@ -33,6 +34,7 @@ pub struct Dispatch {
     pub observer: Arc<Observer>,
     pub notifications: Arc<Notifications>,
     pub peers: Option<peers::Link>,
+    pub crowding: Option<Crowding>,
     pub options: WorkerOptions,
     /// Cancelled when shutdown can wait no longer.
     pub abandon: CancellationToken,
@@ -70,6 +72,11 @@ impl Handler for Dispatch {
     fn for_oslo(&self, failure: Failure) -> Failure {
         if matches!(self.backend, Backend::OpenStack(_)) { as_no_valid_host(failure) } else { failure }
     }
+
+    fn pause(&self) -> Duration {
+        let both = self.crowding.as_ref().zip(self.backend.standalone());
+        both.map_or(Duration::ZERO, |(crowding, standalone)| crowding.pause(|| standalone.workers_on_own_cores()))
+    }
 }
 
 impl Dispatch {
@@ -95,12 +102,13 @@ impl Dispatch {
     pub async fn select(&self, request: Arc<Request>, caller: Arc<Caller>, slot: &Slot) -> Outcome {
         let began = Instant::now();
         self.warnings(&request).iter().for_each(|warning| tracing::warn!(warning, "a part of the request is ignored"));
-        let selecting = async {
+        // Boxed, since it is large and would otherwise be stored and copied several times for each call.
+        let selecting = Box::pin(async {
             match self.admit(request.clone(), &caller).await {
                 Ok(admitted) => self.scheduler.select(admitted, caller.clone(), slot).await,
                 Err(fault) => Outcome::from(fault),
             }
-        };
+        });
         let stopped = || Fault::Internal("the worker was stopped before the request ended".into()).into();
         let outcome = self.abandon.run_until_cancelled(selecting).await.unwrap_or_else(stopped);
         let request = match &outcome.result {

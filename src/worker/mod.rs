@@ -1,5 +1,7 @@
 //! The running service: start-up, dispatch, periodic tasks, signals and shutdown.
 
+mod cores;
+mod crowding;
 mod dispatch;
 mod notify;
 mod peers;
@@ -14,7 +16,10 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
+use self::cores::Cores;
+use self::crowding::Crowding;
 use self::dispatch::Dispatch;
 pub use self::dispatch::caller;
 use self::notify::Notifications;
@@ -72,14 +77,15 @@ pub async fn serve(config: Config, reread: Reread) -> Result<(), Box<dyn Error>>
 
     let (stop, abandon) = (CancellationToken::new(), CancellationToken::new());
     let standalone = backend.standalone().cloned();
-    let one_ledger = standalone.as_ref().map(|standalone| Agreement {
-        subject: format!("ledger_{}_{TOPIC}", broker_options.control_exchange),
-        value: standalone.ledger_identity().to_string(),
-    });
+    let one_ledger = standalone
+        .as_ref()
+        .map(|standalone| Agreement::on_ledger(&broker_options, TOPIC, standalone.ledger_identity()));
     let broker = Broker::start(broker_options, "novasched")?.with_agreement(one_ledger);
+    let cores = standalone.as_ref().and_then(|_| Cores::own());
+    let cores_id = cores.as_ref().map(|cores| cores.id);
     let presence = standalone.clone().map(|standalone| {
         let name = format!("{} (process {})", server_options.host, std::process::id());
-        background.spawn(async move { standalone.stay_present(name).await })
+        background.spawn(async move { standalone.stay_present(name, cores_id).await })
     });
     warn_of_unenforced_metadata(&backend, &scheduler).await;
     let peers = setup.wants_peers().then(|| peers::Link::start(&mut background, &broker, &scheduler, &abandon));
@@ -100,13 +106,15 @@ pub async fn serve(config: Config, reread: Reread) -> Result<(), Box<dyn Error>>
         observer,
         notifications: notifications.clone(),
         peers,
+        crowding: cores.map(Crowding::new),
         options: options.clone(),
         abandon: abandon.clone(),
     };
-    let mut serving = std::pin::pin!(server.run(Arc::new(dispatch), stop.clone()));
+    // A task, since this thread is not the runtime's, and would have to be woken for every message.
+    let mut serving = AbortOnDropHandle::new(tokio::spawn(server.run(Arc::new(dispatch), stop.clone())));
 
     let ending = tokio::select! {
-        () = &mut serving => return Err("the server stopped by itself".into()),
+        _ = &mut serving => return Err("the server stopped by itself".into()),
         () = stop_signals.next() => Ok(()),
         () = broker.disagreement() => Err(OTHER_LEDGER.into()),
         fault = first_panic(&mut background) => Err(fault.into()),

@@ -107,6 +107,10 @@ class RabbitMQ(Process):
         listing = self.ctl("list_queues", "-p", vhost, "--formatter", "json", "name", *columns)
         return {queue["name"]: queue for queue in json.loads(listing)}
 
+    def unacknowledged(self, queue: str, vhost: str = "/") -> int:
+        column = "messages_unacknowledged"
+        return int(self.queues(column, vhost=vhost)[queue][column])
+
     def spawn(self) -> Self:
         if not self._mapper.running:
             self._mapper.start()

@@ -41,6 +41,24 @@ def test_a_killed_workers_calls_are_served_by_another(rig, queues):
     assert sorted(tags) == list("012345678")
 
 
+def test_later_calls_that_are_answered_do_not_acknowledge_one_that_still_runs(rig, queues):
+    victim, channel = rig.toy(rig.conf(**queues)), replies_channel(rig)
+    victim.pause()
+    for number in range(300):
+        method = "hold" if number in (20, 21, 150) else "echo"
+        channel.basic_publish("nova", "scheduler", raw_call(method, "replies", tag=str(number)))
+    victim.resume()
+    for _ in range(297):
+        fetch_reply(channel, "replies")
+    wait_until(lambda: rig.rabbit.unacknowledged("scheduler", rig.vhost) == 3, "the acks")
+    rig.toy(rig.conf(**queues)).signal(signal.SIGUSR1)
+
+    victim.kill()
+
+    tags = [fetch_reply(channel, "replies")["result"]["tag"] for _ in range(3)]
+    assert sorted(map(int, tags)) == [20, 21, 150]
+
+
 def test_a_message_that_kills_workers_is_given_up_and_takes_no_other_with_it(rig, queues):
     conf, channel = rig.conf(**queues), replies_channel(rig)
     rig.toy(conf).stop()
@@ -107,12 +125,15 @@ def test_beside_another_kind_of_consumer_calls_are_acknowledged_first(rig, queue
     other = rig.channel()
     tag = other.basic_consume("scheduler", lambda *_: None, arguments={"x-priority": -1})
     toy.expect(BEFORE)
+    # A quorum queue takes back what it sends while the worker replaces its consumer.
+    channel.basic_publish("nova", "scheduler.toy", raw_call("echo", "replies"))
+    fetch_reply(channel, "replies")
     channel.basic_publish("nova", "scheduler.toy", raw_call("hold", "replies", tag="beside"))
-    toy.expect("began", count=2)
+    toy.expect("began", tag="beside")
     other.basic_cancel(tag)
     toy.expect(AFTER, count=2)
     channel.basic_publish("nova", "scheduler", raw_call("hold", "replies", tag="after"))
-    toy.expect("began", count=3)
+    toy.expect("began", tag="after")
     toy.kill()
 
     heir = rig.toy(rig.conf(**queues))

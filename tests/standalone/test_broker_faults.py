@@ -80,6 +80,16 @@ def test_an_answer_that_is_too_large_for_the_broker_is_undone_and_the_caller_tol
         assert worker.log().count("over the broker's max_message_size") == 1
         assert len(client.call(TINY | {"count": 10})["placements"]) == 10
 
+        # Replies that are ready together share a channel, which one that is too large would close.
+        worker.pause()
+        counts = [100 if number % 10 == 5 else 1 for number in range(50)]
+        calls = [client.send(TINY | {"count": count}) for count in counts]
+        worker.resume()
+        placed = [len(client.wait(call).get("placements", [])) for call in calls]
+        assert placed == [count % 100 for count in counts]
+        assert len(site.stays()) == 10 + sum(placed)
+        assert {len(client.replies[call]) for call in calls} == {1}
+
 
 def test_default_settings_work_on_a_broker_without_transient_queues():
     folder = run_folder("no-transient")

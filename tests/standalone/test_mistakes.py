@@ -49,11 +49,18 @@ def assert_refuses_to_serve(site, ledger):
     assert "other workers on this broker use another ledger" in second.stderr
 
 
-def test_a_worker_with_a_ledger_of_its_own_refuses_to_serve(site, plain):
+def test_a_worker_with_a_ledger_of_its_own_refuses_to_serve(site, plain, bare_broker):
     [first] = serve(site, alike(1))
+    check = ["check", "--cloud", "cloud.yaml", "--ledger"]
+    missing = site.command(*check, "own.ledger")
     assert_refuses_to_serve(site, "own.ledger")
+    for checked in (missing, site.command(*check, "own.ledger")):
+        assert (checked.returncode, "use another ledger" in checked.stdout) == (3, True)
+    assert site.command(*check, site.ledger).returncode == 0
     assert sum("placements" in reply for reply in plain.call_all([WHOLE] * 2)) == 1
 
+    # The other ledger knows nothing of these calls, so it would place one that came again.
+    wait_until(lambda: bare_broker.unacknowledged("scheduler") == 0, "the acks")
     first.kill()
     site.ledger = "own.ledger"
     serve(site)

@@ -6,10 +6,11 @@ use std::time::Duration;
 use lapin::ExchangeKind;
 use lapin::options::{ExchangeDeclareOptions, ExchangeDeleteOptions, QueueBindOptions, QueueDeclareOptions};
 use lapin::types::{FieldTable, ShortString};
+use uuid::Uuid;
 
 use super::topology::text;
 use super::{LinkError, Session, within};
-use crate::rpc::unique_id;
+use crate::rpc::{BrokerOptions, unique_id};
 
 /// A worker that has just been killed is still bound for a moment.
 const ATTEMPTS: u32 = 10;
@@ -18,14 +19,27 @@ const PAUSE: Duration = Duration::from_millis(300);
 /// What all workers on one broker must have in common.
 #[derive(Clone, Debug)]
 pub struct Agreement {
-    pub subject: String,
-    pub value: String,
+    pub(super) subject: String,
+    value: String,
 }
 
 impl Agreement {
+    pub fn on_ledger(options: &BrokerOptions, topic: &str, ledger: Uuid) -> Self {
+        Self { subject: format!("ledger_{}_{topic}", options.control_exchange), value: ledger.to_string() }
+    }
+
+    /// Whether the exchange is there with another value. It stays as it is.
+    pub async fn is_contradicted(&self, session: &Session) -> bool {
+        let declare = async {
+            self.declare(session, true).await?;
+            self.declare(session, false).await
+        };
+        declare.await.is_err_and(|error| error.is_mismatch())
+    }
+
     /// Returns false if the workers that are there have another value. Otherwise ours stands until the session ends.
     pub(super) async fn enter(&self, session: &Session) -> Result<bool, LinkError> {
-        let exchange = ShortString::try_new(format!("novasched_{}", self.subject))?;
+        let exchange = self.exchange()?;
         for _ in 0..ATTEMPTS {
             match self.try_to_enter(session, &exchange).await {
                 Err(error) if error.is_mismatch() || error.is_not_found() => {}
@@ -40,21 +54,21 @@ impl Agreement {
         Ok(false)
     }
 
+    fn exchange(&self) -> Result<ShortString, LinkError> {
+        Ok(ShortString::try_new(format!("novasched_{}", self.subject))?)
+    }
+
+    async fn declare(&self, session: &Session, passive: bool) -> Result<(), LinkError> {
+        // This is the only argument of an exchange that RabbitMQ compares. No message is ever sent here.
+        let mut arguments = FieldTable::default();
+        arguments.insert("alternate-exchange".into(), text(&format!("novasched_{}", self.value)));
+        let options = ExchangeDeclareOptions { passive, auto_delete: true, ..Default::default() };
+        let channel = session.channel().await?;
+        within(channel.exchange_declare(self.exchange()?, ExchangeKind::Fanout, options, arguments)).await
+    }
+
     async fn try_to_enter(&self, session: &Session, exchange: &ShortString) -> Result<(), LinkError> {
-        let declare = async || {
-            // This is the only argument of an exchange that RabbitMQ compares. No message is ever sent here.
-            let mut arguments = FieldTable::default();
-            arguments.insert("alternate-exchange".into(), text(&format!("novasched_{}", self.value)));
-            let options = ExchangeDeclareOptions { auto_delete: true, ..Default::default() };
-            within(session.channel().await?.exchange_declare(
-                exchange.clone(),
-                ExchangeKind::Fanout,
-                options,
-                arguments,
-            ))
-            .await
-        };
-        declare().await?;
+        self.declare(session, false).await?;
         let (channel, queue) =
             (session.channel().await?, ShortString::from(format!("novasched_agreed_{}", unique_id())));
         let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
@@ -68,7 +82,7 @@ impl Agreement {
         ))
         .await?;
         // Before we were bound, another worker may have put its own exchange in the place of ours.
-        let checked = declare().await;
+        let checked = self.declare(session, false).await;
         if checked.is_err() {
             within(channel.queue_delete(queue, Default::default())).await?;
         }

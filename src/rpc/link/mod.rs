@@ -1,6 +1,8 @@
 //! Connections, channels, queues and consumers: all that speaks AMQP itself.
 
+mod acks;
 mod agreement;
+mod bundles;
 mod connector;
 mod pace;
 mod session;

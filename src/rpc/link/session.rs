@@ -1,8 +1,12 @@
 //! One connection, from login to loss.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use futures_util::future::try_join_all;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions, QueueDeclareOptions};
 use lapin::types::{FieldTable, ShortString, ShortStringError};
 use lapin::{Channel, Confirmation, Connection, ErrorKind, Event};
@@ -10,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
+use super::bundles::Bundles;
 use crate::rpc::message::Packet;
 
 /// A broker that still sends heartbeats can leave an operation unanswered, for example during a memory alarm.
@@ -19,6 +24,8 @@ pub(super) const STATUS_POLL: Duration = Duration::from_millis(250);
 /// RabbitMQ gives a silent connection up only after two heartbeats, which are at least a second apart.
 const SURELY_OPEN_FOR: Duration = Duration::from_secs(1);
 const MOST_PUBLISHING_CHANNELS: usize = 64;
+/// A larger reply gains little from company, and would have to be copied for it.
+const LARGEST_BUNDLED: usize = 64 << 10;
 
 const REPLY_SUCCESS: u16 = 200;
 const ACCESS_REFUSED: u16 = 403;
@@ -117,7 +124,7 @@ pub async fn within_time<T>(
 }
 
 /// What became of one publish.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Published {
     Confirmed,
     /// No queue took it.
@@ -138,9 +145,13 @@ pub struct Session {
     lost: CancellationToken,
     /// When we sent the latest question about a queue that the broker has answered.
     heard_us_at: Mutex<Instant>,
-    /// lapin can attach a returned message to another message's confirm, so a channel carries one publish at a time.
+    /// lapin can attach a returned message to another message's confirm, so a channel is lent to one at a time.
     idle_channels: Mutex<Vec<Channel>>,
     channel_permits: Semaphore,
+    /// By queue, and whether they are mandatory.
+    replies: Bundles<(ShortString, bool), Packet, Published>,
+    /// The broker's `max_message_size` is at least this.
+    largest_confirmed: AtomicUsize,
 }
 
 impl Session {
@@ -153,6 +164,8 @@ impl Session {
             heard_us_at: Mutex::new(Instant::now()),
             idle_channels: Mutex::default(),
             channel_permits: Semaphore::new(MOST_PUBLISHING_CHANNELS),
+            replies: Bundles::default(),
+            largest_confirmed: AtomicUsize::new(0),
         }
     }
 
@@ -223,24 +236,47 @@ impl Session {
         packet: &Packet,
         mandatory: bool,
     ) -> Published {
+        self.publish_all(exchange, key, std::slice::from_ref(packet), mandatory).await.remove(0)
+    }
+
+    /// Publishes to a queue. Replies that are ready together share a channel, which costs the broker far less.
+    pub async fn reply(self: &Arc<Self>, queue: ShortString, packet: &Packet, mandatory: bool) -> Published {
+        // A message that is too large closes its channel, and would leave the others in doubt.
+        if packet.body.len() > self.largest_confirmed.load(Relaxed).min(LARGEST_BUNDLED) {
+            return Box::pin(self.publish("".into(), queue, packet, mandatory)).await;
+        }
+        let (session, key) = (self.clone(), (queue.clone(), mandatory));
+        let send = async move |all: Vec<Packet>| session.publish_all("".into(), queue, &all, mandatory).await;
+        let published = self.replies.join(key, packet.clone(), send).await;
+        published.unwrap_or_else(|| Published::Unconfirmed(LinkError::new("the task that sent it failed")))
+    }
+
+    async fn publish_all(
+        &self,
+        exchange: ShortString,
+        key: ShortString,
+        packets: &[Packet],
+        mandatory: bool,
+    ) -> Vec<Published> {
         let (channel, _permit) = match self.borrow_channel().await {
             Ok(borrowed) => borrowed,
-            Err(error) => return Published::NotSent(error),
+            Err(error) => return vec![Published::NotSent(error); packets.len()],
         };
         let options = BasicPublishOptions { mandatory, immediate: false };
-        let publish = async {
-            channel.basic_publish(exchange, key, options, &packet.body, packet.properties.clone()).await?.await
+        let publish = async |Packet { body, properties }: &Packet| {
+            channel.basic_publish(exchange.clone(), key.clone(), options, body, properties.clone()).await?.await
         };
-        let outcome = match within(publish).await {
-            Ok(Confirmation::Ack(None)) => Published::Confirmed,
-            Ok(Confirmation::Ack(Some(_))) => Published::Returned,
-            Ok(_) => Published::Unconfirmed(LinkError::new("the queue did not accept the message")),
-            Err(error) if error.is_not_found() => return Published::Returned,
-            Err(error) if error.is_too_large() => return Published::TooLarge(error),
-            Err(error) => return Published::Unconfirmed(error),
+        let failure = match within(try_join_all(packets.iter().map(publish))).await {
+            Ok(confirmations) => {
+                self.idle_channels.lock().push(channel);
+                self.largest_confirmed.fetch_max(packets.iter().map(|it| it.body.len()).max().unwrap_or(0), Relaxed);
+                return outcomes(packets, confirmations);
+            }
+            Err(error) if error.is_not_found() => Published::Returned,
+            Err(error) if error.is_too_large() && packets.len() == 1 => Published::TooLarge(error),
+            Err(error) => Published::Unconfirmed(error),
         };
-        self.idle_channels.lock().push(channel);
-        outcome
+        vec![failure; packets.len()]
     }
 
     /// How many consumers a queue has, or `None` if there is no such queue.
@@ -268,4 +304,22 @@ impl Session {
             None => Ok((self.confirming_channel().await?, permit)),
         }
     }
+}
+
+/// A returned message may have come with any of the confirms, so it is known by its content.
+fn outcomes(packets: &[Packet], confirmations: Vec<Confirmation>) -> Vec<Published> {
+    let are_acks: Vec<bool> = confirmations.iter().map(Confirmation::is_ack).collect();
+    let mut returned: Vec<_> = confirmations.into_iter().filter_map(Confirmation::take_message).collect();
+    let outcome = |(packet, is_ack): (&Packet, bool)| {
+        let id = packet.properties.correlation_id();
+        match returned.iter().position(|it| it.data == packet.body && it.properties.correlation_id() == id) {
+            _ if !is_ack => Published::Unconfirmed(LinkError::new("the queue did not accept the message")),
+            Some(position) => {
+                returned.swap_remove(position);
+                Published::Returned
+            }
+            None => Published::Confirmed,
+        }
+    };
+    packets.iter().zip(are_acks).map(outcome).collect()
 }

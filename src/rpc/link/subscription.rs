@@ -12,6 +12,7 @@ use lapin::{BasicProperties, Channel, Consumer};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::acks::Acks;
 use super::topology::text;
 use super::{Broker, LinkError, Pace, Queue, Session, Unacked, within};
 
@@ -47,8 +48,9 @@ pub struct Subscription {
 struct Active {
     session: Arc<Session>,
     channel: Channel,
+    acks: Arc<Acks>,
     consumer: Consumer,
-    /// What an earlier consumer on this channel was sent, and we have not yet looked at.
+    /// What has been taken from this channel's consumers, and not yet looked at.
     leftovers: VecDeque<Delivery>,
     /// Each of the consumer's messages that is being served holds a reference.
     unacked: Arc<Marker>,
@@ -85,6 +87,19 @@ impl Subscription {
     /// Whether the broker will send nothing more until a message is acknowledged.
     pub fn is_full(&self) -> bool {
         self.active.as_ref().is_some_and(|active| Arc::strong_count(&active.unacked) > self.prefetch.into())
+    }
+
+    /// Whether a message has arrived that [`Self::wait`] would give at once.
+    pub fn has_waiting(&mut self) -> bool {
+        let Some(active) = &mut self.active else { return false };
+        if active.leftovers.is_empty() {
+            match active.consumer.next().now_or_never().flatten() {
+                Some(Ok(delivery)) => active.leftovers.push_back(delivery),
+                Some(Err(error)) => active.failure = Some(error.into()),
+                None => {}
+            }
+        }
+        !active.leftovers.is_empty()
     }
 
     pub fn consuming(&self) -> watch::Receiver<bool> {
@@ -192,7 +207,7 @@ impl Subscription {
             active.heard_at = Instant::now();
         }
         self.pace.reset();
-        let unacked = Unacked::new(delivery.acker, &active.channel, &active.session, &active.unacked);
+        let unacked = Unacked::new(delivery.delivery_tag, &active.acks, &active.session, &active.unacked);
         Some((Received { body: delivery.data, properties: delivery.properties }, unacked))
     }
 
@@ -286,6 +301,7 @@ impl Subscription {
         let (heard_at, redeclare_at, leftovers) = (Instant::now(), self.next_declaration(can_mark), VecDeque::new());
         Ok(Active {
             session,
+            acks: Acks::new(channel.clone()),
             channel,
             consumer,
             leftovers,

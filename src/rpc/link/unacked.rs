@@ -2,33 +2,33 @@
 
 use std::sync::Arc;
 
-use lapin::options::BasicAckOptions;
-use lapin::{Acker, Channel};
+use lapin::types::DeliveryTag;
 
+use super::Session;
+use super::acks::Acks;
 use super::subscription::Marker;
-use super::{Session, within};
 
 pub struct Unacked {
-    acker: Acker,
+    tag: DeliveryTag,
     /// Keeps the channel open even if its consumer has gone.
-    channel: Channel,
+    acks: Arc<Acks>,
     session: Arc<Session>,
     _counted: Arc<Marker>,
 }
 
 impl Unacked {
-    pub(super) fn new(acker: Acker, channel: &Channel, session: &Arc<Session>, count: &Arc<Marker>) -> Self {
-        Self { acker, channel: channel.clone(), session: session.clone(), _counted: count.clone() }
+    pub(super) fn new(tag: DeliveryTag, acks: &Arc<Acks>, session: &Arc<Session>, count: &Arc<Marker>) -> Self {
+        Self { tag, acks: acks.clone(), session: session.clone(), _counted: count.clone() }
     }
 
-    /// Returns whether the acknowledgement was sent.
+    /// Call it once at most. Returns whether the acknowledgement was sent.
     pub async fn ack(&self) -> bool {
-        matches!(within(self.acker.ack(BasicAckOptions::default())).await, Ok(true))
+        self.acks.ack(self.tag).await
     }
 
     /// Whether the broker is known to have taken the message back.
     pub fn is_lost(&self) -> bool {
-        !self.session.is_alive() || !self.channel.status().connected()
+        !self.session.is_alive() || !self.acks.channel.status().connected()
     }
 
     /// Waits until [`Self::is_lost`] can be trusted, which it cannot while the link is cut silently.

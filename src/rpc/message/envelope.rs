@@ -43,6 +43,7 @@ impl Codec {
 }
 
 /// A message ready to be published.
+#[derive(Clone)]
 pub struct Packet {
     pub body: Vec<u8>,
     pub properties: BasicProperties,

@@ -45,6 +45,7 @@ pub(super) struct Intake {
     pub ahead: u16,
     pub ack: Ack,
     pub largest: usize,
+    pub may_gather: bool,
 }
 
 impl Intake {
@@ -113,6 +114,12 @@ impl Dispatcher {
                 permit = self.room_in(&intake) => permit,
             };
             self.begin(subscription, &intake, delivery, arrived, permit).await;
+            if intake.may_gather && !subscription.has_waiting() {
+                let pause = self.handler.pause();
+                if !pause.is_zero() {
+                    tokio::time::sleep(pause).await;
+                }
+            }
         };
         subscription.stop(waiting).await;
     }

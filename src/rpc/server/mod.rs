@@ -10,6 +10,7 @@ mod retry;
 mod slot;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use dispatcher::{Ack, Dispatcher, Intake};
@@ -91,6 +92,11 @@ pub trait Handler: Send + Sync + 'static {
     fn for_oslo(&self, failure: Failure) -> Failure {
         failure
     }
+
+    /// How long the shared queue's messages should be left to gather, now that all that had arrived are begun.
+    fn pause(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 pub struct Server {
@@ -128,10 +134,17 @@ impl Server {
         let limited = |prefetch| options.queues.limit_prefetch(prefetch);
         // Enough to hide the round trip of an acknowledgement, and little enough to leave overload in the broker.
         let ahead = limited((concurrency / 8).clamp(1, 8) as u16);
-        let intake =
-            |slots, ahead, ack| Intake { slots: Slots::new(slots), size: slots, ahead, ack, largest: LARGEST_CALL };
-        let calls = intake(concurrency, ahead, Ack::AfterUnlessShared);
-        let (retries, lone_retries) = (Intake { ack: Ack::After, ..calls.clone() }, intake(1, 0, Ack::After));
+        let intake = |slots, ahead, ack| Intake {
+            slots: Slots::new(slots),
+            size: slots,
+            ahead,
+            ack,
+            largest: LARGEST_CALL,
+            may_gather: false,
+        };
+        let calls = Intake { may_gather: true, ..intake(concurrency, ahead, Ack::AfterUnlessShared) };
+        let (retries, lone_retries) =
+            (Intake { ack: Ack::After, may_gather: false, ..calls.clone() }, intake(1, 0, Ack::After));
         let own_calls = intake(HOST_SLOTS, 1, Ack::AfterUnlessShared);
         let casts = Intake { largest: LARGEST_MESSAGE, ..intake(1, limited(CAST_PREFETCH), Ack::Before) };
 

@@ -214,7 +214,7 @@ impl Replies {
         loop {
             tokio::time::sleep(period).await;
             // Whatever becomes of this one, the next may yet arrive in time.
-            attempt(&*self.broker.publishing().await, &address, &message::reply(msg_id, None)).await;
+            attempt(&self.broker.publishing().await, &address, &message::reply(msg_id, None)).await;
         }
     }
 
@@ -265,16 +265,16 @@ impl Replies {
     }
 }
 
-async fn attempt(session: &Session, address: &ReplyAddress, packet: &Packet) -> Published {
+async fn attempt(session: &Arc<Session>, address: &ReplyAddress, packet: &Packet) -> Published {
     let queue = address.queue();
     // RabbitMQ returns a mandatory direct reply even when it delivers it, so ask beforehand whether the caller is there.
     let is_direct = queue.as_str().starts_with(DIRECT_REPLY_TO);
     if is_direct {
-        match session.consumers(queue.clone()).await {
+        match Box::pin(session.consumers(queue.clone())).await {
             Ok(None | Some(0)) => return Published::Returned,
             Ok(Some(_)) => {}
             Err(error) => return Published::NotSent(error),
         }
     }
-    session.publish("".into(), queue.clone(), packet, !is_direct).await
+    session.reply(queue.clone(), packet, !is_direct).await
 }

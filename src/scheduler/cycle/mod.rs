@@ -166,20 +166,21 @@ impl<'a> Cycle<'a> {
             match self.round().await {
                 Ok(placed) => return Ok(placed),
                 Err(Stop::Fail(fault)) => return Err(fault),
-                Err(Stop::Retry(retry)) => self.prepare_for(retry).await?,
+                Err(Stop::Retry(retry)) => Box::pin(self.prepare_for(retry)).await?,
             }
         }
         Err(Fault::GaveUp(format!("no decision of {MOST_ROUNDS} could be verified and claimed")))
     }
 
+    /// The rare stages are boxed, since every request would otherwise carry their state.
     async fn round(&mut self) -> Stage<Placed> {
         if std::mem::take(&mut self.known.must_look_back)
-            && let Some(placed) = self.inherit().await?
+            && let Some(placed) = Box::pin(self.inherit()).await?
         {
             return Ok(placed);
         }
         match self.place().await {
-            Err(Stop::Fail(fault)) => self.fail_unless_preceded(fault).await,
+            Err(Stop::Fail(fault)) => Box::pin(self.fail_unless_preceded(fault)).await,
             other => other,
         }
     }

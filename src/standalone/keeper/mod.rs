@@ -14,10 +14,11 @@ use uuid::Uuid;
 use self::job::{Edit, Job, Look, Planned};
 use self::rounds::Rounds;
 use super::cloud::Cloud;
-use super::ledger::Draft;
+use super::ledger::{Draft, Workers};
 use super::state::State;
 use super::store::{LedgerError, Store};
 use crate::catalog::Catalog;
+use crate::handover;
 use crate::model::Fault;
 
 /// Closing a file takes a moment, but a database that hangs must not keep the process from ending.
@@ -27,6 +28,7 @@ const TIME_TO_CLOSE: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Status {
     pub catalog: Arc<Catalog>,
+    pub workers: Workers,
     cannot_read: Option<String>,
     cannot_write: Option<String>,
 }
@@ -41,7 +43,7 @@ impl Status {
 
 pub struct Keeper {
     /// Needs no bound of its own: every job belongs to a message or a refresh, and those are bounded.
-    jobs: mpsc::Sender<Job>,
+    jobs: handover::Sender<Job>,
     /// Is dropped after `jobs`, which is what ends the thread.
     _ending: Ending,
     pub identity: Uuid,
@@ -62,7 +64,7 @@ impl Keeper {
         file: Arc<Cloud>,
         open: impl FnOnce() -> Result<Box<dyn Store>, LedgerError> + Send + 'static,
     ) -> Result<Self, LedgerError> {
-        let ((jobs, queue), (opened, opening)) = (mpsc::channel(), mpsc::channel());
+        let ((jobs, queue), (opened, opening)) = (handover::channel(), mpsc::channel());
         let status = Arc::<Mutex<Status>>::default();
         let shared = status.clone();
         let work = move || match open().and_then(|store| Rounds::new(store, State::new(file), shared)) {
@@ -101,7 +103,7 @@ impl Keeper {
     }
 
     async fn wait_for<T>(&self, job: Job, result: oneshot::Receiver<Result<T, Fault>>) -> Result<T, Fault> {
-        let _ = self.jobs.send(job);
+        self.jobs.send(job).after_other_tasks().await;
         result.await.unwrap_or_else(|_| Err(Fault::Internal("the ledger's thread failed".into())))
     }
 }

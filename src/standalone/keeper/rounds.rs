@@ -1,9 +1,8 @@
-//! The keeper's loop: it reads for all the looks that wait, and then commits for all the edits.
+//! The keeper's loop: one commit for all the edits that wait, whose read serves the looks too.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -11,6 +10,7 @@ use uuid::Uuid;
 
 use super::Status;
 use super::job::{Edit, Job, Look};
+use crate::handover::Receiver;
 use crate::model::Fault;
 use crate::standalone::state::State;
 use crate::standalone::store::{Begin, Key, LedgerError, Store};
@@ -59,21 +59,22 @@ impl Rounds {
 
     /// Returns false once nobody is left to send any.
     fn take_jobs(&mut self, queue: &Receiver<Job>) -> bool {
-        loop {
-            let is_idle = self.looks.is_empty() && self.edits.is_empty() && self.in_doubt.is_empty();
-            match if is_idle { queue.recv().map_err(TryRecvError::from) } else { queue.try_recv() } {
-                Ok(Job::Look(look)) => self.looks.push(look),
-                Ok(Job::Edit(edit)) => self.edits.push_back(edit),
-                Err(error) => return error == TryRecvError::Empty,
+        let is_idle = self.looks.is_empty() && self.edits.is_empty() && self.in_doubt.is_empty();
+        let Some(jobs) = queue.take(is_idle) else { return false };
+        for job in jobs {
+            match job {
+                Job::Look(look) => self.looks.push(look),
+                Job::Edit(edit) => self.edits.push_back(edit),
             }
         }
+        true
     }
 
     fn round(&mut self) {
         if let Some((_, fault)) = self.unreadable.clone().filter(|(since, _)| since.elapsed() < FAULT_LASTS) {
             return self.fail_jobs(&fault, Duration::ZERO);
         }
-        let Err(error) = self.settle_doubt().and_then(|()| self.serve_looks()).and_then(|()| self.serve_edits()) else {
+        let Err(error) = self.settle_doubt().and_then(|()| self.serve_edits()).and_then(|()| self.serve_looks()) else {
             return;
         };
         // Galera ends a read too, when its transaction has lost to a write on another node.
@@ -118,10 +119,15 @@ impl Rounds {
     fn serve_looks(&mut self) -> Result<(), LedgerError> {
         if !self.looks.is_empty() {
             self.follow()?;
-            self.looks.drain(..).for_each(|look| (look.run)(Ok(&mut self.state)));
-            self.publish();
+            self.run_looks();
         }
         Ok(())
+    }
+
+    /// Needs a read in this round.
+    fn run_looks(&mut self) {
+        self.looks.drain(..).for_each(|look| (look.run)(Ok(&mut self.state)));
+        self.publish();
     }
 
     /// An error is one of reading, and leaves the edits waiting.
@@ -136,6 +142,7 @@ impl Rounds {
                 Ok(Ok(())) => {
                     self.publish();
                     end(batch, None);
+                    self.run_looks();
                     return Ok(());
                 }
                 Ok(Err(error)) => error,
@@ -178,6 +185,10 @@ impl Rounds {
         // The answers come first, so that the index has all the claims that they tell of.
         let answers = self.store.answers(Some(&batch.iter().filter_map(|edit| edit.call).collect::<Vec<_>>()))?;
         self.follow()?;
+        // A look can be slow, and must not keep other workers from writing.
+        if !self.store.holds_locks() {
+            self.run_looks();
+        }
         let mut draft = self.state.draft(answers);
         batch.iter_mut().for_each(|edit| edit.plan.draft(&mut draft));
         let writes = draft.writes();
@@ -224,7 +235,8 @@ impl Rounds {
 
     fn publish(&mut self) {
         self.state.settle();
-        self.status.lock().catalog = self.state.cloud.catalog.clone();
+        let mut status = self.status.lock();
+        (status.catalog, status.workers) = (self.state.cloud.catalog.clone(), self.state.index.workers().clone());
     }
 
     fn note_trouble(&self, which: fn(&mut Status) -> &mut Option<String>, error: Option<&LedgerError>) {

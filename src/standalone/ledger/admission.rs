@@ -115,7 +115,7 @@ impl<'a> Admission<'a> {
             host: host.clone(),
             node: claim.node,
             claimed: true,
-            by_provider: claim.allocation.by_provider.clone(),
+            amounts: (&claim.allocation.by_provider).into(),
             vcpus: footprint.vcpus,
             memory_mb: footprint.memory_mb,
             disk_gb: footprint.disk_gb,
@@ -137,8 +137,7 @@ impl<'a> Admission<'a> {
             let mut guard = Guard { step: 0, tolerance: Guard::WHOLE };
             for (class, &amount) in &wanted.resources {
                 let inventory = provider.inventories.iter().find(|inventory| inventory.class == *class).ok_or(uuid)?;
-                let held =
-                    replaced.and_then(|it| it.by_provider.get(&uuid)?.resources.get(class)).copied().unwrap_or(0);
+                let held = replaced.map_or(0, |it| it.amounts.of(uuid, class));
                 let others = inventory.used.saturating_add(usage.index.used(uuid, class).saturating_sub(held));
                 if !Headroom::with_usage(inventory, others).grants(amount) {
                     return Err(uuid);

@@ -11,6 +11,8 @@ use super::record::{HostRecord, LedgerAllocation, Record, WorkerRecord};
 use crate::model::{FlavorUse, Name, Provider, Timestamp};
 use crate::standalone::store::{Key, Kind, LedgerError, News};
 
+pub type Workers = Arc<HashMap<Uuid, WorkerRecord>>;
+
 /// One record, or the lack of it, under its UUID.
 #[derive(Debug)]
 pub enum Entry {
@@ -27,8 +29,14 @@ impl Entry {
                 .transpose()
                 .map_err(|error| LedgerError::damaged(format!("{what} {uuid}"), error))
         }
+        // A list is read with room for four, and every worker keeps every record.
+        let shrunk = |mut record: Record| {
+            record.allocations.shrink_to_fit();
+            record.before.shrink_to_fit();
+            Arc::new(record)
+        };
         Ok(match kind {
-            Kind::Instance => Some(Self::Instance(uuid, parse("instance", uuid, json)?.map(Arc::new))),
+            Kind::Instance => Some(Self::Instance(uuid, parse("instance", uuid, json)?.map(shrunk))),
             Kind::Host => Some(Self::Host(uuid, parse("host", uuid, json)?.map(Arc::new))),
             Kind::Worker => Some(Self::Worker(uuid, parse("worker", uuid, json)?)),
             Kind::Room | Kind::Group => None,
@@ -89,7 +97,7 @@ pub struct Index {
     host_names: HashMap<Uuid, Name>,
     /// The hosts that will be down unless they are reported again.
     deadlines: BTreeSet<(Timestamp, Name)>,
-    workers: HashMap<Uuid, WorkerRecord>,
+    workers: Workers,
     /// By key. Kept only when asked for, since it takes the parsing of every request.
     flavors: Option<HashMap<u64, FlavorUse>>,
     /// The nodes and providers whose usage has changed, and the hosts whose records have, until someone takes them.
@@ -147,8 +155,8 @@ impl Index {
         self.hosts.keys()
     }
 
-    pub fn workers(&self) -> impl Iterator<Item = (&Uuid, &WorkerRecord)> {
-        self.workers.iter()
+    pub fn workers(&self) -> &Workers {
+        &self.workers
     }
 
     /// Adds the ledger's claims to what the file says of a provider.
@@ -199,8 +207,10 @@ impl Index {
         match entry {
             Entry::Instance(uuid, record) => Entry::Instance(uuid, self.put_instance(uuid, record)),
             Entry::Host(uuid, record) => Entry::Host(uuid, self.put_host(uuid, record)),
-            Entry::Worker(uuid, Some(record)) => Entry::Worker(uuid, self.workers.insert(uuid, record)),
-            Entry::Worker(uuid, None) => Entry::Worker(uuid, self.workers.remove(&uuid)),
+            Entry::Worker(uuid, Some(record)) => {
+                Entry::Worker(uuid, Arc::make_mut(&mut self.workers).insert(uuid, record))
+            }
+            Entry::Worker(uuid, None) => Entry::Worker(uuid, Arc::make_mut(&mut self.workers).remove(&uuid)),
         }
     }
 
@@ -245,14 +255,14 @@ impl Index {
                 self.in_group.remove(&group);
             }
         }
-        for (provider, share) in &allocation.by_provider {
-            let usage = self.usage.entry(*provider).or_default();
-            share.resources.iter().for_each(|(class, amount)| usage.add(class, amount.saturating_mul(sign)));
+        for (provider, share) in allocation.amounts.by_provider() {
+            let usage = self.usage.entry(provider).or_default();
+            share.for_each(|(class, amount)| usage.add(class, amount.saturating_mul(sign)));
             list(&mut usage.consumers);
             if usage.consumers.is_empty() && usage.used.iter().all(|(_, used)| *used == 0) {
-                self.usage.remove(provider);
+                self.usage.remove(&provider);
             }
-            self.touched.insert(*provider);
+            self.touched.insert(provider);
         }
     }
 

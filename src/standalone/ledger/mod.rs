@@ -1,6 +1,7 @@
 //! What the ledger holds, and the changes that can be made to it. No I/O: a store keeps the records.
 
 mod admission;
+mod amounts;
 mod answers;
 mod changes;
 mod claims;
@@ -16,7 +17,7 @@ use uuid::Uuid;
 
 pub use self::answers::{Answer, Found};
 pub use self::claims::{Claiming, about_of};
-pub use self::index::{Entry, Index};
+pub use self::index::{Entry, Index, Workers};
 pub use self::record::{About, Record, WorkerRecord};
 pub use self::usage::Usage;
 use super::cloud::Cloud;
@@ -66,7 +67,7 @@ impl<'a> Draft<'a> {
     /// Notes that a worker runs, or with `None` that it has stopped, and forgets those that have long been silent.
     pub fn announce_worker(&mut self, worker: Uuid, record: Option<WorkerRecord>) {
         let long_ago = self.now - chrono::TimeDelta::minutes(1);
-        let silent = self.index.workers().filter(|(_, record)| record.expires < long_ago);
+        let silent = self.index.workers().iter().filter(|(_, record)| record.expires < long_ago);
         silent
             .map(|(uuid, _)| *uuid)
             .collect::<Vec<_>>()

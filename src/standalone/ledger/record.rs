@@ -1,16 +1,16 @@
 //! The ledger's records. Their field names are its format.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use uuid::Uuid;
 
+use super::amounts::{Amounts, ByProvider, merged};
 use crate::catalog::StoredRequest;
 use crate::model::numa::GuestNuma;
 use crate::model::pci::PciPool;
-use crate::model::{Flavor, InstanceState, Labels, MigrationKind, Name, ProviderAllocation, Request, Timestamp};
+use crate::model::{Flavor, InstanceState, Labels, MigrationKind, Name, Request, Timestamp};
 
 /// All that the ledger knows of one instance.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub struct LedgerAllocation {
     /// False if it is known only from a cast.
     pub claimed: bool,
     #[serde(rename = "allocations")]
-    pub by_provider: BTreeMap<Uuid, ProviderAllocation>,
+    pub amounts: Amounts,
     pub vcpus: i64,
     pub memory_mb: i64,
     pub disk_gb: i64,
@@ -177,18 +177,10 @@ impl LedgerAllocation {
         Request { flavor: Flavor { vcpus, memory_mb, root_gb, ..Flavor::default() }, ..Request::default() }
     }
 
-    /// Each provider, class and amount.
-    pub fn amounts(&self) -> impl Iterator<Item = (Uuid, &Name, i64)> {
-        crate::scheduler::sandbox::amounts(&self.by_provider)
-    }
-
     /// Room for either of two sizes on one node. NUMA cells count both, which is safe and lasts only for a resize.
     pub fn covering(&self, other: &Self) -> Self {
         let mut both = self.clone();
-        for (provider, class, amount) in other.amounts() {
-            let held = both.by_provider.entry(provider).or_default().resources.entry(class.clone()).or_default();
-            *held = amount.max(*held);
-        }
+        both.amounts = merged(self.amounts.iter().chain(other.amounts.iter()), i64::max).into();
         both.vcpus = both.vcpus.max(other.vcpus);
         both.memory_mb = both.memory_mb.max(other.memory_mb);
         both.disk_gb = both.disk_gb.max(other.disk_gb);
@@ -206,13 +198,8 @@ impl LedgerAllocation {
 }
 
 /// What these allocations take together, by provider.
-pub fn total_by_provider(allocations: &[LedgerAllocation]) -> BTreeMap<Uuid, ProviderAllocation> {
-    let mut total = BTreeMap::<Uuid, ProviderAllocation>::new();
-    for (provider, class, amount) in allocations.iter().flat_map(LedgerAllocation::amounts) {
-        let sum = total.entry(provider).or_default().resources.entry(class.clone()).or_default();
-        *sum = sum.saturating_add(amount);
-    }
-    total
+pub fn total_by_provider(allocations: &[LedgerAllocation]) -> ByProvider {
+    merged(allocations.iter().flat_map(|allocation| allocation.amounts.iter()), i64::saturating_add)
 }
 
 /// What messages have said of a host, which counts before what the cloud file says.
@@ -252,5 +239,8 @@ impl HostRecord {
 pub struct WorkerRecord {
     pub name: String,
     pub cloud_file: Uuid,
+    /// The same for workers that run on the same cores of one machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cores: Option<Uuid>,
     pub expires: Timestamp,
 }

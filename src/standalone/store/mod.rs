@@ -155,6 +155,9 @@ pub trait Store {
 
     fn begin(&mut self, purpose: Begin<'_>) -> Result<(), LedgerError>;
 
+    /// Whether other writers may be waiting for the transaction that has been begun.
+    fn holds_locks(&self) -> bool;
+
     /// Those of these calls, or of all.
     fn answers(&mut self, calls: Option<&[Uuid]>) -> Result<HashMap<Uuid, StoredAnswer>, LedgerError>;
 

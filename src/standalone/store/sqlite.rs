@@ -69,11 +69,13 @@ impl Sqlite {
             Access::ReadWrite => Self::open_or_create(path),
             Access::ReadOnly if matches!(path.try_exists(), Ok(false)) => Err(LedgerError::Missing),
             Access::ReadOnly => {
-                let file = Self::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+                let mut file = Self::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
                 if file.is_blank()? {
                     return Err(LedgerError::Missing);
                 }
                 file.connection.pragma_update(None, "temp_store", "MEMORY")?;
+                // A backup is a single file.
+                file.files = files_of(path).unwrap_or_default();
                 file.add_tables("temp").map(|()| file)
             }
         }
@@ -109,12 +111,7 @@ impl Sqlite {
         file.run("BEGIN IMMEDIATE", [])?;
         file.create_schema()?;
         file.run("COMMIT", [])?;
-        let real = path.canonicalize().map_err(|_| LedgerError::Replaced)?;
-        for ending in ["", "-wal", "-shm"] {
-            let mut name = real.clone().into_os_string();
-            name.push(ending);
-            file.files.push((name.clone().into(), inode(name.as_ref()).ok_or(LedgerError::Replaced)?));
-        }
+        file.files = files_of(path).ok_or(LedgerError::Replaced)?;
         Ok(file)
     }
 
@@ -258,6 +255,16 @@ impl Sqlite {
     }
 }
 
+fn files_of(ledger: &Path) -> Option<Vec<(PathBuf, Inode)>> {
+    let real = ledger.canonicalize().ok()?;
+    let file = |ending| {
+        let mut name = real.clone().into_os_string();
+        name.push(ending);
+        Some((name.clone().into(), inode(name.as_ref())?))
+    };
+    ["", "-wal", "-shm"].into_iter().map(file).collect()
+}
+
 fn inode(path: &Path) -> Option<Inode> {
     path.metadata().ok().map(|file| (file.ino(), file.created().ok()))
 }
@@ -271,6 +278,10 @@ impl Store for Sqlite {
 
     fn begin(&mut self, purpose: Begin<'_>) -> Result<(), LedgerError> {
         self.run(if matches!(purpose, Begin::Reading) { "BEGIN" } else { "BEGIN IMMEDIATE" }, []).map(drop)
+    }
+
+    fn holds_locks(&self) -> bool {
+        !self.connection.is_autocommit()
     }
 
     fn answers(&mut self, calls: Option<&[Uuid]>) -> Result<HashMap<Uuid, StoredAnswer>, LedgerError> {

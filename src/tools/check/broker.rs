@@ -1,8 +1,10 @@
 //! Whether RabbitMQ would let a worker serve and notify.
 
+use uuid::Uuid;
+
 use crate::config::Reading;
 use crate::model::{Finding, Severity};
-use crate::rpc::{self, BrokerOptions, Preflight, PreflightError, Purpose};
+use crate::rpc::{self, Agreement, BrokerOptions, Preflight, PreflightError, Purpose};
 use crate::wire::TOPIC;
 
 const BROKER: &str = "RabbitMQ";
@@ -36,6 +38,14 @@ pub async fn serving(reading: &Reading) -> Vec<Finding> {
     let unusable = |why| Finding::warning(BROKER, why).fixed_by("start that node, or take it out of transport_url");
     findings.extend(failed_nodes.into_iter().map(unusable));
     findings
+}
+
+pub async fn other_ledger(reading: &Reading, ledger: Uuid) -> Option<Finding> {
+    let options = reading.broker.as_ref()?;
+    rpc::others_disagree(options, TOPIC, &Agreement::on_ledger(options, TOPIC, ledger)).await.then(|| {
+        Finding::problem("ledger", "the workers on this broker use another ledger, so this one would not start")
+            .fixed_by("give all workers one ledger, or give each fleet a virtual host of its own")
+    })
 }
 
 /// A worker serves even if its notifications are lost, but it does not start on a certificate that it cannot load.

@@ -6,6 +6,7 @@ mod fleet;
 mod plugins;
 
 use serde::Serialize;
+use uuid::Uuid;
 
 use super::mappings::Unmapped;
 use crate::backend::{Access, Backend};
@@ -39,8 +40,13 @@ pub async fn check(reading: &Reading, unknown: &Unknown) -> Checkup {
     let mut findings = [configuration(reading, unknown), files::examine(reading)].concat();
     // One after the other, since the broker may ration connections and queues.
     let of_brokers = async { [broker::serving(reading).await, broker::notifying(reading).await].concat() };
-    let (of_brokers, of_cloud) = tokio::join!(of_brokers, cloud(reading));
+    let mut ledger = None;
+    let (of_brokers, of_cloud) = tokio::join!(of_brokers, cloud(reading, &mut ledger));
+    let is_broker_fine = !of_brokers.iter().any(Finding::is_problem);
     findings.extend(of_brokers.into_iter().chain(of_cloud.findings));
+    if let Some(ledger) = ledger.filter(|_| is_broker_fine) {
+        findings.extend(broker::other_ledger(reading, ledger).await);
+    }
     Checkup { mode: of_cloud.mode, findings }
 }
 
@@ -73,7 +79,8 @@ fn cloud_options(reading: &Reading) -> Option<&CloudOptions> {
     reading.target.as_ref().and_then(Target::cloud_options)
 }
 
-async fn cloud(reading: &Reading) -> Checkup {
+/// `ledger` gets a standalone ledger's identity.
+async fn cloud(reading: &Reading, ledger: &mut Option<Uuid>) -> Checkup {
     let mut findings = match cloud_options(reading) {
         Some(options) => openstack::preflight(options).await,
         None => Vec::new(),
@@ -94,7 +101,8 @@ async fn cloud(reading: &Reading) -> Checkup {
     let (fleet, mirrored) = (scheduler.snapshot().await, scheduler.source().mirrors_providers());
     let (policy, now) = (scheduler.policy(), chrono::Utc::now());
     findings.extend(fleet::examine(&fleet, policy, mirrored, now));
-    if backend.standalone().is_some() {
+    if let Some(standalone) = backend.standalone() {
+        *ledger = Some(standalone.ledger_identity());
         let ignored = demands::unenforced_metadata(&fleet, |name| policy.has_filter_or_its_like(name));
         findings.extend(ignored.into_iter().map(|detail| Finding::warning("aggregates", detail)));
     }

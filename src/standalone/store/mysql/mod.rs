@@ -256,6 +256,10 @@ impl Store for Mysql {
         self.session.lock(&locks)
     }
 
+    fn holds_locks(&self) -> bool {
+        self.is_in_transaction
+    }
+
     fn answers(&mut self, calls: Option<&[Uuid]>) -> Result<HashMap<Uuid, StoredAnswer>, LedgerError> {
         let rows = self.read(|session| match calls {
             Some(calls) => session.rows(&calls.iter().map(|call| (ANSWER, *call)).collect::<Vec<_>>()),

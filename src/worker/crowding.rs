@@ -1,0 +1,95 @@
+//! Lets calls gather into batches while more workers than cores fill a machine. Each worker would otherwise get its calls
+//! a few at a time, and spend more CPU on waking up, with cold caches, than on the calls.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::cores::{Cores, Times, use_batch_policy};
+
+/// The kernel counts idle time in steps of 10 ms, so a shorter time would tell little.
+const MEASURED_FOR: Duration = Duration::from_millis(50);
+const SHORTEST: Duration = Duration::from_millis(3);
+const LONGEST: Duration = Duration::from_millis(100);
+/// The share of the cores that the workers must use. Below it other programs fill the machine, and a pause would only
+/// leave them more of it.
+const BUSY: f64 = 0.4;
+/// While the cores are idle for less than the first share of the time, a pause costs no throughput. Above the second it does.
+const FULL: f64 = 0.03;
+const IDLE: f64 = 0.08;
+
+pub struct Crowding {
+    cores: Cores,
+    latest: Mutex<Sample>,
+}
+
+struct Sample {
+    at: Instant,
+    /// Is read only while there are more workers than cores.
+    times: Option<Times>,
+    pause: Duration,
+}
+
+impl Crowding {
+    pub fn new(cores: Cores) -> Self {
+        Self { cores, latest: Mutex::new(Sample { at: Instant::now(), times: None, pause: Duration::ZERO }) }
+    }
+
+    /// How long to wait after a batch. `workers` counts those on these cores, with this one.
+    pub fn pause(&self, workers: impl FnOnce() -> usize) -> Duration {
+        let mut latest = self.latest.lock();
+        if latest.at.elapsed() < MEASURED_FOR {
+            return latest.pause;
+        }
+        let (at, workers, cores) = (Instant::now(), workers(), self.cores.count());
+        let times = (workers > cores).then(|| self.cores.times()).flatten();
+        let pause = times.zip(latest.times).map_or(Duration::ZERO, |(now, then)| {
+            let share = |time: Duration| time.div_duration_f64(at - latest.at) / cores as f64;
+            // The broker gives the other workers as many calls as this one.
+            let busy = share(now.used.saturating_sub(then.used)) * workers as f64;
+            next_pause(latest.pause, busy, share(now.idle.saturating_sub(then.idle)))
+        });
+        if pause.is_zero() != latest.pause.is_zero() {
+            tracing::debug!(
+                workers,
+                cores,
+                "calls are {} taken in batches",
+                if pause.is_zero() { "no longer" } else { "now" }
+            );
+            use_batch_policy(!pause.is_zero());
+        }
+        *latest = Sample { at, times, pause };
+        pause
+    }
+}
+
+/// `busy` and `idle` are the shares of the cores that the workers, and that nobody, used.
+fn next_pause(pause: Duration, busy: f64, idle: f64) -> Duration {
+    if busy < BUSY || idle > IDLE {
+        Some(pause / if idle > 0.5 { 64 } else { 2 }).filter(|pause| *pause >= SHORTEST).unwrap_or_default()
+    } else if idle < FULL {
+        (pause * 3).clamp(SHORTEST, LONGEST)
+    } else {
+        pause
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_grows_only_while_the_workers_fill_the_cores() {
+        let pauses = |from, (busy, idle)| {
+            let all = std::iter::successors(Some(Duration::from_millis(from)), |it| Some(next_pause(*it, busy, idle)));
+            all.skip(1).take(6).map(|pause| pause.as_millis()).collect::<Vec<_>>()
+        };
+        let (full, nearly_full, with_room, of_others, quiet) =
+            ((0.7, 0.0), (0.7, 0.05), (0.7, 0.1), (0.3, 0.0), (0.0, 0.9));
+        assert_eq!(pauses(0, full), [3, 9, 27, 81, 100, 100]);
+        assert_eq!(pauses(27, nearly_full), [27; 6]);
+        assert_eq!(pauses(100, with_room), [50, 25, 12, 6, 3, 0]);
+        assert_eq!(pauses(100, of_others), [50, 25, 12, 6, 3, 0]);
+        assert_eq!(pauses(100, quiet), [0; 6]);
+    }
+}
