@@ -15,7 +15,7 @@ mod tree_context;
 
 use self::compiled::CompiledQuery;
 pub use self::needs::{lacking_amount, scarcest_needs};
-use self::prescreen::{Prescreen, Screening};
+use self::prescreen::Prescreen;
 use self::search::SearchEnd;
 use self::tree_context::{TreeContext, Usage};
 use super::query::validate;
@@ -41,14 +41,14 @@ impl<'a> Search<'a> {
     /// Keeps the hosts whose tree has a candidate.
     pub fn retain(&self, hosts: &mut Vec<NodeIndex>, summaries: &[NodeSummary]) {
         let Ok(compiled) = &self.compiled else { return hosts.clear() };
-        let prescreen = Prescreen::new(self.providers, compiled);
+        let Prescreen { certain, possible } = Prescreen::new(self.providers, compiled);
         let mut tree_context = TreeContext::new(self.providers, compiled, Usage::Real);
         // Every host is written, and only those kept are counted. That avoids a branch that cannot be predicted.
         let mut kept = 0;
         for position in 0..hosts.len() {
             let host = hosts[position];
             let Some(tree) = summaries[host as usize].tree else { continue };
-            let Screening { certain, possible } = prescreen.judge(tree);
+            let (certain, possible) = (certain.contains(tree as usize), possible.contains(tree as usize));
             let keep = if possible & !certain { tree_context.has_candidate(tree) } else { certain };
             hosts[kept] = host;
             kept += usize::from(keep);

@@ -1,49 +1,25 @@
 //! Accepts or rules out most trees from the fleet's indexes alone, without looking at their providers.
 
-use fixedbitset::FixedBitSet;
-use smallvec::SmallVec;
+use fixedbitset::{Block, FixedBitSet};
 use uuid::Uuid;
 
 use super::compiled::{CompiledQuery, Part, has_trait, inventory_of, is_in, missed_aggregates};
 use crate::fleet::{Headroom, Index, Providers, TreeHeadroom, TreeId, TreeSet};
 use crate::model::Provider;
 
-pub struct Screening {
+/// Both are sets of trees.
+pub struct Prescreen {
     /// There is a candidate: the root can serve all that sharing providers or child devices do not certainly supply.
-    pub certain: bool,
+    pub certain: FixedBitSet,
     /// Nothing in the indexes rules a candidate out.
-    pub possible: bool,
-}
-
-pub struct Prescreen<'a> {
-    /// The trees whose root has the traits and aggregates to serve every group.
-    certain: FixedBitSet,
-    /// The trees that traits and aggregates do not rule out.
-    possible: FixedBitSet,
-    /// The trees that some sharing provider serves.
-    served: FixedBitSet,
-    needs: SmallVec<[ClassNeed<'a>; 4]>,
-}
-
-struct ClassNeed<'a> {
-    rooms: &'a [TreeHeadroom],
-    total: i64,
-    /// The total, and the most that one group asks for. Both are capped at `u32::MAX`, like the indexed amounts.
-    in_all: u32,
-    largest: u32,
-    /// Whether it is asked for as devices are: see [`is_device_class`].
-    singly: bool,
-    /// Whether any sharing provider has the class.
-    shared: bool,
-    /// The trees that surely get all of it from a sharing provider.
-    supplied: FixedBitSet,
+    pub possible: FixedBitSet,
 }
 
 /// A sharing provider, with one of the aggregates through which it shares.
 type Sharing<'a> = (Uuid, &'a Provider);
 
-impl<'a> Prescreen<'a> {
-    pub fn new(providers: &'a Providers, compiled: &CompiledQuery) -> Self {
+impl Prescreen {
+    pub fn new(providers: &Providers, compiled: &CompiledQuery) -> Self {
         let index = providers.index();
         let (sharers, served) = sharing(providers);
         let mut possible = index.present().clone();
@@ -71,35 +47,38 @@ impl<'a> Prescreen<'a> {
         // A candidate must take something from the root. That is certain only if the unsuffixed group asks for a
         // class that no sharing provider has.
         let root_is_used = compiled.parts[..compiled.unsuffixed_parts].iter().any(|part| !is_shared(part.amounts[0].0));
-        let need = |class: usize| ClassNeed {
-            rooms: index.rooms(compiled.classes[class]),
-            total: compiled.total(class),
-            in_all: saturate(compiled.total(class)),
-            largest: saturate(compiled.parts.iter().map(|part| part.amount(class)).fold(0, i64::max)),
-            singly: is_device_class(compiled, class),
-            shared: is_shared(class),
-            supplied: if root_is_used { supplied(index, compiled, class, &sharers) } else { FixedBitSet::new() },
-        };
-        Self { certain, possible, served, needs: (0..compiled.classes.len()).map(need).collect() }
-    }
-
-    #[inline]
-    pub fn judge(&self, tree: TreeId) -> Screening {
-        let tree = tree as usize;
-        let mut screening = Screening { certain: self.certain.contains(tree), possible: self.possible.contains(tree) };
-        for need in &self.needs {
-            let room = need.rooms.get(tree).copied().unwrap_or_default();
-            let mut certain = i64::from(if need.singly { room.singly } else { room.at_root }) >= need.total;
-            let mut possible = (room.at_most >= need.largest) & (room.in_all >= need.in_all);
-            if need.shared {
-                certain |= need.supplied.contains(tree);
-                possible |= self.served.contains(tree);
+        for class in 0..compiled.classes.len() {
+            let (rooms, total) = (index.rooms(compiled.classes[class]), compiled.total(class));
+            // Both are capped at `u32::MAX`, like the indexed amounts.
+            let in_all = saturate(total);
+            let largest = saturate(compiled.parts.iter().map(|part| part.amount(class)).fold(0, i64::max));
+            let mut has_room = match is_device_class(compiled, class) {
+                true => trees_with(rooms, |room| i64::from(room.singly) >= total),
+                false => trees_with(rooms, |room| i64::from(room.at_root) >= total),
+            };
+            let is_shared = is_shared(class);
+            if is_shared && root_is_used {
+                has_room.union_with(&supplied(index, compiled, class, &sharers));
             }
-            screening.certain &= certain;
-            screening.possible &= possible;
+            certain.intersect_with(&has_room);
+            // The usual case, in which the second pass would change nothing.
+            if possible.is_subset(&has_room) {
+                continue;
+            }
+            let mut may_have_room = trees_with(rooms, |room| (room.at_most >= largest) & (room.in_all >= in_all));
+            if is_shared {
+                may_have_room.union_with(&served);
+            }
+            possible.intersect_with(&may_have_room);
         }
-        screening
+        Self { certain, possible }
     }
+}
+
+/// Works a word of the set at a time, without a branch for each tree.
+fn trees_with(rooms: &[TreeHeadroom], test: impl Fn(&TreeHeadroom) -> bool) -> FixedBitSet {
+    let word = |rooms: &[TreeHeadroom]| rooms.iter().rev().fold(0, |word, room| word << 1 | Block::from(test(room)));
+    FixedBitSet::with_capacity_and_blocks(rooms.len(), rooms.chunks(Block::BITS as usize).map(word))
 }
 
 /// Whether a class is asked for as PCI devices are: only by suffixed groups that want one unit and set no other
