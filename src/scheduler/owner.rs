@@ -63,7 +63,8 @@ impl FleetOwner {
         Self { jobs, counts: Arc::default(), passing: Default::default(), right_of_way: watch::Sender::new(()) }
     }
 
-    /// Queues the job at once, though it may wait for the future to be polled. It runs even if the future is dropped, and its panic is the future's alone.
+    /// Queues the job at once, though it may wait for the future to be polled. It runs even if the future is dropped,
+    /// and its panic is the future's alone.
     pub fn run<T, F>(&self, job: F) -> impl Future<Output = T> + Send + use<T, F>
     where
         T: Send + 'static,

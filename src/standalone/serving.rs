@@ -82,7 +82,7 @@ impl Ledger for Standalone {
     ) -> Result<Receipt, ClaimError> {
         let answer = || {
             let instances = claims.iter().map(|claim| claim.instance).collect();
-            Answer::Placed { instances, selections: intent.selections.clone() }.stored()
+            Answer::Placed { instances, selections: &intent.selections }.stored()
         };
         let claiming = blocking::if_large(claims.len() * BYTES_AN_INSTANCE, || Claiming {
             claims: claims.to_vec(),
@@ -120,7 +120,7 @@ impl Ledger for Standalone {
             return Ok(true);
         };
         let given = GivenRefusal { reason: reason.into(), request_id: caller.request_id.clone(), why: report.into() };
-        let answer = Answer::Refused(given).stored();
+        let answer = <Answer>::Refused(given).stored();
         self.keeper.edit(Some(call.id), 1, move |draft| draft.refuse(&call, heeds_earlier, &answer)).await?
     }
 

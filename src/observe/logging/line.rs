@@ -10,6 +10,7 @@ use tracing::field::{Field, Visit};
 
 /// Text from a request may run to megabytes, and could fill the log's disk.
 const LONGEST_TEXT: usize = 4096;
+const USUAL_LINE: usize = 512;
 
 /// A later value replaces an earlier one of the same name.
 #[derive(Default)]
@@ -26,7 +27,8 @@ impl Fields {
 
     /// `<time> <pid> <LEVEL> <module> [<request id>] <message> <name>=<value>…`
     pub fn text(mut self, metadata: &Metadata<'_>) -> String {
-        let mut line = format!("{} {} {} {} ", now(), std::process::id(), metadata.level(), metadata.target());
+        let mut line = String::with_capacity(USUAL_LINE);
+        let _ = write!(line, "{} {} {} {} ", now(), std::process::id(), metadata.level(), metadata.target());
         if let Some(id) = self.0.shift_remove("request_id") {
             let _ = write!(line, "[{}] ", Word(&id));
         }
@@ -36,7 +38,7 @@ impl Fields {
         for (name, value) in &self.0 {
             let _ = write!(line, " {name}={}", Word(value));
         }
-        finish(&line)
+        finish(line)
     }
 
     pub fn json(self, metadata: &Metadata<'_>) -> String {
@@ -49,7 +51,7 @@ impl Fields {
             let name = if object.contains_key(name) { format!("field.{name}") } else { name.to_owned() };
             object.insert(name, value);
         }
-        finish(&Value::Object(object).to_string())
+        finish(Value::Object(object).to_string())
     }
 }
 
@@ -58,7 +60,11 @@ fn now() -> String {
 }
 
 /// Escapes whatever could end the line, drive a terminal or reorder text, in a way that also suits JSON strings.
-fn finish(text: &str) -> String {
+fn finish(text: String) -> String {
+    // Nearly every line is printable ASCII, and this loop is vectorised.
+    if text.bytes().fold(true, |so_far, byte| so_far & matches!(byte, b' '..=b'~')) {
+        return text + "\n";
+    }
     let mut line = String::with_capacity(text.len() + 1);
     for c in text.chars() {
         match c {
@@ -94,7 +100,7 @@ impl Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {
         let kept = &value[..value.floor_char_boundary(LONGEST_TEXT)];
         let mark = if kept.len() < value.len() { "..." } else { "" };
-        self.0.insert(field.name(), format!("{kept}{mark}").into());
+        self.0.insert(field.name(), [kept, mark].concat().into());
     }
 
     fn record_bool(&mut self, field: &Field, value: bool) {

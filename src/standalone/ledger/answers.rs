@@ -19,10 +19,10 @@ const OTHERS_LAST: TimeDelta = TimeDelta::minutes(5);
 /// A part of the ledger's format.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Answer {
+pub enum Answer<Selections = Vec<Vec<Selection>>> {
     Placed {
         instances: Vec<Uuid>,
-        selections: Vec<Vec<Selection>>,
+        selections: Selections,
     },
     Refused(GivenRefusal),
     /// To anything but an order.
@@ -36,7 +36,7 @@ pub enum Found {
     OtherContent,
 }
 
-impl Answer {
+impl<Selections: Serialize> Answer<Selections> {
     pub fn stored(&self) -> Box<RawValue> {
         to_raw_value(self).expect("an answer's keys are strings")
     }

@@ -38,7 +38,7 @@ impl Draft<'_> {
             Change::RemoveHost(host) => json!(self.remove_host(host)?),
         };
         if let Some((call, heeds_earlier)) = call {
-            self.store_answer(&call, heeds_earlier, &Answer::Done(reply.clone()).stored());
+            self.store_answer(&call, heeds_earlier, &<Answer>::Done(reply.clone()).stored());
         }
         Ok(reply)
     }

@@ -134,7 +134,12 @@ impl Parsed {
         let message = Message::parse(action.as_str().unwrap_or_default(), &fields)?;
         let mut content = if let Message::Schedule(order) = &message { json!(order) } else { Value::Object(fields) };
         if let Value::Object(fields) = &mut content {
-            fields.retain(|_, value| ![json!(null), json!(false), json!([]), json!({})].contains(value));
+            fields.retain(|_, value| match value {
+                Value::Null | Value::Bool(false) => false,
+                Value::Array(items) => !items.is_empty(),
+                Value::Object(fields) => !fields.is_empty(),
+                _ => true,
+            });
         }
         content.sort_all_objects();
         let content = format!("{action}{content}");
