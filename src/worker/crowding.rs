@@ -1,5 +1,5 @@
-//! Lets calls gather into batches while more workers than cores fill a machine. Each worker would otherwise get its calls
-//! a few at a time, and spend more CPU on waking up, with cold caches, than on the calls.
+//! Lets calls gather into batches while more workers than cores fill a machine. Each worker would otherwise get its
+//! calls a few at a time, and spend more CPU on waking up, with cold caches, than on the calls.
 
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,8 @@ const BUSY: f64 = 0.4;
 /// While the cores are idle for less than the first share of the time, a pause costs no throughput. Above the second it does.
 const FULL: f64 = 0.03;
 const IDLE: f64 = 0.08;
+/// Above this idle share the load is over, and the next call should not pay for it.
+const QUIET: f64 = 0.5;
 
 pub struct Crowding {
     cores: Cores,
@@ -66,7 +68,7 @@ impl Crowding {
 /// `busy` and `idle` are the shares of the cores that the workers, and that nobody, used.
 fn next_pause(pause: Duration, busy: f64, idle: f64) -> Duration {
     if busy < BUSY || idle > IDLE {
-        Some(pause / if idle > 0.5 { 64 } else { 2 }).filter(|pause| *pause >= SHORTEST).unwrap_or_default()
+        Some(pause / 2).filter(|pause| *pause >= SHORTEST && idle <= QUIET).unwrap_or_default()
     } else if idle < FULL {
         (pause * 3).clamp(SHORTEST, LONGEST)
     } else {
