@@ -3,6 +3,9 @@ ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 FROM ${BUILD_IMAGE} AS build
 ARG CARGO_PROFILE=release
+# Cargo.toml optimises on one core, which would keep the first `docker compose up` waiting for minutes more.
+ARG CARGO_PROFILE_RELEASE_LTO=thin
+ARG CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
 WORKDIR /source
 COPY . .
 # A build image that already holds the binary is taken as it is.
