@@ -1,6 +1,7 @@
 """Workers that share only a broker and a database fill a fleet exactly."""
 
 import os
+import time
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,7 +13,7 @@ from lab.network import machine
 from lab.process import LOOPBACK, Process, free_port, run_folder, wait_until
 from messaging.relay import Relay
 from reliability import galera
-from standalone.helpers import TINY, act, report
+from standalone.helpers import TINY, act, alike, error, place, report
 
 HOSTS, ROOM, RACKS = 40, 30, 4
 REQUESTS, WINDOW = 1500, 64
@@ -91,6 +92,26 @@ def test_two_machines_fill_a_fleet_through_kills_of_workers_and_the_database(
 
         for worker in site.workers:
             assert "outcome=placed" in worker.log_path.read_text()
+
+
+def test_calls_wait_only_once_for_a_database_that_stays_away(database_site, plain):
+    site = database_site
+    site.serve(alike(1))
+    kept = place(plain)
+    messages = [TINY, TINY | {"idempotency_key": "k"}, TINY | {"host": "h-1"}, {"action": "list"}]
+    site.server.stop()
+    try:
+        began, calls = time.monotonic(), []
+        for message in messages * 2:
+            calls.append(plain.send(message))
+            plain.connection.sleep(1)
+        assert all("cannot use its ledger" in error(plain.wait(sent)) for sent in calls)
+        # One wait is 30 s.
+        assert 25 < time.monotonic() - began < 55
+    finally:
+        site.server.start()
+    wait_until(lambda: "error" not in act(plain, "list"), "the worker to serve again")
+    assert [stay["instance"] for stay in site.stays()] == [kept]
 
 
 def test_workers_on_two_nodes_of_a_galera_cluster_fill_a_fleet(bare_broker, plain):

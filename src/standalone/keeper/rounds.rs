@@ -72,7 +72,9 @@ impl Rounds {
 
     fn round(&mut self) {
         if let Some((_, fault)) = self.unreadable.clone().filter(|(since, _)| since.elapsed() < FAULT_LASTS) {
-            return self.fail_jobs(&fault, Duration::ZERO);
+            self.fail_jobs(&fault, Duration::ZERO);
+            // With a commit in doubt, nothing else makes the loop wait.
+            return std::thread::sleep(if self.in_doubt.is_empty() { Duration::ZERO } else { PAUSE });
         }
         let Err(error) = self.settle_doubt().and_then(|()| self.serve_edits()).and_then(|()| self.serve_looks()) else {
             return;
@@ -82,10 +84,12 @@ impl Rounds {
             return self.fail_jobs(&fault(&error), PATIENCE);
         }
         self.note_trouble(|status| &mut status.cannot_read, Some(&error));
-        if matches!(error, LedgerError::Unreachable(_)) || !self.in_doubt.is_empty() {
-            self.fail_jobs(&fault(&error), PATIENCE);
+        let may_pass = matches!(error, LedgerError::Unreachable(_)) || !self.in_doubt.is_empty();
+        let mut queued = self.looks.iter().map(|look| look.queued).chain(self.edits.iter().map(|edit| edit.queued));
+        if may_pass && queued.all(|since| since.elapsed() < PATIENCE) {
             std::thread::sleep(PAUSE);
         } else {
+            // All fail together, and so do those that follow at once. A call has several, and must not wait for each.
             self.fail_jobs(&fault(&error), Duration::ZERO);
             self.unreadable = Some((Instant::now(), fault(&error)));
         }
