@@ -53,13 +53,16 @@ def print_error(_channel: Any, _method: Any, _properties: Any, body: bytes) -> N
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("url", nargs="?", default="amqp://guest:guest@127.0.0.1:5672/%2F")
+    default = "amqp://guest:guest@127.0.0.1:5672/%2F"
+    parser.add_argument("url", nargs="?", default=default, help="the broker, as amqp[s]://…")
     parser.add_argument("--name", default=socket.gethostname())
     parser.add_argument("--zone")
     parser.add_argument("--label", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--disk", default="/", help="a path on the disk that instances use")
     parser.add_argument("--ttl", type=int, default=30, help="seconds (30)")
     options = parser.parse_args()
+    if not options.url.startswith(("amqp://", "amqps://")):
+        parser.error("pika needs a URL that begins with amqp:// or amqps://, not rabbit://")
     while True:
         try:
             keep_reporting(options)

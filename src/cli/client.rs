@@ -67,9 +67,13 @@ struct Actions {
 }
 
 impl ActionFlags {
-    async fn connect(&self) -> Result<Actions, Box<dyn Error>> {
+    pub fn token(&self) -> Result<Option<SecretString>, Box<dyn Error>> {
         let Tokens { admin, report, .. } = Tokens::from_conf(&self.client.conf.load(false)?)?;
-        let token = self.token.clone().filter(|token| !token.expose_secret().is_empty()).or(admin).or(report);
+        Ok(self.token.clone().filter(|token| !token.expose_secret().is_empty()).or(admin).or(report))
+    }
+
+    async fn connect(&self) -> Result<Actions, Box<dyn Error>> {
+        let token = self.token()?;
         Ok(Actions { client: self.client.connect().await?, token, timeout: self.client.timeout() })
     }
 

@@ -2,16 +2,17 @@
 //!
 //! It makes Nova's own call and sends no plain order. Python's scheduler answers only that call, and only that call
 //! names a project for `restrict_callers_to_own_project` and causes Nova's notifications. The exception is an order with
-//! something for which Nova's call has no room, such as an idempotency key or labels.
+//! something for which Nova's call has no room, such as an idempotency key, labels or a token.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
+use secrecy::{ExposeSecret, SecretString};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::client::{Answer, ClientFlags, WORKERS, ask, print};
+use super::client::{ActionFlags, Answer, ClientFlags, WORKERS, ask, print};
 use super::order_flags::{OrderFlags, labels, pair};
 use super::text::{clean, table};
 use super::{Ending, REFUSED};
@@ -21,7 +22,7 @@ use crate::model::Name;
 use crate::model::why::{Reason, Why};
 use crate::rpc::{self, Client, ClientError, Context};
 use crate::wire::failure::as_it_happened;
-use crate::wire::plain::{CatalogReply, Error, KEY, Placements, checked_key};
+use crate::wire::plain::{CatalogReply, Error, KEY, Placements, TOKEN, checked_key};
 use crate::wire::select;
 
 /// Where the reasons for the refusal of a plain message come from.
@@ -48,30 +49,42 @@ pub struct Flags {
     #[arg(long, value_name = "KEY", value_parser = checked_key, help_heading = "Options")]
     idempotency_key: Option<String>,
     #[command(flatten)]
-    client: ClientFlags,
+    action: ActionFlags,
 }
 
 pub async fn run(flags: Flags) -> Ending {
     let order = Order { host: flags.host, name: flags.name, labels: labels(flags.labels)?, ..flags.order.into() };
-    let is_plain = flags.idempotency_key.is_some() || order.standalone_key().is_some();
-    let client = flags.client.connect().await?;
-    let answer = match is_plain {
-        true => request_plainly(&client, order, flags.idempotency_key, &flags.client).await,
-        false => request(&client, order, &flags.client).await,
+    let (key, action, flags) = (flags.idempotency_key, &flags.action, &flags.action.client);
+    let mut is_plain = key.is_some() || order.standalone_key().is_some();
+    let client = flags.connect().await?;
+    let mut answer = match is_plain {
+        true => request_plainly(&client, order.clone(), key.clone(), None, flags).await,
+        false => request(&client, order.clone(), flags).await,
     };
+    // Only an instance that is placed already needs the token, and Nova's call has no room for it.
+    if matches!(&answer, Ok(Err(error)) if error.class == "Forbidden")
+        && !order.instances.is_empty()
+        && let Some(token) = action.token()?
+    {
+        (answer, is_plain) = (request_plainly(&client, order, key, Some(token), flags).await, true);
+    }
     client.close().await;
-    show(answer?, if is_plain { WORKER } else { "A dry run" }, &flags.client)
+    show(answer?, if is_plain { WORKER } else { "A dry run" }, flags)
 }
 
 async fn request_plainly(
     client: &Client,
     order: Order,
     key: Option<String>,
+    token: Option<SecretString>,
     flags: &ClientFlags,
 ) -> Answer<Placements> {
     let mut message = json!(order);
     let advice = if key.is_some() { "ask again with the same key" } else { "see `novasched list`" };
     message[KEY] = key.into();
+    if let Some(token) = token {
+        message[TOKEN] = token.expose_secret().into();
+    }
     ask(client, &message, flags.timeout()).await.map_err(|error| match error.downcast_ref() {
         Some(ClientError::Timeout(_) | ClientError::Interrupted(_)) => {
             format!("{error}. It may have been placed all the same: {advice}").into()
@@ -88,7 +101,7 @@ async fn request(client: &Client, order: Order, flags: &ClientFlags) -> Answer<P
     let request = catalog.build_request(&order, pci_in_placement);
     // Only the ledger knows the groups that earlier requests have made.
     if request.is_err() && filters.is_some() && catalog.undefined_group(&order).is_some() {
-        match request_plainly(client, order.clone(), None, flags).await? {
+        match request_plainly(client, order.clone(), None, None, flags).await? {
             Err(error) if error.class == "Invalid" => return Err(error.into()),
             answer => return Ok(answer),
         }

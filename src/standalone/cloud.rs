@@ -73,6 +73,16 @@ pub fn adopt(child: &mut Provider, root: Uuid, host: &str) {
     child.parent = Some(root);
 }
 
+/// As with the host that a request names, case does not matter, unless two hosts differ only in that.
+pub fn spelling_in<'a>(clouds: &[&'a Cloud], host: &'a Name) -> &'a Name {
+    if clouds.iter().any(|cloud| cloud.hosts.contains_key(host)) {
+        return host;
+    }
+    let lower = host.to_lowercase();
+    let mut alike = clouds.iter().flat_map(|cloud| cloud.hosts.keys()).filter(|known| known.to_lowercase() == lower);
+    alike.next().filter(|first| alike.all(|other| other == *first)).unwrap_or(host)
+}
+
 impl Cloud {
     /// All that a host's description can refer to.
     pub fn without_hosts(&self) -> Self {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 use uuid::Uuid;
 
+use super::cloud::spelling_in;
 use super::ledger::{About, Record, Usage};
 use crate::model::{
     Aggregate, ClassUsage, HostFilter, HostPage, HostView, InstanceFilter, InstancePage, InstanceState, InstanceView,
@@ -51,8 +52,8 @@ pub fn show(instance: Uuid, record: &Record) -> Option<InstanceView> {
 
 /// The part of a listing that needs the ledger. It is cheap, since claims wait for it.
 pub fn candidates(usage: Usage<'_>, filter: &InstanceFilter) -> Vec<(Uuid, Arc<Record>)> {
-    let is_on_host =
-        |record: &Record| filter.host.as_ref().is_none_or(|host| record.allocations.iter().any(|it| it.host == *host));
+    let host = filter.host.as_ref().map(|host| spelling_in(&[usage.cloud], host));
+    let is_on_host = |record: &Record| host.is_none_or(|host| record.allocations.iter().any(|it| it.host == *host));
     let records = usage.index.records().filter(|(uuid, record)| Some(**uuid) > filter.marker && is_on_host(record));
     records.map(|(uuid, record)| (*uuid, record.clone())).collect()
 }
@@ -73,10 +74,9 @@ pub fn instances(mut candidates: Vec<(Uuid, Arc<Record>)>, filter: &InstanceFilt
 pub fn hosts(usage: Usage<'_>, filter: &HostFilter, default_zone: &str) -> HostPage {
     let Usage { cloud, index, .. } = usage;
     let zone = |host: &str| cloud.aggregates_of(host).find_map(Aggregate::zone).unwrap_or(default_zone);
+    let wanted = filter.host.as_ref().map(|host| spelling_in(&[cloud], host));
     let mut found: Vec<_> = (cloud.hosts.iter())
-        .filter(|(name, _)| {
-            Some(*name) > filter.marker.as_ref() && filter.host.as_ref().is_none_or(|host| host == *name)
-        })
+        .filter(|(name, _)| Some(*name) > filter.marker.as_ref() && wanted.is_none_or(|host| host == *name))
         .filter(|(name, _)| filter.zone.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(zone(name))))
         .filter(|(name, host)| filter.state.is_none_or(|state| state == usage.status(name, &host.facts)))
         .filter(|(name, _)| cloud.labels_of(name).is_some_and(|labels| unmet_label(&filter.labels, labels).is_none()))

@@ -81,6 +81,19 @@ def test_a_host_may_be_named_in_any_case(site, plain):
     assert act(plain, "uncordon", host="H-1") == {"host": "h-1", "state": "up"}
     assert error(act(plain, "cordon", host="H-2")).startswith("HostNotFound")
 
+    guest = place(plain, host="H-1")
+    assert states(plain, host="H-1") == {"h-1": "up"}
+    assert [it["instance"] for it in act(plain, "list", host="H-1")["instances"]] == [guest]
+    act(plain, "delete_instance_info", host="H-1", instance=guest)
+    assert site.stays() == []
+
+
+def test_a_host_that_names_the_default_zone_has_it_to_itself(file_site, plain):
+    file_site.serve(alike(1))
+    assert hosts(plain.call(TINY | {"zone": "nova"})) == ["h-1"]
+    report(plain, "named", zone="nova", memory="2GiB")
+    assert hosts(plain.call(TINY | {"zone": "nova"})) == ["named"]
+
 
 def test_a_cordon_outlasts_reports_and_reloads(site, plain):
     workers = site.serve(alike(1), 2)
@@ -224,8 +237,10 @@ def test_tokens_restrict_the_actions_and_are_never_logged(file_site, plain):
     # Asking again for an instance that is placed would move it too.
     again = TINY | {"instances": [guest]}
     assert is_forbidden(again)
-    command = f"request --vcpus 1 --memory 1GiB --instance {guest}"
-    assert error(answer(file_site, command, status=1)).startswith("Forbidden")
+    for more in ("", "--name web", "--idempotency-key k"):
+        command = f"request --vcpus 1 --memory 1GiB --instance {place(plain)} {more}"
+        assert error(answer(file_site, f"{command} --token x", status=1)).startswith("Forbidden")
+        assert answer(file_site, f"{command} --token {ADMIN}")["placements"]
     assert not is_forbidden(again, token=ADMIN)
     assert not is_forbidden(TINY)
     assert answer(file_site, "hosts")["hosts"]

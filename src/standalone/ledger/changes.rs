@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::record::{LedgerAllocation, Record};
 use super::{Answer, Draft, Found};
 use crate::model::{CallId, Cast, Change, Fault, Released, Timestamp};
-use crate::standalone::cloud::Cloud;
+use crate::standalone::cloud::{Cloud, spelling_in};
 use crate::standalone::listing::view_of;
 
 /// The most instances that casts may list on one node.
@@ -78,13 +78,16 @@ impl Draft<'_> {
 fn apply_cast(draft: &mut Draft<'_>, cloud: &Cloud, cast: &Cast) {
     match cast {
         Cast::DeleteInstance { host, instance } => {
+            let host = spelling_in(&[cloud], host);
             draft.end_allocations(*instance, |allocation| allocation.host == *host);
         }
         Cast::UpdateInstances { host, instances } => {
+            let host = spelling_in(&[cloud], host);
             announce(draft, cloud, host, instances.iter().map(|instance| (instance.uuid, instance.node.as_deref())));
         }
         // As in a cloud, a list that lacks an instance does not free its claim: it may be on its way.
         Cast::SyncInstances { host, instances } => {
+            let host = spelling_in(&[cloud], host);
             let listed: HashSet<_> = instances.iter().collect();
             let nodes = cloud.hosts.get(host).into_iter().flat_map(|host| &host.nodes);
             let here: Vec<_> = nodes.flat_map(|node| draft.index.instances_on(*node)).copied().collect();

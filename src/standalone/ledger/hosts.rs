@@ -8,6 +8,7 @@ use super::record::{HostRecord, HostReport};
 use super::{Draft, Entry};
 use crate::catalog::derive_uuid;
 use crate::model::{Fault, HostChanged, HostStatus, Name, counted};
+use crate::standalone::cloud::spelling_in;
 use crate::standalone::expand::MAX_HOSTS;
 use crate::standalone::reported;
 use crate::standalone::store::{Guard, Kind};
@@ -81,14 +82,9 @@ impl Draft<'_> {
         Ok(HostChanged { host: host.clone(), state: HostStatus::Removed })
     }
 
-    /// As with the host that a request names, case does not matter, unless two hosts differ only in that.
+    /// A host of the cloud file counts even if it has been removed.
     fn spelling_of(&self, host: &Name) -> Name {
-        if self.cloud.hosts.contains_key(host) || self.file.hosts.contains_key(host) {
-            return host.clone();
-        }
-        let (lower, all) = (host.to_lowercase(), self.cloud.hosts.keys().chain(self.file.hosts.keys()));
-        let mut alike = all.filter(|known| known.to_lowercase() == lower);
-        alike.next().filter(|first| alike.all(|other| other == *first)).unwrap_or(host).clone()
+        spelling_in(&[self.cloud, self.file], host).clone()
     }
 
     fn check_host(&self, host: &str) -> Result<(), Fault> {
