@@ -15,11 +15,12 @@ use super::setup_flags::CloudFlags;
 use super::text::clean;
 use crate::backend::{Access, Backend};
 use crate::catalog::Order;
-use crate::config::Setup;
 use crate::config::logging::LogOptions;
+use crate::config::{Setup, Target};
 use crate::model::Request;
 use crate::observe::logging;
 use crate::scheduler::Scheduler;
+use crate::standalone::Location;
 use crate::tools::{Inquiry, Question};
 
 /// More than a worker reads at once, since a person is waiting.
@@ -100,6 +101,9 @@ pub async fn open(setup: &Setup) -> Result<(Backend, Arc<Scheduler>), Box<dyn Er
     let (backend, scheduler) = Backend::open(setup, Access::ReadOnly).await?;
     drop(progress);
     if let Some(ledger) = backend.standalone().and_then(|standalone| standalone.missing_ledger()) {
+        if matches!(setup.target, Target::Standalone(Location { cloud_file: None, .. })) {
+            return Err(format!("cannot use the ledger {ledger}: there is none").into());
+        }
         eprintln!(
             "novasched: there is no ledger at {}, so no instance is counted; name the workers' with --ledger",
             clean(ledger)

@@ -11,6 +11,7 @@ use super::text::clean;
 use super::{Ending, NOVAS_NAME};
 use crate::config::Config;
 use crate::config::logging::LogOptions;
+use crate::config::unknown::Unknown;
 use crate::observe::logging;
 use crate::worker;
 
@@ -41,8 +42,9 @@ pub async fn run(flags: Flags) -> Ending {
         logs_elsewhere = log.file.is_some() || log.syslog.or(log.journal).is_some();
     }
     let reading = Config::read(&conf, overrides);
+    let misspelt = Unknown::find(&conf).misspelt;
     drop(conf);
-    reading.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    reading.warnings.iter().chain(&misspelt).for_each(|warning| tracing::warn!("{warning}"));
     if !reading.is_strict {
         reading.exposures.iter().for_each(|exposure| tracing::warn!("{exposure}"));
     }

@@ -97,6 +97,10 @@ impl CloudFlags {
     /// A variable that is empty counts as unset.
     pub fn standalone(&self) -> Result<Option<Location>, ConfError> {
         let cloud_file = self.cloud.clone().filter(|path| !path.is_empty()).map(PathBuf::from);
+        // The error of opening it would show the URL's password.
+        if cloud_file.as_ref().is_some_and(|path| path.to_string_lossy().contains("://")) {
+            return Err(ConfError::new("--cloud takes a file; a database's URL goes to --ledger"));
+        }
         let Some(ledger) = self.ledger.as_ref().filter(|ledger| !ledger.is_empty()) else {
             return Ok(cloud_file.map(Location::beside));
         };

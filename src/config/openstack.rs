@@ -125,7 +125,8 @@ fn unusable(why: String) -> Auth {
 
 fn placement(conf: &Conf) -> Result<ServiceOptions, ConfError> {
     let placement = keystoneauth::read(conf, "placement", "placement")?;
-    let missing = || conf.section("placement").invalid("auth_type", "must be set, as nova-scheduler needs it too");
+    let why = "must be set, as nova-scheduler needs it too; without OpenStack, give --cloud or --ledger";
+    let missing = || conf.section("placement").invalid("auth_type", why);
     Some(placement).filter(|placement| placement.auth.is_some()).ok_or_else(missing)
 }
 

@@ -99,7 +99,7 @@ impl Standalone {
         let Location { cloud_file, ledger, is_ledger_implied } = location;
         let (cloud, address, mut missing_ledger) = (load(cloud_file.as_deref())?, ledger.clone(), None);
         let keeper = match Keeper::start(cloud.clone(), move || store::open(Some(&address), access)) {
-            Err(LedgerError::Missing) if access == Access::ReadOnly && cloud_file.is_some() => {
+            Err(LedgerError::Missing) if access == Access::ReadOnly => {
                 // A snapshot holds its own usage, and has no ledger unless workers have run on it.
                 let is_expected = *is_ledger_implied && !cloud.exact_trees.is_empty();
                 missing_ledger = (!is_expected).then(|| ledger.to_string());

@@ -70,6 +70,7 @@ def test_the_variable_names_the_ledger_and_its_password_is_never_printed(site, p
         (site.ledger.replace("password", "mistake"), "Access denied"),
         (site.ledger.replace(f"/{site.schema}?", "/other?"), "other"),
         (site.ledger.replace("mysql://", "mysql:/"), "a ledger is the path of a file"),
+        (site.ledger.removeprefix("mysql://"), "a ledger is the path of a file"),
         (site.ledger.replace("ssl_disabled=true", "ssl=true"), "TLS"),
     ]:
         site.env["NOVASCHED_LEDGER"] = url
@@ -78,6 +79,8 @@ def test_the_variable_names_the_ledger_and_its_password_is_never_printed(site, p
             assert done.returncode == (3 if command == ["check"] else 1), done
             assert cause in done.stdout + done.stderr
             printed.append(done.stdout + done.stderr)
+    printed.append(site.command("serve", "--cloud", site.ledger).stderr)
+    assert "goes to --ledger" in printed[-1]
     assert "planted" not in "".join(printed)
 
 

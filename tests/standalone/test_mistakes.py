@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from lab.process import LOOPBACK, wait_until
-from standalone.helpers import TINY, alike, error, hosts, place
+from standalone.helpers import TINY, act, alike, error, hosts, place
 
 pytestmark = pytest.mark.quick
 
@@ -97,6 +97,54 @@ def test_a_database_that_is_dropped_under_a_worker_books_nothing_twice(database_
     assert_refuses_to_serve(site, site.ledger)
     assert error(plain.call(WHOLE)).startswith("NovaException")
     assert "deleted or replaced" in health(site, worker)["why"]
+
+
+def test_a_table_that_is_replaced_in_an_instant_is_noticed(database_site, plain):
+    site = database_site
+    [worker] = serve(site, alike(1))
+    assert site.command("ledger", "backup", "empty", "--ledger", site.ledger).returncode == 0
+    place(plain)
+    worker.pause()
+    site.server.query(f"DROP TABLE {site.table}")
+    assert site.command("ledger", "restore", "empty", "--ledger", site.ledger).returncode == 0
+    worker.resume()
+
+    assert error(plain.call(TINY)).startswith("NovaException: The worker cannot use its")
+    assert "deleted or replaced" in health(site, worker)["why"]
+    assert site.stays() == []
+
+
+def test_a_table_that_is_loaded_from_a_dump_is_read_anew(database_site, plain):
+    site = database_site
+    serve(site, alike(1))
+    kept, dump = place(plain), f"{site.schema}.dump"
+    site.server.query(f"CREATE TABLE {dump} LIKE {site.table}")
+    site.server.query(f"INSERT INTO {dump} SELECT * FROM {site.table}")
+    place(plain, memory="7GiB")
+    site.server.query(f"RENAME TABLE {site.table} TO {site.schema}.old, {dump} TO {site.table}")
+
+    wait_until(lambda: len(act(plain, "list")["instances"]) == 1, "the dump to be read")
+    new = place(plain, memory="7GiB")
+    assert {stay["instance"] for stay in site.stays()} == {kept, new}
+    assert "NoValidHost" in error(plain.call(TINY))
+
+
+def test_check_is_content_with_a_ledger_that_no_worker_has_made_yet(site):
+    done = site.command("check", "--ledger", site.ledger)
+    assert done.returncode == 0, done.stdout
+    assert "the first worker creates it" in done.stdout
+    assert "novasched report-host" in done.stdout
+    room = ["capacity", "--vcpus", "1", "--memory", "1GiB"]
+    done = site.command(*room, "--ledger", site.ledger)
+    assert (done.returncode, "there is none" in done.stderr) == (1, True)
+    assert "give --cloud or --ledger" in site.command(*room, "--config-file", "/dev/null").stderr
+
+
+def test_a_token_in_the_wrong_section_is_named_at_the_start(file_site):
+    (file_site.folder / "wrong.conf").write_text("[DEFAULT]\nadmin_token = planted-and-long-enough")
+    [worker] = file_site.serve(alike(1), 1, "--config-file", str(file_site.folder / "wrong.conf"))
+    assert "did you mean [novasched] admin_token?" in worker.log()
+    assert "planted" not in worker.log()
 
 
 def test_a_file_that_cannot_be_written_makes_the_worker_unready_until_it_can(file_site, plain):

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::database::url::Address;
 
@@ -17,8 +17,9 @@ impl LedgerAddress {
     pub fn parse(written: &OsStr) -> Result<Self, String> {
         let text = written.to_string_lossy();
         let is_ours = ["mysql:", "mysql+", "mariadb:", "mariadb+"].iter().any(|start| text.trim().starts_with(start));
+        let has_login = !text.starts_with(['/', '.']) && text.split_once(':').is_some_and(|(_, it)| it.contains('@'));
         match (is_ours, text.contains("://")) {
-            (false, false) => Ok(Self::File(written.into())),
+            (false, false) if !has_login || Path::new(written).exists() => Ok(Self::File(written.into())),
             (true, true) => Address::parse(&text, "")
                 .map(|address| Self::Database(address.into()))
                 .map_err(|why| format!("the ledger's URL {why}")),
@@ -48,7 +49,9 @@ mod tests {
         let shown = |text: &str| LedgerAddress::parse(text.as_ref()).map(|address| format!("{address} {address:?}"));
         assert!(shown("mysql://me:hush@db/fleet").unwrap().starts_with("mysql://db:3306/fleet "));
         assert!(shown("data/my ledger").unwrap().starts_with("data/my ledger "));
+        assert!(shown("./a:b@c").unwrap().starts_with("./a:b@c "));
         for text in [
+            "me:hush@db/fleet",
             "mysql://me:hush@db/fleet",
             "mariadb+pymysql://me@db/fleet?password=hush",
             "mysql://me:hush@db",

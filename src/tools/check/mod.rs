@@ -100,9 +100,17 @@ async fn cloud(reading: &Reading, ledger: &mut Option<Uuid>) -> Checkup {
     };
     let (fleet, mirrored) = (scheduler.snapshot().await, scheduler.source().mirrors_providers());
     let (policy, now) = (scheduler.policy(), chrono::Utc::now());
-    findings.extend(fleet::examine(&fleet, policy, mirrored, now));
+    if fleet.hosts().is_empty() && !backend.follows_nova() {
+        let fix = "list some in a cloud file, or add them with `novasched report-host`";
+        findings.push(Finding::warning("hosts", "the fleet has no hosts").fixed_by(fix));
+    } else {
+        findings.extend(fleet::examine(&fleet, policy, mirrored, now));
+    }
     if let Some(standalone) = backend.standalone() {
         *ledger = Some(standalone.ledger_identity());
+        let is_new =
+            |ledger| Finding::ok("ledger", format!("there is none at {ledger} yet; the first worker creates it"));
+        findings.extend(standalone.missing_ledger().map(is_new));
         let ignored = demands::unenforced_metadata(&fleet, |name| policy.has_filter_or_its_like(name));
         findings.extend(ignored.into_iter().map(|detail| Finding::warning("aggregates", detail)));
     }

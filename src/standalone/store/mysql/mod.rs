@@ -186,6 +186,21 @@ impl Mysql {
         })
     }
 
+    /// Also reads the count of our commits. A table that has been made anew, or loaded from a dump, lacks some of them,
+    /// and nothing else would tell a connection that has outlived the old table.
+    fn rows_if_current(&mut self, mut ids: Vec<Id>) -> Result<Vec<Found>, LedgerError> {
+        self.connect()?;
+        let View { writer, commits, .. } = self.view;
+        ids.extend((commits > 0).then_some(writer));
+        let mut rows = self.read(|session| session.rows(&ids))?;
+        if rows.extract_if(.., |row| row.id == writer).last().map_or(0, |row| row.version) != commits {
+            self.session.close();
+            self.connect()?;
+            return Err(LedgerError::Unreachable("it lacks this worker's last change, and is read anew".into()));
+        }
+        Ok(rows)
+    }
+
     fn start_transaction(&mut self) -> Result<(), LedgerError> {
         if std::mem::replace(&mut self.is_in_transaction, true) { Ok(()) } else { self.session.command("BEGIN") }
     }
@@ -261,10 +276,10 @@ impl Store for Mysql {
     }
 
     fn answers(&mut self, calls: Option<&[Uuid]>) -> Result<HashMap<Uuid, StoredAnswer>, LedgerError> {
-        let rows = self.read(|session| match calls {
-            Some(calls) => session.rows(&calls.iter().map(|call| (ANSWER, *call)).collect::<Vec<_>>()),
-            None => session.rows_of_kind(ANSWER),
-        })?;
+        let rows = match calls {
+            Some(calls) => self.rows_if_current(calls.iter().map(|call| (ANSWER, *call)).collect())?,
+            None => self.read(|session| session.rows_of_kind(ANSWER))?,
+        };
         self.view.answer_versions = rows.iter().map(|row| (row.id.1, row.version)).collect();
         let answer = |Found { id: (_, call), record, .. }| {
             let read =

@@ -40,6 +40,7 @@ impl Session {
         let opened = self.runtime.block_on(self.connector.open());
         self.connection = Some(opened.map_err(|error| match DbErrorKind::of(&error) {
             DbErrorKind::Unavailable => LedgerError::Unreachable(error.to_string()),
+            _ if matches!(error, Error::Tls(_) | Error::NoTls) => LedgerError::Rejected(error.to_string()),
             _ => LedgerError::Rejected(format!("{error}; the database must exist, and the account needs rights on it")),
         })?);
         SETTINGS.into_iter().try_for_each(|setting| self.command(setting)).inspect_err(|_| self.close())
