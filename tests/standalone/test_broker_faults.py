@@ -98,10 +98,11 @@ def test_default_settings_work_on_a_broker_without_transient_queues():
         Site(folder, broker.url()) as site,
     ):
         site.cloud_file.write_text(SAMPLE.read_text())
-        assert site.command("check", "--cloud", "cloud.yaml").returncode == 0
+        check = ["check", "--cloud", "cloud.yaml", "--ledger", site.ledger]
+        assert site.command(*check).returncode == 0
         # Two that make the queues at once, and one that finds them.
         workers = [*site.serve(count=2), *site.serve()]
-        assert site.command("check", "--cloud", "cloud.yaml").returncode == 0
+        assert site.command(*check).returncode == 0
         assert site.command("request", "--flavor", "small").returncode == 0
         assert broker.queues("consumers")["scheduler"]["consumers"] == 3
         assert [worker for worker in workers if " ERROR " in worker.log()] == []
