@@ -1,6 +1,7 @@
 """Measures what more standalone workers serve and cost, on each kind of ledger."""
 
 import statistics
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -20,7 +21,9 @@ from lab.site import Site
 SHARE = 0.2
 #: Calls under way in a long queue. Otherwise each worker has as many as it takes at a time.
 DEEP = 640
-WARM_UP, CALLS, ROUNDS = 1_000, 6_000, 3
+WARM_UP, CALLS = 1_000, 6_000
+#: One round's ratios are off by a tenth or more, which is as much as two of them have to spare.
+ROUNDS = 15
 #: Every worker then wants the fullest host that has room, and eight instances fill one.
 PACKING = {f"OS_FILTER_SCHEDULER__{it}_WEIGHT_MULTIPLIER": "-1" for it in ("RAM", "CPU", "DISK")}
 PACKING["OS_FILTER_SCHEDULER__IO_OPS_WEIGHT_MULTIPLIER"] = "0"
@@ -87,7 +90,9 @@ def measure(broker: RabbitMQ, database: MariaDB) -> list[Verdict]:
         rounds = [_round(scaling, ledger) for _ in range(ROUNDS)]
         for alike in zip(*rounds, strict=True):
             alike[0].what = f"{ledger}: {alike[0].what}"
-            alike[0].measured = statistics.median(each.measured for each in alike)
+            values = sorted(each.measured for each in alike)
+            print(alike[0].what, *(f"{value:.2f}" for value in values), file=sys.stderr)
+            alike[0].measured = statistics.median(values)
             found.append(alike[0])
     return found
 
