@@ -25,7 +25,7 @@ pub use self::order::Order;
 pub use self::request::ANONYMOUS;
 pub use self::stored_request::StoredRequest;
 use crate::model::suggest::unknown;
-use crate::model::{Aggregate, Fault};
+use crate::model::{Aggregate, Fault, same_in_any_case};
 
 /// Ledgers hold derived UUIDs, so neither this namespace nor `derive_uuid` may ever change.
 const NAMESPACE: Uuid = uuid::uuid!("0d9a6c1e-7b52-4f38-9c44-5e21a8b3f670");
@@ -48,7 +48,7 @@ impl Catalog {
     /// Nova's API refuses an unknown zone. A scheduler would treat it as no zone at all.
     pub fn check_zone(&self, zone: Option<&str>, default_zone: &str) -> Result<(), Fault> {
         let known = || self.zones.iter().map(String::as_str).chain([default_zone]);
-        match zone.filter(|zone| !zone.is_empty() && !known().any(|known| known.eq_ignore_ascii_case(zone))) {
+        match zone.filter(|zone| !zone.is_empty() && !known().any(|known| same_in_any_case(known, zone))) {
             Some(zone) => Err(Fault::invalid(unknown("zone", zone, known().collect::<BTreeSet<_>>()))),
             None => Ok(()),
         }

@@ -23,6 +23,7 @@ pub mod python;
 mod report;
 mod request;
 mod size;
+mod spelling;
 pub mod suggest;
 pub mod why;
 
@@ -43,6 +44,7 @@ pub use self::provider::*;
 pub use self::report::*;
 pub use self::request::*;
 pub use self::size::Size;
+pub use self::spelling::same_in_any_case;
 
 /// A string that is cheap to copy.
 pub type Name = std::sync::Arc<str>;

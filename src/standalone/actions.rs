@@ -14,7 +14,7 @@ use crate::catalog::{ANONYMOUS, Group, Order};
 use crate::engine::{Policy, domains};
 use crate::model::{
     CallId, Change, Claim, Fault, HostFilter, HostPage, InstanceFilter, InstancePage, InstanceView, Member, Migration,
-    MigrationKind, Request, ServerGroup, is_fit_name,
+    MigrationKind, Request, ServerGroup, is_fit_name, same_in_any_case,
 };
 use crate::scheduler::ClaimError;
 
@@ -42,7 +42,7 @@ impl Standalone {
         let Some(host) = order.host.clone().filter(|host| is_fit_name(host)) else { return Ok(()) };
         let check = move |state: &mut State| {
             let hosts = &state.cloud.hosts;
-            match hosts.contains_key(&*host) || hosts.keys().any(|known| known.to_lowercase() == host.to_lowercase()) {
+            match hosts.contains_key(&*host) || hosts.keys().any(|known| same_in_any_case(known, &host)) {
                 true => Ok(()),
                 false => Err(state.usage().unknown_host(&host)),
             }

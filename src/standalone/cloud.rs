@@ -9,6 +9,7 @@ use uuid::Uuid;
 use crate::catalog::Catalog;
 use crate::model::{
     Aggregate, Cell, Census, FlavorUse, HostInstances, Labels, Member, Name, Node, Provider, Service, Tree, Versions,
+    same_in_any_case,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -78,8 +79,7 @@ pub fn spelling_in<'a>(clouds: &[&'a Cloud], host: &'a Name) -> &'a Name {
     if clouds.iter().any(|cloud| cloud.hosts.contains_key(host)) {
         return host;
     }
-    let lower = host.to_lowercase();
-    let mut alike = clouds.iter().flat_map(|cloud| cloud.hosts.keys()).filter(|known| known.to_lowercase() == lower);
+    let mut alike = clouds.iter().flat_map(|cloud| cloud.hosts.keys()).filter(|known| same_in_any_case(known, host));
     alike.next().filter(|first| alike.all(|other| other == *first)).unwrap_or(host)
 }
 

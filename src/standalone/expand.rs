@@ -16,7 +16,7 @@ use crate::model::numa::MAX_CELLS;
 use crate::model::suggest::unknown;
 use crate::model::{
     Aggregate, Cell, HostInstances, MAX_AMOUNT, Member, Name, Node, Provider, Service, Tree, Versions, check_labels,
-    is_fit_name,
+    is_fit_name, same_in_any_case,
 };
 
 pub const MAX_HOSTS: usize = 1_000_000;
@@ -145,7 +145,7 @@ fn aggregates(file: &CloudFile) -> Result<Vec<Aggregate>, Problem> {
     let mut zones: HashSet<String> = aggregates.iter().filter_map(own_zone).map(String::from).collect();
     for zone in file.hosts.iter().filter_map(|host| host.zone.as_ref()).filter(|zone| zones.insert(zone.to_string())) {
         check_names("zone", [zone])?;
-        let is_alike = |other: &&str| *other != &***zone && other.to_lowercase() == zone.to_lowercase();
+        let is_alike = |other: &&str| *other != &***zone && same_in_any_case(other, zone);
         if let Some(other) = aggregates.iter().filter_map(Aggregate::zone).find(is_alike) {
             return Err(
                 zone.problem(format!("zones {:?} and {other:?} would be scheduled as one; spell them alike", **zone))

@@ -10,7 +10,7 @@ use super::cloud::spelling_in;
 use super::ledger::{About, Record, Usage};
 use crate::model::{
     Aggregate, ClassUsage, HostFilter, HostPage, HostView, InstanceFilter, InstancePage, InstanceState, InstanceView,
-    LONGEST_PAGE, Name, Size, unmet_label,
+    LONGEST_PAGE, Name, Size, same_in_any_case, unmet_label,
 };
 
 /// `None` for a record without allocations.
@@ -77,7 +77,7 @@ pub fn hosts(usage: Usage<'_>, filter: &HostFilter, default_zone: &str) -> HostP
     let wanted = filter.host.as_ref().map(|host| spelling_in(&[cloud], host));
     let mut found: Vec<_> = (cloud.hosts.iter())
         .filter(|(name, _)| Some(*name) > filter.marker.as_ref() && wanted.is_none_or(|host| host == *name))
-        .filter(|(name, _)| filter.zone.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(zone(name))))
+        .filter(|(name, _)| filter.zone.as_ref().is_none_or(|wanted| same_in_any_case(wanted, zone(name))))
         .filter(|(name, host)| filter.state.is_none_or(|state| state == usage.status(name, &host.facts)))
         .filter(|(name, _)| cloud.labels_of(name).is_some_and(|labels| unmet_label(&filter.labels, labels).is_none()))
         .collect();

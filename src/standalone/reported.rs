@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::cloud::Cloud;
 use super::expand::{MAX_CLOUD_CELLS, add_hosts, check_names, own_zone, plain_cell, zone_aggregate};
 use super::file::{HostEntry, Problem};
-use crate::model::{Aggregate, Name};
+use crate::model::{Aggregate, Name, same_in_any_case};
 
 const MAX_AGGREGATES: usize = 10_000;
 
@@ -58,7 +58,7 @@ fn add_entry(cloud: &mut Cloud, file: &Cloud, mut entry: HostEntry) -> Result<()
 /// Refuses a zone that differs only in case from that of another host.
 pub fn check_zone(cloud: &Cloud, description: &str) -> Result<(), String> {
     let Ok(HostEntry { name, zone: Some(zone), .. }) = HostEntry::read(description) else { return Ok(()) };
-    let is_misspelt = |known: &&str| *known != &**zone && known.to_lowercase() == zone.to_lowercase();
+    let is_misspelt = |known: &&str| *known != &**zone && same_in_any_case(known, &zone);
     let has_other_host = |known: &&str| {
         let mut others = cloud.hosts.keys().filter(|host| **host != *name);
         others.any(|host| cloud.aggregates_of(host).any(|it| it.zone() == Some(known)))
@@ -71,7 +71,7 @@ pub fn check_zone(cloud: &Cloud, description: &str) -> Result<(), String> {
 
 /// Zones that differ only in case are scheduled as one. If two were reported at once, the first spelling stands.
 fn add_zone(cloud: &mut Cloud, zone: &str) -> Result<Name, Problem> {
-    let known = cloud.aggregates.iter().filter_map(Aggregate::zone).find(|it| it.to_lowercase() == zone.to_lowercase());
+    let known = cloud.aggregates.iter().filter_map(Aggregate::zone).find(|it| same_in_any_case(it, zone));
     let zone = Name::from(known.unwrap_or(zone));
     if !cloud.aggregates.iter().any(|aggregate| own_zone(aggregate) == Some(&zone)) {
         if cloud.aggregates.len() >= MAX_AGGREGATES {

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use crate::backend::Backend;
 use crate::catalog::{ALIAS_SPEC, Catalog, Order, parse_aliases, zones_of};
 use crate::fleet::Fleet;
-use crate::model::{Fault, Request};
+use crate::model::{Fault, Request, same_in_any_case};
 use crate::openstack::{Cloud, FailedMove, History};
 use crate::scheduler::Scheduler;
 
@@ -77,7 +77,7 @@ impl Inquiry {
         let mut question = self.as_nova_would_ask(stored, cloud.history_of(instance).await?);
         if let Some(named) = question.request.destination.host.clone() {
             let is_known =
-                |fleet: &Fleet, host: &str| fleet.hosts().iter().any(|it| it.node.host.eq_ignore_ascii_case(host));
+                |fleet: &Fleet, host: &str| fleet.hosts().iter().any(|it| same_in_any_case(&it.node.host, host));
             let host = named.clone();
             if !scheduler.with_fleet(move |fleet| is_known(fleet, &host)).await {
                 question.notes.push(format!("It named the host {named}, which is gone, so any other will do."));

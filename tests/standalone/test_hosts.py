@@ -80,12 +80,21 @@ def test_a_host_may_be_named_in_any_case(site, plain):
     assert states(plain) == {"Édge": "cordoned"}
     assert act(plain, "uncordon", host="H-1") == {"host": "h-1", "state": "up"}
     assert error(act(plain, "cordon", host="H-2")).startswith("HostNotFound")
+    assert 'only in case from "Édge"' in error(report(plain, "édge"))
 
     guest = place(plain, host="H-1")
     assert states(plain, host="H-1") == {"h-1": "up"}
     assert [it["instance"] for it in act(plain, "list", host="H-1")["instances"]] == [guest]
     act(plain, "delete_instance_info", host="H-1", instance=guest)
     assert site.stays() == []
+
+
+def test_a_zone_may_be_named_in_any_case(file_site, plain):
+    file_site.serve(alike(1))
+    report(plain, "far", zone="Österreich")
+
+    assert states(plain, zone="österreich") == {"far": "up"}
+    assert hosts(plain.call(TINY | {"zone": "öSTERREICH"})) == ["far"]
 
 
 def test_a_host_that_names_the_default_zone_has_it_to_itself(file_site, plain):

@@ -3,7 +3,7 @@
 use uuid::Uuid;
 
 use crate::fleet::{Fleet, NodeIndex};
-use crate::model::{Cause, Cell, Extras, Labels, Node, Reason, Request, unmet_label};
+use crate::model::{Cause, Cell, Extras, Labels, Node, Reason, Request, same_in_any_case, unmet_label};
 
 /// Which cells a request may use.
 pub(super) struct UsableCells<'a> {
@@ -39,7 +39,7 @@ pub(super) fn names_hosts(request: &Request) -> bool {
 
 /// Why the hosts that a request names rule out this node. Which comparisons ignore case follows Nova.
 pub(super) fn naming_objection(request: &Request, named_node: Option<Uuid>, node: &Node) -> Option<Cause> {
-    let lists_host = |hosts: &[String]| hosts.iter().any(|host| host.eq_ignore_ascii_case(&node.host));
+    let lists_host = |hosts: &[String]| hosts.iter().any(|host| same_in_any_case(host, &node.host));
     let is_requested = match (named_node, &request.destination.host) {
         (Some(named), _) => named == node.uuid,
         (None, Some(host)) => {

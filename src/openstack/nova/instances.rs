@@ -15,7 +15,7 @@ use crate::fleet::{Fleet, NodeIndex};
 use crate::model::numa::NetworkMetadata;
 use crate::model::{
     Census, Fault, Flavor, Held, Instance, Name, NamedGroup, OtherAllocation, ProviderAllocation, Request,
-    RequestGroup, RequestedGroup, Requests, ServerGroup,
+    RequestGroup, RequestedGroup, Requests, ServerGroup, same_in_any_case,
 };
 use crate::openstack::Cloud;
 use crate::wire::numa::fitted_numa;
@@ -191,7 +191,7 @@ impl Reading<'_> {
                 *id = row.text_or_empty(column)?.into();
             }
         }
-        let has_left = !row.text_or_empty("host")?.eq_ignore_ascii_case(&home.host);
+        let has_left = !same_in_any_case(&row.text_or_empty("host")?, &home.host);
         let is_stopping = matches!(&*state, "active" | "paused") && !POWERED.contains(&row.int_or_zero("power_state")?);
         let unspoken = if has_left { Some("moving") } else { is_stopping.then_some(Instance::UNPOWERED) };
         Ok(Some(Instance {

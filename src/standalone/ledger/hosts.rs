@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use super::record::{HostRecord, HostReport};
 use super::{Draft, Entry};
 use crate::catalog::derive_uuid;
-use crate::model::{Fault, HostChanged, HostStatus, Name, counted};
+use crate::model::{Fault, HostChanged, HostStatus, Name, counted, same_in_any_case};
 use crate::standalone::cloud::spelling_in;
 use crate::standalone::expand::MAX_HOSTS;
 use crate::standalone::reported;
@@ -28,7 +28,7 @@ impl Draft<'_> {
             if !is_known && self.cloud.hosts.len() >= MAX_HOSTS {
                 return Err(Fault::invalid(format!("A fleet may have {MAX_HOSTS} hosts at most.")));
             }
-            let is_alike = |known: &&Name| !is_known && known.eq_ignore_ascii_case(host);
+            let is_alike = |known: &&Name| !is_known && same_in_any_case(known, host);
             if let Some(known) = self.cloud.hosts.keys().find(is_alike) {
                 return Err(Fault::invalid(format!("Invalid host: {host:?} differs only in case from {known:?}.")));
             }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::engine::{Inspection, pci};
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::suggest::unknown;
-use crate::model::{AggregateRef, Cause, Fault, Misfit, Name, Reason, Request, Score, Verdict};
+use crate::model::{AggregateRef, Cause, Fault, Misfit, Name, Reason, Request, Score, Verdict, same_in_any_case};
 use crate::scheduler::sandbox::Sandbox;
 
 const NEAREST_MISSES: usize = 3;
@@ -149,7 +149,7 @@ fn is_unsynced(fleet: &Fleet, id: NodeIndex, account: &HostAccount) -> bool {
 /// The nodes that a host's name, a node's name or a node's UUID stands for.
 pub(super) fn named(fleet: &Fleet, name: &str) -> Result<Vec<NodeIndex>, Fault> {
     let nodes = || (0..).zip(fleet.hosts().iter().map(|host| &host.node));
-    let (uuid, is_it) = (name.parse().ok(), |other: &str| other.eq_ignore_ascii_case(name));
+    let (uuid, is_it) = (name.parse().ok(), |other: &str| same_in_any_case(other, name));
     let found = nodes().filter(|(_, node)| is_it(&node.host) || is_it(&node.name) || Some(node.uuid) == uuid);
     let found: Vec<NodeIndex> = found.map(|(id, _)| id).take(MOST_NODES).collect();
     match found.is_empty() {

@@ -4,7 +4,7 @@ use super::some_of;
 use crate::engine::filters::demands::{self, HINTS, METADATA};
 use crate::engine::{self, filters};
 use crate::fleet::NodeIndex;
-use crate::model::{GroupRule, Reason, Request, StepKind};
+use crate::model::{GroupRule, Reason, Request, StepKind, same_in_any_case};
 use crate::scheduler::sandbox::Sandbox;
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ pub(super) fn find(sandbox: &mut Sandbox, request: &Request, chosen: &[NodeIndex
     }
     if let Some(zone) = request.availability_zone.as_deref() {
         let zone_of = |id| sandbox.fleet.membership(id).zone().unwrap_or(&sandbox.policy.default_availability_zone);
-        if let Some(&id) = chosen.iter().find(|&&id| !zone_of(id).eq_ignore_ascii_case(zone)) {
+        if let Some(&id) = chosen.iter().find(|&&id| !same_in_any_case(zone_of(id), zone)) {
             let (host, other) = (&sandbox.fleet.host(id).node.host, zone_of(id));
             found.notes.push(format!("Nothing keeps the request in zone {zone}: {host} is in zone {other}."));
             found.is_broken = true;

@@ -6,7 +6,7 @@ use fixedbitset::FixedBitSet;
 
 use crate::fleet::{Fleet, NodeIndex};
 use crate::model::suggest::unknown;
-use crate::model::{Fault, Node, Selector, unmet_label};
+use crate::model::{Fault, Node, Selector, same_in_any_case, unmet_label};
 
 /// Those named, with those in any of the aggregates or zones, and those that have all the labels.
 #[derive(Clone, Debug, Default)]
@@ -30,8 +30,7 @@ impl HostSelection {
         for name in &self.hosts {
             let mut nodes: Vec<_> = fleet.nodes_of(name).collect();
             if nodes.is_empty() {
-                let is_called =
-                    |node: &Node| node.host.eq_ignore_ascii_case(name) || node.name.eq_ignore_ascii_case(name);
+                let is_called = |node: &Node| same_in_any_case(&node.host, name) || same_in_any_case(&node.name, name);
                 nodes.extend(all().filter(|&id| is_called(&fleet.host(id).node)));
             }
             add(nodes, &|| unknown("host", name, fleet.hosts().iter().map(|host| &*host.node.host)))?;
@@ -50,7 +49,7 @@ impl HostSelection {
         let zone = |id| fleet.membership(id).zone().unwrap_or(default_zone);
         for name in &self.zones {
             let why_none = || unknown("zone", name, BTreeSet::from_iter(all().map(zone)));
-            add(all().filter(|&id| zone(id).eq_ignore_ascii_case(name)).collect(), &why_none)?;
+            add(all().filter(|&id| same_in_any_case(zone(id), name)).collect(), &why_none)?;
         }
         if !self.labels.is_empty() {
             let has_labels = |&id: &NodeIndex| {

@@ -17,7 +17,7 @@ use super::explain;
 use crate::blocking;
 use crate::engine::Detail;
 use crate::fleet::Fleet;
-use crate::model::{Caller, Fault, Name, Request};
+use crate::model::{Caller, Fault, Name, Request, same_in_any_case};
 use crate::openstack::Cloud;
 use crate::scheduler::Scheduler;
 use crate::scheduler::sandbox::{self, Sandbox};
@@ -208,7 +208,7 @@ impl Shadow {
     async fn claim_of(&self, instance: Uuid, request: &Request, fleet: &Fleet) -> Result<Option<Theirs>, Fault> {
         let mut by_provider = self.cloud.shares_of(instance).await?;
         let host = |provider: &Uuid| fleet.id_of(*provider).map(|id| &fleet.host(id).node.host);
-        let is_ignored = |host: &Name| request.ignore_hosts.iter().any(|ignored| ignored.eq_ignore_ascii_case(host));
+        let is_ignored = |host: &Name| request.ignore_hosts.iter().any(|ignored| same_in_any_case(ignored, host));
         by_provider.retain(|provider, _| !host(provider).is_some_and(is_ignored));
         let node = by_provider.keys().copied().find(|provider| host(provider).is_some());
         Ok(node.map(|node| Theirs { instance, node, by_provider }))

@@ -21,7 +21,7 @@ use uuid::Uuid;
 
 pub use self::owner_nova_filter::assumed_compute_version;
 use super::Inputs;
-use crate::model::{Aggregate, Fault, Name};
+use crate::model::{Aggregate, Fault, Name, same_in_any_case};
 
 type Prefilter = fn(&Inputs, &mut Constraints) -> Result<(), Fault>;
 
@@ -91,9 +91,5 @@ fn aggregates_where(inputs: &Inputs, passes: impl Fn(&str, &str) -> bool) -> Vec
 
 /// Nova makes these comparisons in SQL, where neither case nor trailing spaces count.
 pub fn sql_equal(left: &str, right: &str) -> bool {
-    let (left, right) = (left.trim_end_matches(' '), right.trim_end_matches(' '));
-    if left.is_ascii() && right.is_ascii() {
-        return left.eq_ignore_ascii_case(right);
-    }
-    left.chars().flat_map(char::to_lowercase).eq(right.chars().flat_map(char::to_lowercase))
+    same_in_any_case(left.trim_end_matches(' '), right.trim_end_matches(' '))
 }
