@@ -161,19 +161,22 @@ class WebProxy(Line):
             self._rules.append(rule)
         return rule
 
-    def gather_claims(self, count: int) -> Rule:
+    def gather_claims(self, count: int, *, one_by_one: bool = False) -> Rule:
         """Hold claims until those of `count` instances have come, so that none saw another."""
         all_came = threading.Event()
         came: list[str] = []
+        turn = threading.Lock() if one_by_one else contextlib.nullcontext()
 
-        def hold(request: Request) -> None:
+        def hold(request: Request) -> Response:
             came.extend(request.allocations())
             if len(came) >= count:
                 all_came.set()
             if not all_came.wait(PATIENCE):
                 raise LabError(f"only {len(came)} of {count} claims came")
+            with turn:
+                return request.forward()
 
-        return self.inject(preceded_by(hold), lambda it: is_claim(it) and not all_came.is_set())
+        return self.inject(hold, lambda it: is_claim(it) and not all_came.is_set())
 
     def heal(self) -> None:
         with self._lock:

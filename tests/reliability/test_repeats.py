@@ -1,6 +1,7 @@
 """In a cloud, a call that comes again finds its claims and is answered with them."""
 
 import contextlib
+import itertools
 import json
 import threading
 from datetime import timedelta
@@ -11,9 +12,9 @@ from placement.exception import ConcurrentUpdateDetected
 from lab import caller, hardware
 from lab.cloud import Cloud, Group, Guest, Host, Inventory, Provider, uuid_of
 from lab.plain import PlainClient
-from lab.process import PATIENCE, wait_until
+from lab.process import PATIENCE, LabError, wait_until
 from reliability.checker import Verdict, check
-from reliability.proxies import Response, is_claim, page
+from reliability.proxies import Request, Response, is_claim, page, preceded_by
 from reliability.records import spec
 from reliability.rig import SMALL, alike, promised
 
@@ -273,7 +274,8 @@ def test_a_message_that_is_published_twice_is_placed_once(rig, case):
                 SMALL, group if case == "group" else None, 1 + (case == "batch")
             )
         if is_at_once:
-            rig.placement.gather_claims(len(rig.workers) * len(call.instances))
+            # Writes that overlap in Placement can both succeed, which the manual lists as a limit.
+            rig.placement.gather_claims(len(rig.workers) * len(call.instances), one_by_one=True)
         for number, worker in enumerate(rig.workers, 1):
             rig.conductor.send(call, worker.name)
             rig.conductor.wait([call], 0 if is_at_once else number)
@@ -284,16 +286,26 @@ def test_a_message_that_is_published_twice_is_placed_once(rig, case):
         assert rig.stack.allocations() == due != {}
 
 
-def test_a_claim_whose_consumer_placement_has_dropped_in_a_race_is_found_again(rig):
+@pytest.mark.parametrize(
+    ("count", "dropped", "loses"),
+    [(1, 0, "late"), (2, 0, "late"), (2, 1, "late"), (2, 0, "early")],
+)
+def test_a_claim_whose_consumer_placement_has_dropped_in_a_race_is_found_again(
+    rig, count, dropped, loses
+):
     hosts = [Host("best", memory_mb=2**20), Host("theirs")]
     rig.seed(Cloud(hosts))
-    call = rig.records.boot(SMALL)
+    call = rig.records.boot(SMALL, count=count)
     theirs = {hosts[1].uuid: {"VCPU": 1, "MEMORY_MB": 512, "DISK_GB": 1}}
 
-    def lose_the_race(_):
+    def lose_the_race(request):
         # What Placement does when the write that made a consumer loses to another.
-        rig.write_allocation(call.instances[0], theirs)
-        rig.stack.database.query("DELETE FROM placement.consumers WHERE uuid IN %s", call.instances)
+        for instance in call.instances:
+            rig.write_allocation(instance, theirs)
+        drop = "DELETE FROM placement.consumers WHERE uuid = %s"
+        rig.stack.database.query(drop, sorted(call.instances)[dropped])
+        if loses == "early":
+            return request.forward()
         problem = {
             "code": "placement.concurrent_update",
             "detail": ConcurrentUpdateDetected.msg_fmt,
@@ -303,8 +315,20 @@ def test_a_claim_whose_consumer_placement_has_dropped_in_a_race_is_found_again(r
     rig.placement.inject(lose_the_race, is_claim, times=1)
     rig.in_turn([call])
 
-    assert call.host == "theirs"
+    assert call.answer.hosts == ["theirs"] * count
     assert check(rig.stack, [call]) == Verdict()
+
+
+@pytest.mark.parametrize("left", [0, 1])
+def test_a_batch_takes_over_a_consumer_that_was_left_empty(rig, left):
+    rig.seed(Cloud(alike(2)))
+    call = rig.records.boot(SMALL, count=2)
+    with pytest.raises(LabError, match="does not exist"):
+        rig.write_allocation(sorted(call.instances)[left], {uuid_of("deleted"): {"VCPU": 1}})
+
+    rig.in_turn([call])
+
+    assert rig.stack.allocations() == promised([call]) != {}
 
 
 def test_what_leaked_before_the_request_was_made_is_not_its_claim(rig):
@@ -339,6 +363,54 @@ def test_a_key_places_once_and_is_refused_for_other_sizes(rig, plain):
         assert plain.call(order | other)["error"]["type"] == "IdempotencyKeyReused"
     held = rig.stack.allocations()
     assert {instance: len(it) for instance, it in held.items()} == dict.fromkeys(first, 1)
+
+
+def test_a_keys_claims_are_written_only_for_consumers_that_exist(rig, plain):
+    """Placement lets both of two simultaneous writes for a new consumer succeed."""
+    rig.seed(Cloud(alike(2)))
+    writes = rig.placement.inject(Request.forward, lambda it: it.method == "POST")
+
+    placed = hosts_of(plain.call(TINY | {"count": 2, "idempotency_key": caller.new_uuid()}))
+
+    (claim,) = (json.loads(it.body) for it in writes.struck)
+    assert {key: it["consumer_generation"] for key, it in claim.items()} == dict.fromkeys(placed, 0)
+
+
+def test_a_batch_that_is_undone_while_it_is_read_is_placed_anew(rig, plain):
+    rig.seed(Cloud(alike(2)))
+    order = TINY | {"count": 2, "idempotency_key": caller.new_uuid()}
+    first, second = hosts_of(plain.call(order))
+    reads, first_was_read = itertools.count(1), threading.Event()
+
+    def read_first(request):
+        response = request.forward()
+        # It is read alone, and then again with the others.
+        if next(reads) == 2:
+            first_was_read.set()
+        return response
+
+    def undo(_):
+        assert first_was_read.wait(PATIENCE)
+        rig.records.erase([first, second])
+
+    rig.placement.inject(read_first, lambda it: it.path.endswith(first), times=2)
+    rig.placement.inject(preceded_by(undo), lambda it: it.path.endswith(second), times=1)
+
+    assert hosts_of(plain.call(order)).keys() == {first, second} == rig.stack.allocations().keys()
+
+
+def test_a_key_is_refused_once_some_of_its_allocations_are_deleted(rig, plain):
+    rig.seed(Cloud(alike(2)))
+    for deleted in (0, 1):
+        order = TINY | {"count": 2, "idempotency_key": caller.new_uuid()}
+        instances = list(hosts_of(plain.call(order)))
+        rig.write_allocation(instances[deleted], {})
+        left = rig.stack.allocations()
+
+        assert plain.call(order)["error"]["type"] == "IdempotencyKeyReused"
+        assert rig.stack.allocations() == left
+        rig.write_allocation(instances[1 - deleted], {})
+        assert list(hosts_of(plain.call(order))) == instances
 
 
 def test_plain_messages_without_a_key_are_new_requests_however_alike(rig, plain):

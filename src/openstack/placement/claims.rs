@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::write::Outcome;
 use super::{PARALLEL_READS, Placement, ProviderAllocations};
-use crate::model::{Caller, Claim, Fault, Holding, ProviderAllocation, Request};
+use crate::model::{CallKind, Caller, Claim, Fault, Holding, ProviderAllocation, Request};
 use crate::openstack::http::{HttpError, HttpErrorKind};
 use crate::retry::Backoff;
 use crate::scheduler::{ClaimError, Earlier, Receipt, Written};
@@ -29,6 +29,8 @@ struct Attempt<'a> {
     generations: Vec<Option<i64>>,
     /// Set once an answer has been lost; from then on a failure no longer proves that nothing was written.
     doubt: Option<HttpError>,
+    /// Whether the consumers that the latest try took for new have been made since.
+    has_made_consumers: bool,
 }
 
 impl Attempt<'_> {
@@ -44,6 +46,18 @@ impl Attempt<'_> {
             .is_some_and(|sources| holdings.iter().enumerate().any(|(index, held)| is_new(sources, index, held)))
     }
 
+    /// When a write fails, Placement deletes the consumers that it made, even if a simultaneous write has given them
+    /// allocations. No GET shows those until the consumers are made again, and our next write would replace them.
+    fn may_have_hidden_claims(&self, outcome: &Outcome) -> bool {
+        let has_met_another = match outcome {
+            Outcome::Overtaken => true,
+            // It stops at the first consumer that has changed, and has made only those before that one.
+            Outcome::ConsumerChanged => self.claims.len() > 1,
+            _ => false,
+        };
+        has_met_another && self.generations.contains(&None) && self.doubt.is_none()
+    }
+
     fn has_generations_of(&self, holdings: &[Holding]) -> bool {
         self.generations.iter().zip(holdings).all(|(sent, held)| *sent == held.generation)
     }
@@ -52,7 +66,8 @@ impl Attempt<'_> {
     fn rebase(&mut self, holdings: Vec<Holding>) {
         // If no generation explains the conflict, an empty consumer caused it, and we take that over. But not while a
         // write of ours may be under way, since that write may have just created it.
-        let empty = (self.has_generations_of(&holdings) && self.doubt.is_none()).then_some(EMPTY_CONSUMER);
+        let are_there = self.has_made_consumers || self.has_generations_of(&holdings);
+        let empty = (are_there && self.doubt.is_none()).then_some(EMPTY_CONSUMER);
         for (index, held) in holdings.into_iter().enumerate() {
             let entry = &mut self.receipt.entries[index];
             entry.before = held.by_provider;
@@ -112,9 +127,16 @@ impl Placement {
         let receipt = Receipt { project_id: request.project_id.clone(), user_id: request.user_id.clone(), entries };
         let generation = |claim: &Claim| self.left_empty.get(&claim.instance).map(|()| EMPTY_CONSUMER);
         let generations = claims.iter().map(generation).collect();
-        let mut attempt = Attempt { claims, sources: caller.call.map(|_| sources), receipt, generations, doubt: None };
+        let known = caller.call.map(|_| sources);
+        let mut attempt =
+            Attempt { claims, sources: known, receipt, generations, doubt: None, has_made_consumers: false };
         if !sources.is_empty() {
             attempt.rebase(sources.to_vec());
+        } else if caller.call.is_some_and(|call| call.kind == CallKind::Keyed) {
+            // Two simultaneous writes for a new consumer can both succeed, but not two for one that exists. Only
+            // calls with a key pay for this, since only they are meant to be sent twice.
+            self.make_consumers(&attempt, caller).await;
+            attempt.generations.fill(Some(EMPTY_CONSUMER));
         }
         match (self.write_claims(&mut attempt, caller).await, attempt.doubt.take()) {
             (Ok(()), _) => {
@@ -144,6 +166,10 @@ impl Placement {
                 0 => self.write_with_others(&attempt.receipt, &writes, caller).await,
                 _ => self.write(&attempt.receipt, &writes, caller).await,
             };
+            attempt.has_made_consumers = attempt.may_have_hidden_claims(&outcome);
+            if attempt.has_made_consumers {
+                self.make_consumers(attempt, caller).await;
+            }
             match outcome {
                 Outcome::Written => return Ok(()),
                 Outcome::Refused { detail } => {
@@ -155,7 +181,6 @@ impl Placement {
                     }
                     return Err(attempt.refusal(&detail));
                 }
-                Outcome::Overtaken if attempt.doubt.is_none() => self.bring_back_consumers(attempt, caller).await,
                 Outcome::Contended | Outcome::Overtaken => pauses.wait().await,
                 Outcome::ConsumerChanged => {
                     let holdings = self.settled_holdings(attempt, caller).await.map_err(failed)?;
@@ -215,14 +240,16 @@ impl Placement {
         Ok(holdings)
     }
 
-    /// When two writes make one consumer at the same time, and the one that made its row loses, Placement deletes the
-    /// row. The winner's allocations stay, but no GET shows them, and our next write would replace them. A claim on
-    /// a provider that does not exist makes the row again, and changes nothing else.
-    async fn bring_back_consumers(&self, attempt: &Attempt<'_>, caller: &Caller) {
+    /// Makes the consumers that the attempt takes for new, with no allocations. A claim on a provider that does not
+    /// exist does just that. Each needs a write of its own, since a write that meets one existing consumer makes none.
+    async fn make_consumers(&self, attempt: &Attempt<'_>, caller: &Caller) {
         let nowhere = [(Uuid::nil(), ProviderAllocation { resources: [("VCPU".into(), 1)].into() })].into();
         let new = claimants(attempt.claims).zip(&attempt.generations).filter(|(_, generation)| generation.is_none());
-        let writes: Vec<_> = new.map(|(consumer, _)| (consumer, &nowhere, None)).collect();
-        self.write(&attempt.receipt, &writes, caller).await;
+        let writes: Vec<_> = new.map(|(consumer, _)| [(consumer, &nowhere, None)]).collect();
+        let sends: Vec<_> = writes.iter().map(|write| self.write(&attempt.receipt, write, caller)).collect();
+        let mut outcomes = stream::iter(sends).buffer_unordered(PARALLEL_READS);
+        // Any other outcome means that Placement is in trouble, and the claim that follows will report that.
+        while let Some(Outcome::Refused { .. } | Outcome::ConsumerChanged) = outcomes.next().await {}
     }
 
     pub async fn earlier(&self, instances: &[Uuid], caller: &Caller) -> Result<Earlier, HttpError> {

@@ -21,6 +21,7 @@ fn rebased(held: ProviderAllocations, in_doubt: bool, earlier: Option<Written>) 
         receipt: Receipt { entries: vec![Written::default()], ..Receipt::default() },
         generations: vec![None],
         doubt: in_doubt.then(|| HttpErrorKind::Lost.because("cut")),
+        has_made_consumers: false,
     };
     let generation = (!held.is_empty()).then_some(5);
     attempt.rebase(vec![discount(Holding { by_provider: held, generation, ..Holding::default() }, earlier)]);

@@ -19,6 +19,9 @@ const CLOCK_SKEW: TimeDelta = TimeDelta::seconds(10);
 const TIME_FOR_LATE_WRITES: Duration = Duration::from_secs(5);
 /// How often a repeated call waits for a ledger that is out of service: about 30 s in all. Failing would leak its claims.
 const MOST_WAITS_FOR_THE_LEDGER: u32 = 25;
+/// A batch's instances are read one by one, so a claim or an undo at that moment shows for only some of them. It is read
+/// again this often, within about half a second, before that is believed.
+const MOST_LOOKS_AT_A_PARTIAL_BATCH: u32 = 4;
 
 impl Cycle<'_> {
     pub(super) fn heeds_earlier(&self) -> bool {
@@ -118,6 +121,10 @@ impl Cycle<'_> {
             Earlier::Holdings(mut holdings) => {
                 if holdings.drain(self.request.count()..).any(|further| !further.by_provider.is_empty()) {
                     return Err(Fault::key_reused().into());
+                }
+                let is_partial = holdings.iter().any(|held| held.by_provider.is_empty());
+                if is_partial && self.heeds_earlier() && self.retries.partial_earlier < MOST_LOOKS_AT_A_PARTIAL_BATCH {
+                    return Err(Retry::PartialEarlier.into());
                 }
                 match self.recognise(call, &holdings).await? {
                     Some(inherited) => self.take_over(call, inherited, holdings).await.map(Some),

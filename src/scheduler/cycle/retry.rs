@@ -30,6 +30,8 @@ pub(super) enum Retry {
     Preceded,
     /// The ledger cannot say now whether it has.
     UnreadableEarlier,
+    /// It has something for only some of the call's instances.
+    PartialEarlier,
     /// What it has may yet be undone, or just has been.
     UnsettledEarlier,
     /// The only members of an affinity group are claims on different hosts, and some of those will be undone.
@@ -77,6 +79,7 @@ impl From<Fault> for Stop {
 pub(super) struct Retries {
     pub preceded: u32,
     pub unreadable_earlier: u32,
+    pub partial_earlier: u32,
     pub unsettled_earlier: u32,
     pub split_group: u32,
     pub truncated: u32,
@@ -121,6 +124,11 @@ impl Cycle<'_> {
             }
             Retry::UnreadableEarlier => {
                 retries.unreadable_earlier += 1;
+                known.must_look_back = true;
+                Wait::BackOff
+            }
+            Retry::PartialEarlier => {
+                retries.partial_earlier += 1;
                 known.must_look_back = true;
                 Wait::BackOff
             }
