@@ -44,10 +44,14 @@ pub struct ListFlags {
 #[derive(Args)]
 pub struct InstanceFlags {
     /// The instance
-    #[arg(value_name = "UUID")]
+    #[arg(value_name = "UUID", value_parser = instance_uuid)]
     pub instance: Uuid,
     #[command(flatten)]
     pub action: ActionFlags,
+}
+
+pub fn instance_uuid(text: &str) -> Result<Uuid, &'static str> {
+    text.parse().map_err(|_| "that is no UUID; `novasched list --name NAME` shows an instance's")
 }
 
 pub async fn list(flags: ListFlags) -> Ending {

@@ -33,6 +33,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 
 /// Started under this name, the program acts as `novasched serve`.
@@ -128,7 +129,19 @@ fn parse(mut arguments: Vec<OsString>) -> Result<Command, clap::Error> {
     if arguments.first().is_some_and(|program| Path::new(program).file_name() == Some(NOVAS_NAME.as_ref())) {
         arguments.insert(1, "serve".into());
     }
-    Ok(Cli::try_parse_from(arguments)?.command)
+    Ok(Cli::try_parse_from(arguments).map_err(without_urls)?.command)
+}
+
+/// A usage error quotes the argument at fault, and a URL in the wrong place would show its password there.
+fn without_urls(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+        if let Some(ContextValue::String(text)) = error.get(kind)
+            && let Some((scheme, _)) = text.split_once("://")
+        {
+            error.insert(kind, ContextValue::String(format!("{scheme}://...")));
+        }
+    }
+    error
 }
 
 /// The configuration that a command line gives a worker, or the exit status with which it ends before that.

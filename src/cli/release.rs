@@ -8,13 +8,14 @@ use uuid::Uuid;
 
 use super::Ending;
 use super::client::{ActionFlags, print};
+use super::instances::instance_uuid;
 use crate::model::Released;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 if all were freed, 2 wrong usage, 1 an unknown instance or any other error.")]
 pub struct Flags {
     /// The instances to free
-    #[arg(value_name = "UUID", required = true)]
+    #[arg(value_name = "UUID", required = true, value_parser = instance_uuid)]
     instances: Vec<Uuid>,
     #[command(flatten)]
     action: ActionFlags,
