@@ -14,6 +14,7 @@ from lab.process import LOOPBACK, PATIENCE, LabError
 from messaging.relay import Relay
 
 _HOP_HEADERS = {"connection", "content-length", "transfer-encoding"}
+_NO_PROVIDER = "00000000-0000-0000-0000-000000000000"
 
 
 class Line:
@@ -93,8 +94,13 @@ class Request:
 Effect = Callable[[Request], Response | None]
 
 
+def makes_consumer(request: Request) -> bool:
+    """A worker does that with a claim on a provider that does not exist."""
+    return any(_NO_PROVIDER in held for held in request.allocations().values())
+
+
 def is_claim(request: Request) -> bool:
-    return any(request.allocations().values())
+    return any(request.allocations().values()) and not makes_consumer(request)
 
 
 def drop(_: Request) -> None:

@@ -14,7 +14,7 @@ from lab.cloud import Cloud, Group, Guest, Host, Inventory, Provider, uuid_of
 from lab.plain import PlainClient
 from lab.process import PATIENCE, LabError, wait_until
 from reliability.checker import Verdict, check
-from reliability.proxies import Request, Response, is_claim, page, preceded_by
+from reliability.proxies import Request, Response, is_claim, makes_consumer, page, preceded_by
 from reliability.records import spec
 from reliability.rig import SMALL, alike, promised
 
@@ -365,15 +365,34 @@ def test_a_key_places_once_and_is_refused_for_other_sizes(rig, plain):
     assert {instance: len(it) for instance, it in held.items()} == dict.fromkeys(first, 1)
 
 
-def test_a_keys_claims_are_written_only_for_consumers_that_exist(rig, plain):
+@pytest.mark.parametrize(
+    ("deletions", "generations"), [(0, [0]), (1, [0, 0]), (3, [0, 0, 0, None])]
+)
+def test_a_keys_claims_are_for_consumers_that_exist_if_placement_keeps_those(
+    rig, plain, deletions, generations
+):
     """Placement lets both of two simultaneous writes for a new consumer succeed."""
     rig.seed(Cloud(alike(2)))
-    writes = rig.placement.inject(Request.forward, lambda it: it.method == "POST")
+    delete = preceded_by(lambda it: rig.records.erase(list(it.allocations())))
+    too_late = rig.placement.inject(delete, is_claim, times=deletions)
+    in_time = rig.placement.inject(Request.forward, is_claim)
 
     placed = hosts_of(plain.call(TINY | {"count": 2, "idempotency_key": caller.new_uuid()}))
 
-    (claim,) = (json.loads(it.body) for it in writes.struck)
-    assert {key: it["consumer_generation"] for key, it in claim.items()} == dict.fromkeys(placed, 0)
+    claims = [json.loads(it.body) for it in too_late.struck + in_time.struck]
+    for instance in placed:
+        assert [claim[instance]["consumer_generation"] for claim in claims] == generations
+    assert rig.stack.allocations().keys() == placed.keys() != set()
+
+
+def test_a_key_whose_consumer_cannot_be_made_claims_nothing_and_stays_unused(rig, plain):
+    rig.seed(Cloud(alike(2)))
+    order = TINY | {"idempotency_key": caller.new_uuid()}
+    rig.placement.inject(page(503), makes_consumer, times=1)
+
+    assert plain.call(order)["error"]["type"] == "NoValidHost"
+    assert rig.stack.allocations() == {}
+    assert hosts_of(plain.call(order)).keys() == rig.stack.allocations().keys()
 
 
 def test_a_batch_that_is_undone_while_it_is_read_is_placed_anew(rig, plain):
@@ -414,7 +433,8 @@ def test_a_key_is_refused_once_some_of_its_allocations_are_deleted(rig, plain):
 
 
 def test_plain_messages_without_a_key_are_new_requests_however_alike(rig, plain):
-    rig.seed(Cloud(alike(4)))
+    # A host has room for one, so that the second claim for GUEST cannot land on the first.
+    rig.seed(Cloud(alike(5, memory_mb=512)))
 
     for _ in range(3):
         plain.send(TINY, correlation_id="always the same")

@@ -19,6 +19,9 @@ pub(super) const UNANSWERED_ATTEMPTS: usize = 3;
 const LOOKS: [Duration; 3] = [Duration::ZERO, Duration::from_millis(250), Duration::from_millis(750)];
 /// A claim on a deleted provider fails, but leaves its consumer behind with this generation. No GET shows that.
 const EMPTY_CONSUMER: i64 = 0;
+/// Another worker's undo can delete a consumer that was made ahead of a claim. If it is missing this often, this
+/// Placement does not keep empty consumers, and the claim is written without them.
+const MOST_MAKES: usize = 3;
 
 /// A write that is being attempted.
 struct Attempt<'a> {
@@ -51,7 +54,7 @@ impl Attempt<'_> {
     fn may_have_hidden_claims(&self, outcome: &Outcome) -> bool {
         let has_met_another = match outcome {
             Outcome::Overtaken => true,
-            // It stops at the first consumer that has changed, and has made only those before that one.
+            // Placement stops at the first consumer that has changed, and has made only those before that one.
             Outcome::ConsumerChanged => self.claims.len() > 1,
             _ => false,
         };
@@ -132,11 +135,6 @@ impl Placement {
             Attempt { claims, sources: known, receipt, generations, doubt: None, has_made_consumers: false };
         if !sources.is_empty() {
             attempt.rebase(sources.to_vec());
-        } else if caller.call.is_some_and(|call| call.kind == CallKind::Keyed) {
-            // Two simultaneous writes for a new consumer can both succeed, but not two for one that exists. Only
-            // calls with a key pay for this, since only they are meant to be sent twice.
-            self.make_consumers(&attempt, caller).await;
-            attempt.generations.fill(Some(EMPTY_CONSUMER));
         }
         match (self.write_claims(&mut attempt, caller).await, attempt.doubt.take()) {
             (Ok(()), _) => {
@@ -157,8 +155,16 @@ impl Placement {
     async fn write_claims(&self, attempt: &mut Attempt<'_>, caller: &Caller) -> Result<(), ClaimError> {
         let failed = |error: HttpError| ClaimError::Failed(error.into());
         let mut pauses = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
-        let (mut unanswered, mut conflicts) = (0, 0);
+        let (mut unanswered, mut conflicts, mut makes) = (0, 0, 0);
+        let has_key = caller.call.is_some_and(|call| call.kind == CallKind::Keyed);
         for number in 0..ATTEMPTS {
+            // Two simultaneous writes for a new consumer can both succeed, but not two for one that exists. Only
+            // calls with a key pay for the further writes, since only they are meant to be sent twice.
+            if has_key && makes < MOST_MAKES && attempt.generations.contains(&None) {
+                self.make_consumers(attempt, caller).await.map_err(failed)?;
+                attempt.generations.iter_mut().for_each(|sent| *sent = sent.or(Some(EMPTY_CONSUMER)));
+                makes += 1;
+            }
             let entries = attempt.receipt.entries.iter().zip(&attempt.generations);
             let writes: Vec<_> =
                 entries.map(|(entry, generation)| (entry.consumer, &entry.after, *generation)).collect();
@@ -168,7 +174,7 @@ impl Placement {
             };
             attempt.has_made_consumers = attempt.may_have_hidden_claims(&outcome);
             if attempt.has_made_consumers {
-                self.make_consumers(attempt, caller).await;
+                self.make_consumers(attempt, caller).await.map_err(failed)?;
             }
             match outcome {
                 Outcome::Written => return Ok(()),
@@ -240,16 +246,20 @@ impl Placement {
         Ok(holdings)
     }
 
-    /// Makes the consumers that the attempt takes for new, with no allocations. A claim on a provider that does not
-    /// exist does just that. Each needs a write of its own, since a write that meets one existing consumer makes none.
-    async fn make_consumers(&self, attempt: &Attempt<'_>, caller: &Caller) {
+    /// Makes the consumers that the attempt takes for new, and changes no allocation. A claim on a provider that does
+    /// not exist does just that. Each needs its own write, since a write that meets an existing consumer leaves none.
+    async fn make_consumers(&self, attempt: &Attempt<'_>, caller: &Caller) -> Result<(), HttpError> {
         let nowhere = [(Uuid::nil(), ProviderAllocation { resources: [("VCPU".into(), 1)].into() })].into();
         let new = claimants(attempt.claims).zip(&attempt.generations).filter(|(_, generation)| generation.is_none());
         let writes: Vec<_> = new.map(|(consumer, _)| [(consumer, &nowhere, None)]).collect();
         let sends: Vec<_> = writes.iter().map(|write| self.write(&attempt.receipt, write, caller)).collect();
         let mut outcomes = stream::iter(sends).buffer_unordered(PARALLEL_READS);
-        // Any other outcome means that Placement is in trouble, and the claim that follows will report that.
-        while let Some(Outcome::Refused { .. } | Outcome::ConsumerChanged) = outcomes.next().await {}
+        while let Some(outcome) = outcomes.next().await {
+            if let Outcome::NotSent(error) | Outcome::Unknown(error) = outcome {
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     pub async fn earlier(&self, instances: &[Uuid], caller: &Caller) -> Result<Earlier, HttpError> {

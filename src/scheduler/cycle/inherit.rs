@@ -20,7 +20,7 @@ const TIME_FOR_LATE_WRITES: Duration = Duration::from_secs(5);
 /// How often a repeated call waits for a ledger that is out of service: about 30 s in all. Failing would leak its claims.
 const MOST_WAITS_FOR_THE_LEDGER: u32 = 25;
 /// A batch's instances are read one by one, so a claim or an undo at that moment shows for only some of them. It is read
-/// again this often, within about half a second, before that is believed.
+/// again this often, after a back-off each time, before that is believed.
 const MOST_LOOKS_AT_A_PARTIAL_BATCH: u32 = 4;
 
 impl Cycle<'_> {
