@@ -222,6 +222,18 @@ def test_what_aggregates_and_hints_ask_for_is_enforced_by_default(file_site, pla
     assert "nothing enforces max_instances_per_host of aggregate theirs" in worker.log()
 
 
+def test_a_hint_that_names_no_instance_is_reported(file_site, plain):
+    file_site.serve(alike(2))
+    guest = place(plain, name="db")
+
+    assert "warnings" not in plain.call(TINY | {"hints": {"different_host": guest}})
+    for hint, value in [("different_host", "db"), ("same_host", f"{{{guest}}}")]:
+        (warning,) = plain.call(TINY | {"hints": {hint: [guest, value]}})["warnings"]
+        assert warning.endswith(f'"{value}" names no instance.')
+    done = file_site.command("request", "--vcpus=1", "--memory=1GiB", "--hint=different_host=db")
+    assert '"db" names no instance' in done.stderr
+
+
 def test_what_no_enabled_filter_enforces_is_reported(file_site, plain):
     file_site.env["OS_FILTER_SCHEDULER__ENABLED_FILTERS"] = "ComputeFilter"
     [worker] = file_site.serve(TEAMS + "flavors: [{name: tiny, vcpus: 1, memory: 1GiB}]")

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::support::hints;
 use super::{FilterFlags, FilterRule, Preparation, named};
 use crate::engine::RuleContext;
 use crate::fleet::Fleet;
@@ -64,7 +65,14 @@ pub fn unenforced(request: &Request, is_enabled: impl Fn(&str) -> bool, own_rule
         .chain(spec.map(|key| (BY_EXTRA_SPECS, format!("the extra spec {}", quoted(key)))));
     let off = asked.filter(|(filter, _)| !is_enabled(filter)).map(|(filter, what)| is_off(filter, &what));
     let unknown = request.hints.keys().filter_map(|hint| unknown_hint(hint, own_rules));
-    off.chain(unknown).take(MOST_WARNINGS).collect()
+    let names_none = |hint: &'static str| {
+        let value = hints::values(request, hint).iter().find(|value| hints::instance(value).is_none())?;
+        Some(format!("The hint {hint} takes UUIDs in lower case, so {:?} names no instance.", quoted(value)))
+    };
+    off.chain(unknown)
+        .chain(["same_host", "different_host"].into_iter().filter_map(names_none))
+        .take(MOST_WARNINGS)
+        .collect()
 }
 
 /// A sentence for each key of the aggregates' metadata that nothing carries out.

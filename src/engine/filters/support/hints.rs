@@ -23,10 +23,14 @@ pub fn single<'a>(request: &'a Request, name: &str) -> Result<Option<&'a str>, F
     }
 }
 
-/// The instances that a hint names, sorted. Nova compares text, so any other spelling of a UUID names none.
+/// Nova compares text, so any other spelling of a UUID than its own names no instance.
+pub fn instance(text: &str) -> Option<Uuid> {
+    text.parse().ok().filter(|_| text.len() == 36 && !text.bytes().any(|byte| byte.is_ascii_uppercase()))
+}
+
+/// The instances that a hint names, sorted.
 pub fn instances(values: &[String]) -> Vec<Uuid> {
-    let is_canonical = |text: &&String| text.len() == 36 && !text.bytes().any(|byte| byte.is_ascii_uppercase());
-    let mut instances: Vec<Uuid> = values.iter().filter(is_canonical).filter_map(|text| text.parse().ok()).collect();
+    let mut instances: Vec<Uuid> = values.iter().filter_map(|text| instance(text)).collect();
     instances.sort_unstable();
     instances.dedup();
     instances
