@@ -137,6 +137,11 @@ impl Dispatch {
             }
             _ => self.standalone()?.apply(change.clone(), call).await?,
         };
+        // The reply has a host's name as the fleet spells it, which is what a reader of the log will search for.
+        let audit_host = |outcome: &str, why: Option<&str>| {
+            let host = reply["host"].as_str();
+            tracing::info!(target: "audit", event = "host", outcome, host, why);
+        };
         match &change {
             Change::Cast(cast) => self.heed_cast(cast).await,
             Change::Release(_) => {
@@ -149,9 +154,9 @@ impl Dispatch {
             Change::Revert(instance) => {
                 tracing::info!(target: "audit", event = "migration", outcome = "reverted", %instance)
             }
-            Change::Cordon { host, reason } => audit_host("cordoned", host, reason.as_deref()),
-            Change::Uncordon(host) => audit_host("uncordoned", host, None),
-            Change::RemoveHost(host) => audit_host("removed", host, None),
+            Change::Cordon { reason, .. } => audit_host("cordoned", reason.as_deref()),
+            Change::Uncordon(_) => audit_host("uncordoned", None),
+            Change::RemoveHost(_) => audit_host("removed", None),
             // Each is a heartbeat too, and so they would drown the log.
             Change::ReportHost { host, .. } => tracing::debug!(host = &**host, "a host is reported"),
         }
@@ -185,10 +190,6 @@ impl Dispatch {
         self.observer.rejected(caller, &fault.to_string());
         Error::new(&self.as_told(fault), &caller.request_id, None).reply()
     }
-}
-
-fn audit_host(outcome: &str, host: &str, why: Option<&str>) {
-    tracing::info!(target: "audit", event = "host", outcome, host, why);
 }
 
 fn is_dry_run(message: &Message) -> bool {

@@ -72,11 +72,12 @@ def test_a_host_is_down_once_its_time_has_passed_and_keeps_its_instances(site, p
 
 
 def test_a_host_may_be_named_in_any_case(site, plain):
-    site.serve(alike(1))
+    [worker] = site.serve(alike(1))
     report(plain, "Édge")
 
     assert act(plain, "cordon", host="éDGE") == {"host": "Édge", "state": "cordoned"}
     assert act(plain, "remove_host", host="H-1") == {"host": "h-1", "state": "removed"}
+    worker.wait_for_log("event=host outcome=removed host=h-1")
     assert states(plain) == {"Édge": "cordoned"}
     assert act(plain, "uncordon", host="H-1") == {"host": "h-1", "state": "up"}
     assert error(act(plain, "cordon", host="H-2")).startswith("HostNotFound")
