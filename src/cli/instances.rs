@@ -34,7 +34,7 @@ pub struct ListFlags {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(LONGEST_PAGE)))]
     limit: Option<u32>,
     /// Begin after this instance
-    #[arg(long, value_name = "UUID")]
+    #[arg(long, value_name = "UUID", value_parser = instance_uuid)]
     marker: Option<Uuid>,
     #[command(flatten)]
     action: ActionFlags,
@@ -51,7 +51,7 @@ pub struct InstanceFlags {
 }
 
 pub fn instance_uuid(text: &str) -> Result<Uuid, &'static str> {
-    text.parse().map_err(|_| "that is no UUID; `novasched list --name NAME` shows an instance's")
+    text.parse().map_err(|_| "that is no UUID; `novasched list --name NAME` shows the UUID of a named instance")
 }
 
 pub async fn list(flags: ListFlags) -> Ending {

@@ -26,6 +26,7 @@ mod setup_flags;
 mod shadow;
 mod simulate;
 mod snapshot;
+mod stray_url;
 mod text;
 
 use std::error::Error;
@@ -33,7 +34,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::error::{ContextKind, ContextValue};
+use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
 /// Started under this name, the program acts as `novasched serve`.
@@ -129,19 +130,13 @@ fn parse(mut arguments: Vec<OsString>) -> Result<Command, clap::Error> {
     if arguments.first().is_some_and(|program| Path::new(program).file_name() == Some(NOVAS_NAME.as_ref())) {
         arguments.insert(1, "serve".into());
     }
-    Ok(Cli::try_parse_from(arguments).map_err(without_urls)?.command)
-}
-
-/// A usage error quotes the argument at fault, and a URL in the wrong place would show its password there.
-fn without_urls(mut error: clap::Error) -> clap::Error {
-    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
-        if let Some(ContextValue::String(text)) = error.get(kind)
-            && let Some((scheme, _)) = text.split_once("://")
-        {
-            error.insert(kind, ContextValue::String(format!("{scheme}://...")));
-        }
+    if let Some(position) = stray_url::find(&arguments) {
+        let why = format!(
+            "argument {position} is a URL with a password; a database's goes to --ledger, and a broker's to --transport-url\n"
+        );
+        return Err(clap::Error::raw(ErrorKind::InvalidValue, why));
     }
-    error
+    Ok(Cli::try_parse_from(arguments)?.command)
 }
 
 /// The configuration that a command line gives a worker, or the exit status with which it ends before that.

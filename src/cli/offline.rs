@@ -30,7 +30,7 @@ const TREES_AT_ONCE: usize = 4;
 #[derive(clap::Args)]
 pub struct InquiryFlags {
     /// An instance whose request Nova or the ledger has stored; the request's flags override it
-    #[arg(value_name = "INSTANCE", conflicts_with = "instances")]
+    #[arg(value_name = "INSTANCE", conflicts_with = "instances", value_parser = super::instances::instance_uuid)]
     stored: Option<Uuid>,
     #[command(flatten)]
     order: OrderFlags,

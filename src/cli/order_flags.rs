@@ -26,7 +26,7 @@ pub struct OrderFlags {
     #[arg(long, value_name = "N")]
     count: Option<usize>,
     /// An instance's UUID; repeat it for several [default: made up]
-    #[arg(long = "instance", value_name = "UUID")]
+    #[arg(long = "instance", value_name = "UUID", value_parser = super::instances::instance_uuid)]
     instances: Vec<Uuid>,
     /// An availability zone
     #[arg(long, value_name = "NAME")]

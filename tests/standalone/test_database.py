@@ -79,11 +79,9 @@ def test_the_variable_names_the_ledger_and_its_password_is_never_printed(site, p
             assert done.returncode == (3 if command == ["check"] else 1), done
             assert cause in done.stdout + done.stderr
             printed.append(done.stdout + done.stderr)
-    printed.append(site.command("serve", "--cloud", site.ledger).stderr)
-    assert "goes to --ledger" in printed[-1]
-    for before in ([], ["serve"], ["show"], ["ledger", "restore", "copy"]):
-        printed.append(site.command(*before, site.ledger).stderr)
-        assert "'mysql://...'" in printed[-1]
+    for before in ("", "serve", "serve --cloud", "serve --config-file", "init", "cordon", "show"):
+        printed.append(site.command(*before.split(), site.ledger).stderr)
+        assert "goes to --ledger" in printed[-1]
     assert "planted" not in "".join(printed)
 
 

@@ -244,9 +244,9 @@ def test_a_released_ledger_is_listed_whole_and_its_groups_hold_for_every_project
     assert "NoValidHost" in error(plain.call(TINY | beside | {"project": "new"}))
 
 
-@pytest.mark.parametrize("command", ["show", "move", "release"])
+@pytest.mark.parametrize("command", ["show", "move", "release", "explain", "request --instance"])
 def test_a_name_in_place_of_a_uuid_is_told_where_to_find_that(file_site, command):
-    done = file_site.command(command, "web-1")
+    done = file_site.command(*command.split(), "web-1")
 
     assert done.returncode == 2
     assert "novasched list --name" in done.stderr
