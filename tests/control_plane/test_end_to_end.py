@@ -81,6 +81,12 @@ def test_boot(nova, flavors):
 
 
 def test_multi_create_spreads_over_the_hosts(nova, flavors):
+    # A compute counts an evacuated server that was deleted until its next audit, or a restart.
+    in_use = "SELECT host FROM nova_cell1.compute_nodes WHERE vcpus_used > 0"
+    for node in nova.stack.database.query(in_use):
+        nova.restart_compute(node["host"])
+    assert not nova.stack.database.query(in_use)
+
     servers = nova.boot(flavors["small"], count=4)
 
     assert {server["host"] for server in servers} == set(HOSTS)
@@ -258,8 +264,6 @@ def test_evacuate(nova, flavors, named):
     # The source keeps its share until that compute comes back and clears up.
     both = {nova.provider(server["host"]): SMALL for server in (before, after)}
     assert nova.stack.allocations() == {before["id"]: both}
-    nova.computes[before["host"]].kill()
-    nova.computes[before["host"]].start()
-    nova.wait_for_compute(before["host"])
+    nova.restart_compute(before["host"])
     nova.update_service(before["host"], forced_down=False)
     assert_holds(nova, after, SMALL)

@@ -157,6 +157,11 @@ class Nova:
         found = self.stack.placement.call("GET", f"/resource_providers?name={host}")
         return str(found["resource_providers"][0]["uuid"])
 
+    def restart_compute(self, host: str) -> None:
+        self.computes[host].kill()
+        self.computes[host].start()
+        self.wait_for_compute(host)
+
     def wait_for_compute(self, host: str) -> None:
         """Wait for its next heartbeat, the first of which is the last step of starting."""
 
