@@ -366,10 +366,11 @@ def test_a_key_places_once_and_is_refused_for_other_sizes(rig, plain):
 
 
 @pytest.mark.parametrize(
-    ("deletions", "generations"), [(0, [0]), (1, [0, 0]), (3, [0, 0, 0, None])]
+    ("has_key", "deletions", "generations"),
+    [(False, 0, [0]), (True, 0, [0]), (True, 1, [0, 0]), (True, 3, [0, 0, 0, None])],
 )
-def test_a_keys_claims_are_for_consumers_that_exist_if_placement_keeps_those(
-    rig, plain, deletions, generations
+def test_plain_claims_are_for_consumers_that_exist_if_placement_keeps_those(
+    rig, plain, has_key, deletions, generations
 ):
     """Placement lets both of two simultaneous writes for a new consumer succeed."""
     rig.seed(Cloud(alike(2)))
@@ -377,7 +378,8 @@ def test_a_keys_claims_are_for_consumers_that_exist_if_placement_keeps_those(
     too_late = rig.placement.inject(delete, is_claim, times=deletions)
     in_time = rig.placement.inject(Request.forward, is_claim)
 
-    placed = hosts_of(plain.call(TINY | {"count": 2, "idempotency_key": caller.new_uuid()}))
+    key = caller.new_uuid() if has_key else None
+    placed = hosts_of(plain.call(TINY | {"count": 2, "idempotency_key": key}))
 
     claims = [json.loads(it.body) for it in too_late.struck + in_time.struck]
     for instance in placed:

@@ -156,11 +156,12 @@ impl Placement {
         let failed = |error: HttpError| ClaimError::Failed(error.into());
         let mut pauses = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
         let (mut unanswered, mut conflicts, mut makes) = (0, 0, 0);
-        let has_key = caller.call.is_some_and(|call| call.kind == CallKind::Keyed);
+        // Equal plain messages are given the same instances, and so are the copies of a call with a key.
+        let may_have_rivals = caller.call.is_some_and(|call| call.makes_up_instances || call.kind == CallKind::Keyed);
         for number in 0..ATTEMPTS {
-            // Two simultaneous writes for a new consumer can both succeed, but not two for one that exists. Only
-            // calls with a key pay for the further writes, since only they are meant to be sent twice.
-            if has_key && makes < MOST_MAKES && attempt.generations.contains(&None) {
+            // Two simultaneous writes for a new consumer can both succeed, but not two for one that exists. Nova's
+            // calls are spared the further writes, since each has instances of its own.
+            if may_have_rivals && makes < MOST_MAKES && attempt.generations.contains(&None) {
                 self.make_consumers(attempt, caller).await.map_err(failed)?;
                 attempt.generations.iter_mut().for_each(|sent| *sent = sent.or(Some(EMPTY_CONSUMER)));
                 makes += 1;
