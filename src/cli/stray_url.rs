@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 
+use crate::config::oslo::is_url_with_password;
+
 const SCHEMES: [&str; 4] = ["mysql", "mariadb", "rabbit", "amqp"];
 const FLAGS_FOR_URLS: [&str; 2] = ["--ledger", "--transport-url"];
 
@@ -15,15 +17,14 @@ pub fn find(arguments: &[OsString]) -> Option<usize> {
             Some((_, value)) => ("", value),
             None => (&*previous, &*argument),
         };
-        has_password(value) && !FLAGS_FOR_URLS.contains(&flag)
+        is_ours(value) && is_url_with_password(value) && !FLAGS_FOR_URLS.contains(&flag)
     };
     arguments.windows(2).position(is_stray).map(|index| index + 1)
 }
 
-fn has_password(text: &str) -> bool {
-    let Some((scheme, rest)) = text.split_once("://") else { return false };
-    let is_ours = SCHEMES.iter().any(|known| scheme.starts_with(known)) && !scheme.contains(['=', ' ']);
-    is_ours && (rest.contains("password=") || rest.split_once(':').is_some_and(|(_, after)| after.contains('@')))
+fn is_ours(text: &str) -> bool {
+    let Some((scheme, _)) = text.split_once("://") else { return false };
+    SCHEMES.iter().any(|known| scheme.starts_with(known)) && !scheme.contains(['=', ' '])
 }
 
 #[cfg(test)]

@@ -82,6 +82,9 @@ def test_the_variable_names_the_ledger_and_its_password_is_never_printed(site, p
     for before in ("", "serve", "serve --cloud", "serve --config-file", "init", "cordon", "show"):
         printed.append(site.command(*before.split(), site.ledger).stderr)
         assert "goes to --ledger" in printed[-1]
+    site.env["NOVASCHED_CLOUD"] = site.ledger
+    printed.append(site.command("serve").stderr)
+    assert "goes to --ledger" in printed[-1]
     assert "planted" not in "".join(printed)
 
 

@@ -95,10 +95,13 @@ fn mentions(path: &Path, word: &str) -> bool {
 fn is_secret(Assignment { key, value, .. }: &Assignment) -> bool {
     let named_so = ["password", "secret", "token", "secret_key"].iter().any(|ending| key.ends_with(ending));
     let is_switch = super::section::parse_boolean(value).is_some();
-    let url_has_password = value.split_once("://").is_some_and(|(_, rest)| {
+    (named_so && !value.is_empty() && !is_switch) || is_url_with_password(value)
+}
+
+pub fn is_url_with_password(text: &str) -> bool {
+    text.split_once("://").is_some_and(|(_, rest)| {
         rest.rsplit_once('@').is_some_and(|(user, _)| user.contains(':')) || rest.contains("password=")
-    });
-    (named_so && !value.is_empty() && !is_switch) || url_has_password
+    })
 }
 
 /// The directories in which Nova looks for its configuration, best first.

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-pub use files::{ConfFile, ConfSource};
+pub use files::{ConfFile, ConfSource, is_url_with_password};
 use ini::Assignment;
 #[cfg(any(test, feature = "internals"))]
 pub use notes::Kind;
