@@ -14,7 +14,16 @@ from lab.cloud import Cloud, Group, Guest, Host, Inventory, Provider, uuid_of
 from lab.plain import PlainClient
 from lab.process import PATIENCE, LabError, wait_until
 from reliability.checker import Verdict, check
-from reliability.proxies import Request, Response, is_claim, makes_consumer, page, preceded_by
+from reliability.proxies import (
+    Request,
+    Response,
+    after_effect,
+    drop,
+    is_claim,
+    makes_consumer,
+    page,
+    preceded_by,
+)
 from reliability.records import spec
 from reliability.rig import SMALL, alike, promised
 
@@ -390,11 +399,22 @@ def test_plain_claims_are_for_consumers_that_exist_if_placement_keeps_those(
 def test_a_key_whose_consumer_cannot_be_made_claims_nothing_and_stays_unused(rig, plain):
     rig.seed(Cloud(alike(2)))
     order = TINY | {"idempotency_key": caller.new_uuid()}
-    rig.placement.inject(page(503), makes_consumer, times=1)
+    rig.placement.inject(page(503), makes_consumer, times=3)
 
     assert plain.call(order)["error"]["type"] == "NoValidHost"
     assert rig.stack.allocations() == {}
     assert hosts_of(plain.call(order)).keys() == rig.stack.allocations().keys()
+
+
+@pytest.mark.parametrize("effect", [page(503), drop, after_effect(drop)])
+def test_a_keys_consumer_gets_as_many_tries_as_its_claim(rig, plain, effect):
+    rig.seed(Cloud(alike(2)))
+    failures = rig.placement.inject(effect, makes_consumer, times=2)
+
+    placed = hosts_of(plain.call(TINY | {"idempotency_key": caller.new_uuid()}))
+
+    assert len(failures.struck) == 2
+    assert placed.keys() == rig.stack.allocations().keys()
 
 
 def test_a_batch_that_is_undone_while_it_is_read_is_placed_anew(rig, plain):

@@ -247,18 +247,27 @@ impl Placement {
         Ok(holdings)
     }
 
-    /// Makes the consumers that the attempt takes for new, and changes no allocation. A claim on a provider that does
-    /// not exist does just that. Each needs its own write, since a write that meets an existing consumer leaves none.
+    /// Makes the consumers that the attempt takes for new, and changes no allocation. Each needs its own write, since
+    /// a write that meets an existing consumer leaves none.
     async fn make_consumers(&self, attempt: &Attempt<'_>, caller: &Caller) -> Result<(), HttpError> {
-        let nowhere = [(Uuid::nil(), ProviderAllocation { resources: [("VCPU".into(), 1)].into() })].into();
         let new = claimants(attempt.claims).zip(&attempt.generations).filter(|(_, generation)| generation.is_none());
-        let writes: Vec<_> = new.map(|(consumer, _)| [(consumer, &nowhere, None)]).collect();
-        let sends: Vec<_> = writes.iter().map(|write| self.write(&attempt.receipt, write, caller)).collect();
-        let mut outcomes = stream::iter(sends).buffer_unordered(PARALLEL_READS);
-        while let Some(outcome) = outcomes.next().await {
-            if let Outcome::NotSent(error) | Outcome::Unknown(error) = outcome {
+        let makes: Vec<_> = new.map(|(consumer, _)| self.make_consumer(consumer, &attempt.receipt, caller)).collect();
+        stream::iter(makes).buffer_unordered(PARALLEL_READS).try_collect().await
+    }
+
+    /// A claim on a provider that does not exist leaves only its consumer, so it does no harm to send one again.
+    async fn make_consumer(&self, consumer: Uuid, receipt: &Receipt, caller: &Caller) -> Result<(), HttpError> {
+        let nowhere = [(Uuid::nil(), ProviderAllocation { resources: [("VCPU".into(), 1)].into() })].into();
+        let (mut pauses, mut unanswered) = (Backoff::new(Duration::from_millis(20), Duration::from_secs(1)), 0);
+        while let Outcome::NotSent(error) | Outcome::Unknown(error) =
+            self.write(receipt, &[(consumer, &nowhere, None)], caller).await
+        {
+            unanswered += 1;
+            let is_final = matches!(error.kind, HttpErrorKind::Misconfigured | HttpErrorKind::TimedOut);
+            if unanswered == UNANSWERED_ATTEMPTS || is_final {
                 return Err(error);
             }
+            pauses.wait().await;
         }
         Ok(())
     }
