@@ -11,6 +11,8 @@ use super::cores::{Cores, Times, use_batch_policy};
 const MEASURED_FOR: Duration = Duration::from_millis(50);
 const SHORTEST: Duration = Duration::from_millis(3);
 const LONGEST: Duration = Duration::from_millis(100);
+/// A pause that tripled to the end would overshoot, and then swing between too long and too short.
+const LARGEST_STEP: Duration = Duration::from_millis(24);
 /// The share of the cores that the workers must use. Below it other programs fill the machine, and a pause would only
 /// leave them more of it.
 const BUSY: f64 = 0.4;
@@ -29,12 +31,17 @@ struct Sample {
     at: Instant,
     /// Is read only while there are more workers than cores.
     times: Option<Times>,
+    /// The share of the cores that the workers have lately used.
+    busy: Option<f64>,
     pause: Duration,
 }
 
 impl Crowding {
     pub fn new(cores: Cores) -> Self {
-        Self { cores, latest: Mutex::new(Sample { at: Instant::now(), times: None, pause: Duration::ZERO }) }
+        Self {
+            cores,
+            latest: Mutex::new(Sample { at: Instant::now(), times: None, busy: None, pause: Duration::ZERO }),
+        }
     }
 
     /// How long to wait after a batch. `workers` counts those on these cores, with this one.
@@ -45,12 +52,14 @@ impl Crowding {
         }
         let (at, workers, cores) = (Instant::now(), workers(), self.cores.count());
         let times = (workers > cores).then(|| self.cores.times()).flatten();
-        let pause = times.zip(latest.times).map_or(Duration::ZERO, |(now, then)| {
+        let shares = times.zip(latest.times).map(|(now, then)| {
             let share = |time: Duration| time.div_duration_f64(at - latest.at) / cores as f64;
             // The broker gives the other workers as many calls as this one.
             let busy = share(now.used.saturating_sub(then.used)) * workers as f64;
-            next_pause(latest.pause, busy, share(now.idle.saturating_sub(then.idle)))
+            // One measurement may have two batches in it, and the next none.
+            (latest.busy.map_or(busy, |before| before.midpoint(busy)), share(now.idle.saturating_sub(then.idle)))
         });
+        let pause = shares.map_or(Duration::ZERO, |(busy, idle)| next_pause(latest.pause, busy, idle));
         if pause.is_zero() != latest.pause.is_zero() {
             tracing::debug!(
                 workers,
@@ -60,7 +69,7 @@ impl Crowding {
             );
             use_batch_policy(!pause.is_zero());
         }
-        *latest = Sample { at, times, pause };
+        *latest = Sample { at, times, busy: shares.filter(|(_, idle)| *idle <= QUIET).map(|(busy, _)| busy), pause };
         pause
     }
 }
@@ -68,9 +77,10 @@ impl Crowding {
 /// `busy` and `idle` are the shares of the cores that the workers, and that nobody, used.
 fn next_pause(pause: Duration, busy: f64, idle: f64) -> Duration {
     if busy < BUSY || idle > IDLE {
-        Some(pause / 2).filter(|pause| *pause >= SHORTEST && idle <= QUIET).unwrap_or_default()
+        let shorter = pause.mul_f64(if busy < BUSY { 0.5 } else { (1.0 - 2.0 * idle).max(0.5) });
+        Some(shorter).filter(|pause| *pause >= SHORTEST && idle <= QUIET).unwrap_or_default()
     } else if idle < FULL {
-        (pause * 3).clamp(SHORTEST, LONGEST)
+        (pause.max(SHORTEST) * 3).min(pause + LARGEST_STEP).min(LONGEST)
     } else {
         pause
     }
@@ -86,11 +96,12 @@ mod tests {
             let all = std::iter::successors(Some(Duration::from_millis(from)), |it| Some(next_pause(*it, busy, idle)));
             all.skip(1).take(6).map(|pause| pause.as_millis()).collect::<Vec<_>>()
         };
-        let (full, nearly_full, with_room, of_others, quiet) =
-            ((0.7, 0.0), (0.7, 0.05), (0.7, 0.1), (0.3, 0.0), (0.0, 0.9));
-        assert_eq!(pauses(0, full), [3, 9, 27, 81, 100, 100]);
+        let (full, nearly_full, with_some_room, with_much_room, of_others, quiet) =
+            ((0.7, 0.0), (0.7, 0.05), (0.7, 0.125), (0.5, 0.4), (0.3, 0.0), (0.0, 0.9));
+        assert_eq!(pauses(0, full), [9, 27, 51, 75, 99, 100]);
         assert_eq!(pauses(27, nearly_full), [27; 6]);
-        assert_eq!(pauses(100, with_room), [50, 25, 12, 6, 3, 0]);
+        assert_eq!(pauses(96, with_some_room), [72, 54, 40, 30, 22, 17]);
+        assert_eq!(pauses(100, with_much_room), [50, 25, 12, 6, 3, 0]);
         assert_eq!(pauses(100, of_others), [50, 25, 12, 6, 3, 0]);
         assert_eq!(pauses(100, quiet), [0; 6]);
     }

@@ -114,7 +114,8 @@ impl Dispatcher {
                 permit = self.room_in(&intake) => permit,
             };
             self.begin(subscription, &intake, delivery, arrived, permit).await;
-            if intake.may_gather && !subscription.has_waiting() {
+            // The few messages that a full batch leaves over join the next, and do not make one of their own.
+            if intake.may_gather && (intake.slots.free() == 0 || !subscription.has_waiting()) {
                 let pause = self.handler.pause();
                 if !pause.is_zero() {
                     tokio::time::sleep(pause).await;
