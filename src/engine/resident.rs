@@ -17,11 +17,17 @@ pub fn fit(node: &Node, request: &Request, allocation: Allocation, pack_numa_cel
     if request.numa.is_none() && request.pci_requests.is_empty() {
         return Some(Held { by_provider: allocation.by_provider, ..Held::default() });
     }
-    let (mut after, claim) =
-        (node.clone(), Claim { allocation, footprint: Arc::new(request.into()), ..Claim::default() });
+    let (mut after, claim) = (
+        node.clone(),
+        Claim { allocation: allocation.into(), footprint: Arc::new(request.into()), ..Claim::default() },
+    );
     let hardware = take_hardware(&mut after, &claim, pack_numa_cells);
     let devices = devices_taken(&node.pci_pools, &after.pci_pools);
-    hardware.fits.then_some(Held { by_provider: claim.allocation.by_provider, numa: hardware.numa, devices })
+    hardware.fits.then_some(Held {
+        by_provider: Arc::unwrap_or_clone(claim.allocation).by_provider,
+        numa: hardware.numa,
+        devices,
+    })
 }
 
 pub fn arrive(fleet: &mut Fleet, id: NodeIndex, instance: Uuid, flavor: &Flavor, held: &Held) {
@@ -40,12 +46,12 @@ pub fn leave(fleet: &mut Fleet, id: NodeIndex, instance: Uuid, flavor: &Flavor, 
 }
 
 pub fn add(node: &mut Node, flavor: &Flavor, held: &Held) {
-    add_sizes(node, 1, flavor.vcpus, flavor.memory_mb, flavor.root_gb.saturating_add(flavor.ephemeral_gb));
+    node.add_sizes(1, flavor.vcpus, flavor.memory_mb, flavor.root_gb.saturating_add(flavor.ephemeral_gb));
     add_hardware(node, held.numa.as_ref(), &held.devices);
 }
 
 pub fn subtract(node: &mut Node, flavor: &Flavor, held: &Held) {
-    add_sizes(node, -1, -flavor.vcpus, -flavor.memory_mb, -flavor.root_gb.saturating_add(flavor.ephemeral_gb));
+    node.add_sizes(-1, -flavor.vcpus, -flavor.memory_mb, -flavor.root_gb.saturating_add(flavor.ephemeral_gb));
     if let (Some(host), Some(guest)) = (&mut node.numa, &held.numa) {
         numa::release(Arc::make_mut(host), guest);
     }
@@ -55,14 +61,6 @@ pub fn subtract(node: &mut Node, flavor: &Flavor, held: &Held) {
             None => node.pci_pools.push(freed.clone()),
         }
     }
-}
-
-pub fn add_sizes(node: &mut Node, instances: i64, vcpus: i64, memory_mb: i64, disk_gb: i64) {
-    node.num_instances = node.num_instances.saturating_add(instances);
-    node.vcpus_used = node.vcpus_used.saturating_add(vcpus);
-    node.free_ram_mb = node.free_ram_mb.saturating_sub(memory_mb);
-    node.free_disk_mb = node.free_disk_mb.saturating_sub(disk_gb.saturating_mul(1024));
-    node.disk_used_mb = node.disk_used_mb.saturating_add(disk_gb.saturating_mul(1024));
 }
 
 /// Takes the very CPUs and devices that an instance was given.

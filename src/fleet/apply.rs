@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::in_flight::Origin;
 use super::{Fleet, HostFacts, HostState, NodeIndex, NodeSummary};
-use crate::model::{Aggregate, Cell, FleetUpdate, Name, Node, Tree};
+use crate::model::{Aggregate, Arrival, Cell, FleetUpdate, Name, Node, Tree, sorted};
 
 /// Longer than any read takes, so that no older one can still arrive.
 const UPDATE_LIFETIME: Duration = Duration::from_secs(600);
@@ -79,6 +79,9 @@ impl Fleet {
             if self.is_newest(Subject::Tree(root), began) {
                 self.put_tree(root, tree, began, &mut touched);
             }
+        }
+        if !update.arrivals.is_empty() {
+            self.put_arrivals(update.arrivals, &mut touched);
         }
         for (node, consumers) in update.consumers {
             self.check_allocations(node, began, |consumer| consumers.contains(&consumer));
@@ -201,6 +204,26 @@ impl Fleet {
         if self.providers.put(root, tree) {
             touched.changed.insert(root);
             self.shared_revised.extend(shared.into_iter().map(|provider| (provider, (self.revision, began))));
+        }
+    }
+
+    fn put_arrivals(&mut self, mut arrivals: Vec<Arrival>, touched: &mut Touched) {
+        let placeholders = (Arc::<Node>::default(), Arc::default());
+        arrivals.sort_unstable_by_key(|arrival| arrival.node.as_u128());
+        for arrivals in arrivals.chunk_by(|one, next| one.node == next.node) {
+            self.providers.count_arrivals(arrivals[0].node, arrivals);
+            let Some(id) = self.id_of(arrivals[0].node) else { continue };
+            let host = &mut self.hosts[id as usize];
+            // Without these second pointers, both can be changed in place. They come back when the node is derived.
+            (host.node, host.instances) = placeholders.clone();
+            let node = Arc::make_mut(&mut host.reported);
+            let facts = self.facts.get_mut(&node.host).expect("a host's facts list its nodes");
+            let instances = Arc::make_mut(&mut facts.instances);
+            for arrival in arrivals {
+                node.add_sizes(1, arrival.vcpus, arrival.memory_mb, arrival.disk_gb);
+                sorted::count(&mut instances.uuids, arrival.instance, 1);
+            }
+            touched.nodes.extend(&facts.nodes);
         }
     }
 

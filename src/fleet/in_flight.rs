@@ -265,7 +265,7 @@ impl Fleet {
             }
         }
         self.in_flight.total -= ended.len();
-        self.providers.release(ended.iter().map(|entry| (entry.claim.instance, &entry.claim.allocation)));
+        self.providers.release(ended.iter().map(|entry| (entry.claim.instance, &*entry.claim.allocation)));
         !ended.is_empty()
     }
 

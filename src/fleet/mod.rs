@@ -24,7 +24,7 @@ pub use self::in_flight::Ticket;
 pub use self::providers::{Headroom, Index, Providers, TreeHeadroom, TreeId, TreeSet};
 use crate::model::{
     Aggregate, Cell, Claim, FlavorUse, HostInstances, Name, Node, ProviderAllocation, Service, Timestamp, Tree,
-    Versions,
+    Versions, sorted,
 };
 
 /// Adds a claim to a node's usage. The engine supplies it, since it takes NUMA and PCI fitting.
@@ -190,12 +190,7 @@ impl Fleet {
         let host = &mut self.hosts[id as usize];
         edit(Arc::make_mut(&mut host.reported));
         let Some(facts) = self.facts.get_mut(&host.reported.host) else { return };
-        let uuids = &mut Arc::make_mut(&mut facts.instances).uuids;
-        match uuids.binary_search(&instance) {
-            Err(position) if sign > 0 => uuids.insert(position, instance),
-            Ok(position) if sign < 0 => _ = uuids.remove(position),
-            _ => {}
-        }
+        sorted::count(&mut Arc::make_mut(&mut facts.instances).uuids, instance, sign);
         for node in facts.nodes.clone() {
             self.id_of(node).map(|id| self.derive(id));
         }

@@ -30,7 +30,7 @@ const WARN_EVERY: Duration = Duration::from_secs(600);
 const FILE_TIME_SLACK: Duration = Duration::from_secs(2);
 
 enum Entry {
-    Decision(Arc<Decision<Report>>),
+    Decision(Arc<Decision<Arc<Report>>>),
     /// Is dropped once all before it are written.
     Mark(#[expect(dead_code)] oneshot::Sender<()>),
 }
@@ -51,7 +51,7 @@ impl Journal {
         Ok(Self { dir, queue, dropped })
     }
 
-    pub fn record(&self, decision: Arc<Decision<Report>>) {
+    pub fn record(&self, decision: Arc<Decision<Arc<Report>>>) {
         if self.queue.try_send(Entry::Decision(decision)).is_err() {
             self.dropped.fetch_add(1, Relaxed);
         }
@@ -107,7 +107,7 @@ struct Series {
 }
 
 impl Series {
-    fn append<'a>(&mut self, decisions: impl Iterator<Item = &'a Decision<Report>>) -> io::Result<()> {
+    fn append<'a>(&mut self, decisions: impl Iterator<Item = &'a Decision<Arc<Report>>>) -> io::Result<()> {
         let (mut lines, file_bytes) = (Vec::new(), self.most_bytes / FILES_IN_A_SERIES);
         for decision in decisions {
             serde_json::to_writer(&mut lines, decision)?;
@@ -197,7 +197,7 @@ pub fn read(dir: &Path, search: &Search) -> io::Result<Vec<Decision>> {
 mod tests {
     use super::*;
 
-    fn decision(number: u128, outcome: &str) -> Arc<Decision<Report>> {
+    fn decision(number: u128, outcome: &str) -> Arc<Decision<Arc<Report>>> {
         let (instances, request_id) = (vec![Uuid::from_u128(number)], format!("req-{number}"));
         let at = chrono::Utc::now();
         Arc::new(Decision { at, instances, request_id, outcome: outcome.into(), ..Decision::default() })

@@ -1,5 +1,6 @@
 //! A fleet in use with many flavors, in which instances come and go, for the benchmark of the packing strategy.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use uuid::Uuid;
@@ -76,6 +77,6 @@ impl Churn {
         let mut decision = engine::decide(&mut self.fleet, &input).0.unwrap();
         self.fleet.withdraw(&decision.tickets);
         let claim = decision.claims.remove(0);
-        self.arrive(flavor, self.fleet.id_of(claim.node).unwrap(), claim.allocation);
+        self.arrive(flavor, self.fleet.id_of(claim.node).unwrap(), Arc::unwrap_or_clone(claim.allocation));
     }
 }

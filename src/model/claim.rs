@@ -13,7 +13,7 @@ use super::{Allocation, Request};
 pub struct Claim {
     pub instance: Uuid,
     pub node: Uuid,
-    pub allocation: Allocation,
+    pub allocation: Arc<Allocation>,
     pub footprint: Arc<Footprint>,
 }
 

@@ -22,12 +22,28 @@ pub struct FleetUpdate {
     pub nodes: Vec<(Uuid, Option<Node>)>,
     /// By root provider.
     pub trees: Vec<(Uuid, Option<Tree>)>,
+    /// Instances that are new on nodes of which this update says nothing else. Counting them in is cheaper than
+    /// replacing the nodes, but right only if the fleet gets all of the source's updates, in the order of their reads.
+    pub arrivals: Vec<Arrival>,
     /// By node, every consumer that has an allocation in its tree, where `trees` does not tell.
     pub consumers: Vec<(Uuid, Vec<Uuid>)>,
     /// Recent claims, whoever made them, of instances that are neither on nor arriving at their node's host.
     pub unreported: Vec<Claim>,
     /// All flavors that have instances. A source reads them only for the packing strategy.
     pub flavors: Option<Vec<FlavorUse>>,
+}
+
+/// An instance that takes only the usual resources of its node's root provider, and has no NUMA cells, devices or image
+/// properties.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    pub instance: Uuid,
+    pub node: Uuid,
+    pub vcpus: i64,
+    pub memory_mb: i64,
+    pub disk_gb: i64,
+    /// Of each of the [`USUAL_CLASSES`](super::USUAL_CLASSES).
+    pub amounts: [i64; 3],
 }
 
 /// Names a node to a source.

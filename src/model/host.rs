@@ -59,6 +59,14 @@ pub struct Node {
 }
 
 impl Node {
+    pub fn add_sizes(&mut self, instances: i64, vcpus: i64, memory_mb: i64, disk_gb: i64) {
+        self.num_instances = self.num_instances.saturating_add(instances);
+        self.vcpus_used = self.vcpus_used.saturating_add(vcpus);
+        self.free_ram_mb = self.free_ram_mb.saturating_sub(memory_mb);
+        self.free_disk_mb = self.free_disk_mb.saturating_sub(disk_gb.saturating_mul(1024));
+        self.disk_used_mb = self.disk_used_mb.saturating_add(disk_gb.saturating_mul(1024));
+    }
+
     /// As it would report itself without instances, but for its PCI pools, which do not tell what is taken.
     pub fn emptied(&self) -> Self {
         let is_count = |key: &str| key.starts_with("num_") || ["io_workload", "failed_builds"].contains(&key);

@@ -23,6 +23,7 @@ pub mod python;
 mod report;
 mod request;
 mod size;
+pub mod sorted;
 mod spelling;
 pub mod suggest;
 pub mod why;

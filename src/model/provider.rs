@@ -20,6 +20,9 @@ pub type Resources = BTreeMap<Name, i64>;
 /// The providers that serve each request group, by the group's suffix.
 pub type Mappings = BTreeMap<String, Vec<Uuid>>;
 
+/// The resource classes that nearly every instance takes.
+pub const USUAL_CLASSES: [&str; 3] = ["DISK_GB", "MEMORY_MB", "VCPU"];
+
 /// A root provider and all its descendants. A sharing provider is a tree like any other.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tree {

@@ -176,7 +176,8 @@ mod tests {
         for number in 0..3 * MOST_CAUSES {
             let cause = Cause::MissingTrait(format!("{number}\"}} 1\nforged{{a=\"\\").into());
             let mut outcome = Outcome::from(Fault::no_candidates());
-            outcome.report.main_cause = Some(MainCause { step: StepKind::Placement, cause, zone: None });
+            std::sync::Arc::make_mut(&mut outcome.report).main_cause =
+                Some(MainCause { step: StepKind::Placement, cause, zone: None });
             metrics.record(&outcome, Duration::from_millis(1));
         }
         let text = metrics.render(true, None, &Warnings::default(), &FreeCapacity::new());

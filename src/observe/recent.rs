@@ -22,10 +22,12 @@ pub fn decision(
     caller: &Caller,
     outcome: &Outcome,
     took: Duration,
-) -> Decision<Report> {
+) -> Decision<Arc<Report>> {
     let shorten = |text: &str| text.chars().take(LONGEST_TEXT).collect();
     let (mut report, instances) = (outcome.report.clone(), audit::instances(request));
-    report.steps.iter_mut().for_each(|step| step.reasons.truncate(MOST_CAUSES));
+    if report.steps.iter().any(|step| step.reasons.len() > MOST_CAUSES) {
+        Arc::make_mut(&mut report).steps.iter_mut().for_each(|step| step.reasons.truncate(MOST_CAUSES));
+    }
     Decision {
         at: chrono::Utc::now(),
         worker: worker.clone(),
@@ -45,21 +47,24 @@ pub fn decision(
     }
 }
 
+/// Newest first.
+type Latest = VecDeque<Arc<Decision<Arc<Report>>>>;
+
 #[derive(Default)]
 pub struct Recent {
-    /// Failures, then successes; newest first.
-    kinds: Mutex<[VecDeque<Arc<Decision<Report>>>; 2]>,
+    /// Failures, then successes.
+    kinds: Mutex<[Latest; 2]>,
 }
 
 impl Recent {
-    pub fn record(&self, decision: Arc<Decision<Report>>) {
+    pub fn record(&self, decision: Arc<Decision<Arc<Report>>>) {
         let kind = &mut self.kinds.lock()[usize::from(decision.is_placed())];
         kind.push_front(decision);
         kind.truncate(KEPT);
     }
 
     /// Without their requests, whose extra specs and hints may hold secrets.
-    pub fn newest_first(&self) -> Vec<Decision<Report>> {
+    pub fn newest_first(&self) -> Vec<Decision<Arc<Report>>> {
         let all: Vec<_> = self.kinds.lock().iter().flatten().cloned().collect();
         let mut all: Vec<_> =
             all.into_iter().map(|it| Decision { request: None, ..Arc::unwrap_or_clone(it) }).collect();

@@ -111,7 +111,7 @@ impl Cloud {
         let claim = |consumer: Consumer| {
             let footprint = cached(&consumer).filter(|cached| cached.written >= oldest)?.footprint?;
             let allocation = Allocation { by_provider: consumer.by_provider, ..Allocation::default() };
-            Some(Claim { instance: consumer.uuid, node: consumer.node, allocation, footprint })
+            Some(Claim { instance: consumer.uuid, node: consumer.node, allocation: allocation.into(), footprint })
         };
         Ok(consumers.into_iter().filter_map(claim).collect())
     }

@@ -96,7 +96,8 @@ pub trait Source: Send + Sync {
     /// after it has ended.
     async fn refresh(&self, kind: Refresh) -> Result<FleetUpdate, Fault>;
 
-    /// Whether every refresh misses nothing and costs next to nothing. Each decision then has one of its own.
+    /// Whether every refresh misses nothing and costs next to nothing. Each decision then has one of its own, no
+    /// read overlaps a refresh, and so a refresh may have [`FleetUpdate::arrivals`].
     fn refreshes_cheaply(&self) -> bool {
         false
     }

@@ -1,5 +1,6 @@
 //! What becomes of a request.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use uuid::Uuid;
@@ -11,7 +12,7 @@ use crate::model::{Claim, Fault, Report, Selection};
 
 pub struct Outcome {
     pub result: Result<Placed, Fault>,
-    pub report: Report,
+    pub report: Arc<Report>,
     /// What the request came to in Placement's terms, if it got so far.
     pub queries: Option<Queries>,
     pub timings: Timings,

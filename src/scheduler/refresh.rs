@@ -93,7 +93,11 @@ impl Scheduler {
 
     /// Waits for an incremental refresh that began after `moment`, and shares it with all who wait.
     pub async fn catch_up(self: &Arc<Self>, moment: Instant) -> Result<(), Fault> {
-        let read = |_| self.timed_refresh(self.read_changes(Refresh::Incremental));
+        let read = |_| async {
+            // Requests that came with this one have not run yet, and would otherwise need a second refresh.
+            tokio::task::yield_now().await;
+            self.timed_refresh(self.read_changes(Refresh::Incremental)).await
+        };
         self.refresher.incremental.share(|last| last.began > moment, read).await.result
     }
 
@@ -190,6 +194,8 @@ impl Scheduler {
 
     async fn read_again(self: &Arc<Self>, query: NodeQuery) -> Result<(), Fault> {
         if !query.nodes.is_empty() {
+            // Such a source's refreshes tell of arrivals, which would count twice behind a read that has seen them.
+            let _turn = if self.source.refreshes_cheaply() { Some(self.refresher.turn.lock().await) } else { None };
             let began = self.clock.now();
             let update = self.source.read_nodes(&query).await?;
             self.take_in(update, began).await;

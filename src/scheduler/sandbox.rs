@@ -108,7 +108,7 @@ pub async fn dry_run(scheduler: &Arc<Scheduler>, request: Arc<Request>, caller: 
     };
     let (result, report) = decided.await.unwrap_or_else(|fault| (Err(fault), Report::default()));
     let result = result.map(|selections| Placed { selections, instances: Vec::new(), guard: None });
-    Outcome { result, report, ..Outcome::from(Fault::no_candidates()) }
+    Outcome { result, report: report.into(), ..Outcome::from(Fault::no_candidates()) }
 }
 
 /// Placement's answers to a request's queries, as one. `edit` may change each query first.

@@ -47,7 +47,7 @@ fn add_details(node: &mut Node, root: &mut Provider, compute: &ComputeEntry) {
     node.platform = compute.platform.clone().unwrap_or(node.platform.clone());
     node.numa = compute.numa.clone().or(node.numa.take());
     node.pci_pools.extend(compute.pci_pools.iter().cloned());
-    resident::add_sizes(node, other.instances, other.vcpus, other.memory_mb, 0);
+    node.add_sizes(other.instances, other.vcpus, other.memory_mb, 0);
     node.disk_used_mb = node.disk_used_mb.saturating_add(other.disk_mb);
     node.free_disk_mb = node.free_disk_mb.saturating_sub(other.disk_mb).saturating_sub(other.missing_disk_mb);
     root.aggregates.extend(&compute.provider_aggregates);

@@ -15,7 +15,7 @@ use crate::model::numa::{GuestCell, GuestNuma, HostCell};
 use crate::model::suggest::unknown;
 use crate::model::{
     ACTIVE, Allocation, CandidateQuery, Census, Extras, FlavorUse, Held, Instance, Inventory, Name, Node,
-    OtherAllocation, Provider, ProviderAllocation, Request, Requests, SOFT_DELETED, ServerGroup, Size, Tree,
+    OtherAllocation, Provider, ProviderAllocation, Request, Requests, SOFT_DELETED, ServerGroup, Size, Tree, sorted,
 };
 
 const STATES: [&str; 12] = [
@@ -248,9 +248,7 @@ fn charge(cloud: &mut Cloud, consumer: Uuid, by_provider: &BTreeMap<Uuid, Provid
             return Err("an amount in `allocations` is negative".into());
         }
         provider.charge(&share.resources, 1);
-        if let Err(position) = provider.consumers.binary_search(&consumer) {
-            provider.consumers.insert(position, consumer);
-        }
+        sorted::count(&mut provider.consumers, consumer, 1);
     }
     Ok(())
 }

@@ -84,15 +84,17 @@ impl Ledger for Standalone {
             let instances = claims.iter().map(|claim| claim.instance).collect();
             Answer::Placed { instances, selections: &intent.selections }.stored()
         };
-        let claiming = blocking::if_large(claims.len() * BYTES_AN_INSTANCE, || Claiming {
-            claims: claims.to_vec(),
-            request: request.clone(),
-            about: about_of(request, now()),
-            members: intent.members.clone(),
-            separates_domains: intent.separates_domains,
-            may_not_move: caller.may_not_move,
-            pack_numa_cells: self.pack_numa_cells,
-            call: caller.call.map(|call| (call, intent.heeds_earlier, answer())),
+        let claiming = blocking::if_large(claims.len() * BYTES_AN_INSTANCE, || {
+            Box::new(Claiming {
+                claims: claims.to_vec(),
+                request: request.clone(),
+                about: about_of(request, now()),
+                members: intent.members.clone(),
+                separates_domains: intent.separates_domains,
+                may_not_move: caller.may_not_move,
+                pack_numa_cells: self.pack_numa_cells,
+                call: caller.call.map(|call| (call, intent.heeds_earlier, answer())),
+            })
         });
         let call = caller.call.map(|call| (call, intent.heeds_earlier));
         let is_error = |claimed: &Result<_, _>| matches!(claimed, Err(ClaimError::Failed(_)));

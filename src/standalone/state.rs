@@ -22,9 +22,6 @@ pub struct State {
     /// The hosts that `cloud` does not have from the file, each with its description, or `None` if it is removed.
     differences: HashMap<Name, Option<Name>>,
     unreported: Unreported,
-    /// The trees that `read_nodes` has reported since the last refresh, and those from the interval before that. The
-    /// fleet may discard a refresh in favour of a read that overlapped it, so two refreshes report them again.
-    read: [HashSet<Uuid>; 2],
 }
 
 #[derive(Default)]
@@ -33,7 +30,7 @@ struct Unreported {
     /// Whether the cells or the aggregates may have changed.
     has_layout: bool,
     hosts: BTreeSet<Name>,
-    /// Trees that have been described anew, or have gone.
+    /// Trees that have been described anew, have gone, or have been read by `read_nodes`.
     roots: Vec<Uuid>,
 }
 
@@ -44,9 +41,9 @@ pub fn now() -> Timestamp {
 
 impl State {
     pub fn new(file: Arc<Cloud>) -> Self {
-        let (index, differences, read) = Default::default();
+        let (index, differences) = Default::default();
         let unreported = Unreported { is_everything: true, ..Unreported::default() };
-        Self { cloud: file.clone(), file, index, differences, unreported, read }
+        Self { cloud: file.clone(), file, index, differences, unreported }
     }
 
     pub fn usage(&self) -> Usage<'_> {
@@ -104,14 +101,11 @@ impl State {
     }
 
     pub fn refresh(&mut self) -> FleetUpdate {
-        let Unreported { is_everything, has_layout, mut hosts, roots: described } =
-            std::mem::take(&mut self.unreported);
+        let Unreported { is_everything, has_layout, hosts, roots: described } = std::mem::take(&mut self.unreported);
         let (cloud, touched) = (&self.cloud, std::mem::take(&mut self.index.touched));
         let mut roots: Vec<Uuid> = touched.into_iter().filter_map(|uuid| cloud.root_of(uuid)).collect();
-        let read: Vec<Uuid> = std::mem::take(&mut self.read[1]).into_iter().chain(self.read[0].clone()).collect();
-        hosts.extend(read.iter().filter_map(|root| cloud.nodes.get(root)).map(|slot| slot.host.clone()));
-        roots.extend(described.into_iter().chain(read));
-        self.read.swap(0, 1);
+        roots.extend(described);
+        let mut arrivals = std::mem::take(&mut self.index.arrivals);
         // New hosts join the fleet in the order in which they are reported, which is the order of hosts that tie.
         roots.extend(hosts.iter().filter_map(|host| cloud.hosts.get(host)).flat_map(|host| &host.nodes));
         let (mut update, usage, mut seen) = (FleetUpdate::default(), self.usage(), HashSet::default());
@@ -131,6 +125,8 @@ impl State {
             &mut update,
         );
         hosts.iter().for_each(|host| usage.report_host(host, &mut update));
+        arrivals.retain(|arrival| !is_everything && !seen.contains(&arrival.node));
+        update.arrivals = arrivals;
         update.flavors =
             self.index.flavors().map(|of_ledger| FlavorUse::summed(of_ledger.chain(&cloud.flavors).cloned()));
         if is_everything || has_layout {
@@ -143,7 +139,9 @@ impl State {
     pub fn read_nodes(&mut self, query: &NodeQuery) -> FleetUpdate {
         let mut roots: HashSet<Uuid> = query.nodes.iter().map(|node| node.uuid).collect();
         roots.extend(query.also_providers.iter().map(|&uuid| self.cloud.root_of(uuid).unwrap_or(uuid)));
-        self.read[0].extend(&roots);
+        // The next refresh must not tell of arrivals there, since the fleet may have them from this read.
+        self.unreported.roots.extend(&roots);
+        self.unreported.hosts.extend(query.nodes.iter().map(|node| node.host.clone()));
         let mut update = FleetUpdate::default();
         self.usage().report(roots, &mut update);
         query.nodes.iter().for_each(|node| self.usage().report_host(&node.host, &mut update));

@@ -51,7 +51,8 @@ impl Handler for Dispatch {
                         answer.inspect_err(|failure| self.observer.rejected(&caller(&context), &failure.class))
                     }
                     None if method == "select_destinations" => {
-                        return self.select_destinations(context, &args, responder).await;
+                        // Boxed, so that other calls do not carry room for it.
+                        return Box::pin(self.select_destinations(context, &args, responder)).await;
                     }
                     None => self.take_cast(&method, &args, &context).await,
                 };

@@ -55,7 +55,7 @@ impl Dispatch {
         };
         let (is_dry_run, warnings) = (is_dry_run(message), self.warnings(&request));
         let outcome = match is_dry_run {
-            true => sandbox::dry_run(&self.scheduler, request, &caller).await,
+            true => Box::pin(sandbox::dry_run(&self.scheduler, request, &caller)).await,
             false => self.select(request, caller.clone(), responder.slot()).await,
         };
         let answer = match (outcome.result, outcome.earlier_refusal) {
@@ -67,7 +67,7 @@ impl Dispatch {
             (Err(_), Some(refusal)) => Error::repeating(refusal).reply(),
             (Err(fault @ Fault::Internal(_)), None) if is_dry_run => self.reject(&caller, &fault),
             (Err(fault), None) => {
-                let report = self.backend.standalone().map(|_| &outcome.report);
+                let report = self.backend.standalone().map(|_| &*outcome.report);
                 let error = || Error::new(&self.as_told(&fault), &caller.request_id, report).reply();
                 match fault {
                     Fault::Nova { class: "Invalid", .. } => {

@@ -8,19 +8,24 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::config;
 use crate::config::oslo::{Conf, ConfSource};
 use crate::engine::Policy;
 use crate::environment::Environment;
+use crate::fleet::Fleet;
 use crate::model::{
     Allocation, Caller, CandidateQuery, Claim, Flavor, FleetUpdate, Footprint, GroupRule, NodeRef, ProviderAllocation,
     Request, RequestGroup, Resources, ServerGroup,
 };
 use crate::openstack::{Cloud, Needs};
-use crate::scheduler::{ClaimError, Intent, Ledger, NodeQuery, Receipt, Refresh, Scheduler, Settings, Source, Written};
+use crate::scheduler::{
+    ClaimError, Intent, Ledger, NodeQuery, Receipt, Refresh, Scheduler, Settings, Source, Written, empty_fleet,
+};
 use crate::standalone::{Access, LedgerAddress, Location, Standalone};
 
 /// The cloud must have just these hosts, each with one empty node of [`VCPUS`] and an allocation ratio of 1.
@@ -70,8 +75,9 @@ pub async fn check<B: Source + Ledger + 'static>(
     environment: Environment,
 ) {
     let reader = open().await;
-    let nodes = the_first_refresh_gives_everything(&*reader).await;
-    let suite = Suite { writer: open().await, reader, nodes };
+    let mut fleet = empty_fleet(&Policy::default());
+    let nodes = the_first_refresh_gives_everything(&*reader, &mut fleet).await;
+    let suite = Suite { writer: open().await, reader, fleet: fleet.into(), nodes };
     suite.a_revoked_request_leaves_nothing(open().await, environment).await;
     suite.what_read_nodes_covered_is_reported_again().await;
     suite.a_claim_and_its_undo_show_in_the_next_refresh().await;
@@ -84,8 +90,9 @@ pub async fn check<B: Source + Ledger + 'static>(
     suite.a_node_that_is_gone_is_reported_gone().await;
 }
 
-async fn the_first_refresh_gives_everything(source: &impl Source) -> [NodeRef; 3] {
+async fn the_first_refresh_gives_everything(source: &impl Source, fleet: &mut Fleet) -> [NodeRef; 3] {
     let update = source.refresh(Refresh::Incremental).await.unwrap();
+    fleet.apply(update.clone(), Instant::now());
     let nodes: Vec<_> = update.nodes.iter().filter_map(|(_, node)| node.as_ref()).collect();
     assert_eq!(nodes.len(), HOSTS.len());
     assert!(update.aggregates.is_some());
@@ -103,6 +110,8 @@ async fn the_first_refresh_gives_everything(source: &impl Source) -> [NodeRef; 3
 struct Suite<B> {
     writer: Arc<B>,
     reader: Arc<B>,
+    /// Has all of the reader's refreshes, and nothing else.
+    fleet: Mutex<Fleet>,
     nodes: [NodeRef; 3],
 }
 
@@ -157,7 +166,7 @@ impl<B: Source + Ledger + 'static> Suite<B> {
 
     async fn a_claim_is_all_or_nothing(&self) {
         let unknown = Uuid::from_u128(0xDEAD);
-        let on_unknown = Claim { node: unknown, allocation: allocation(unknown, 1), ..self.claim_on(0, 33, 1) };
+        let on_unknown = Claim { node: unknown, allocation: allocation(unknown, 1).into(), ..self.claim_on(0, 33, 1) };
         let too_much = vec![self.claim_on(0, 30, 1), self.claim_on(1, 31, 3), self.claim_on(1, 32, 2)];
         for (claims, at_fault) in [(too_much, self.nodes[1].uuid), (vec![self.claim_on(0, 34, 1), on_unknown], unknown)]
         {
@@ -219,7 +228,7 @@ impl<B: Source + Ledger + 'static> Suite<B> {
 
     fn claim_on(&self, host: usize, instance: u128, vcpus: i64) -> Claim {
         let (node, footprint) = (self.nodes[host].uuid, Arc::new(Footprint::from(&request(vcpus))));
-        Claim { instance: Uuid::from_u128(instance), node, allocation: allocation(node, vcpus), footprint }
+        Claim { instance: Uuid::from_u128(instance), node, allocation: allocation(node, vcpus).into(), footprint }
     }
 
     async fn claim(&self, claims: &[Claim]) -> Result<Receipt, ClaimError> {
@@ -231,7 +240,9 @@ impl<B: Source + Ledger + 'static> Suite<B> {
     }
 
     async fn refresh(&self) -> FleetUpdate {
-        self.reader.refresh(Refresh::Incremental).await.unwrap()
+        let update = self.reader.refresh(Refresh::Incremental).await.unwrap();
+        self.fleet.lock().apply(update.clone(), Instant::now());
+        update
     }
 
     /// Refreshes until no earlier read or change is left to report, so that none can make a check pass.
@@ -265,9 +276,11 @@ impl<B: Source + Ledger + 'static> Suite<B> {
 
     /// The vCPUs in use on a host, as a decision that is made after the next refresh sees them.
     async fn used_after_refresh(&self, host: usize) -> Option<i64> {
-        let (update, node) = (self.refresh().await, self.nodes[host].uuid);
+        self.refresh().await;
+        let node = self.nodes[host].uuid;
         if self.reader.mirrors_providers() {
-            return used_in_tree(&update, node);
+            let fleet = self.fleet.lock();
+            return Some(fleet.tree_of(fleet.id_of(node)?)?.providers[0].inventory("VCPU")?.used);
         }
         let group = RequestGroup { resources: vcpus(1), ..RequestGroup::default() };
         let query = CandidateQuery { groups: [(String::new(), group)].into(), ..CandidateQuery::default() };

@@ -292,7 +292,7 @@ impl PartialDecision<'_> {
             // An instance without a name of its own gets one that no real instance has.
             instance: self.listed_instance(index).unwrap_or(Uuid::from_u128(index as u128)),
             node: selection.node_uuid,
-            allocation: selection.allocation.clone().unwrap_or_default(),
+            allocation: Arc::new(selection.allocation.clone().unwrap_or_default()),
             footprint: footprint.clone(),
         };
         self.taken.add(&claim.allocation);

@@ -9,14 +9,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 pub use self::headroom::Headroom;
 pub use self::index::{Index, TreeHeadroom, TreeSet};
-use crate::model::{Allocation, Provider, ProviderAllocation, Resources, Tree};
+use crate::model::{Allocation, Arrival, Provider, ProviderAllocation, Resources, Tree, USUAL_CLASSES, sorted};
 
 /// Holds for as long as its tree exists.
 pub type TreeId = u32;
+
+/// By consumer, the allocations of its claims in flight.
+type Holds = HashMap<Uuid, SmallVec<[Arc<Allocation>; 1]>>;
 
 #[derive(Clone, Debug)]
 struct Slot {
@@ -29,8 +33,8 @@ pub struct Providers {
     slots: Vec<Option<Slot>>,
     vacant: Vec<TreeId>,
     tree_of_provider: HashMap<Uuid, TreeId>,
-    /// By provider and consumer, what claims in flight take.
-    holds: HashMap<Uuid, HashMap<Uuid, Vec<Resources>>>,
+    /// By provider.
+    holds: HashMap<Uuid, Holds>,
     index: Index,
 }
 
@@ -99,21 +103,35 @@ impl Providers {
     /// Adds an allocation to what the source has reported, `times` times, which may be -1.
     pub(super) fn charge(&mut self, by_provider: &BTreeMap<Uuid, ProviderAllocation>, times: i64) {
         for (uuid, share) in by_provider {
-            let Some(id) = self.tree_of(*uuid) else { continue };
-            let Some(Slot { mut reported, with_holds }) = self.slots[id as usize].take() else { continue };
-            // Without this second pointer, the tree can be changed in place.
-            drop(with_holds);
-            let providers = Arc::make_mut(&mut reported).providers.iter_mut();
-            providers.filter(|provider| provider.uuid == *uuid).for_each(|it| it.charge(&share.resources, times));
-            let tree = self.store(id, reported);
-            self.index.recount(id, &tree);
+            self.change_usage(*uuid, |provider| provider.charge(&share.resources, times));
         }
     }
 
+    /// Adds instances that are new on a root provider to what the source has reported.
+    pub(super) fn count_arrivals(&mut self, root: Uuid, arrivals: &[Arrival]) {
+        self.change_usage(root, |provider| {
+            arrivals.iter().for_each(|arrival| sorted::count(&mut provider.consumers, arrival.instance, 1));
+            for inventory in &mut provider.inventories {
+                let Some(class) = USUAL_CLASSES.iter().position(|usual| **usual == *inventory.class) else { continue };
+                inventory.used = arrivals.iter().map(|it| it.amounts[class]).fold(inventory.used, i64::saturating_add);
+            }
+        });
+    }
+
+    fn change_usage(&mut self, uuid: Uuid, change: impl FnOnce(&mut Provider)) {
+        let Some(id) = self.tree_of(uuid) else { return };
+        let Some(Slot { mut reported, with_holds }) = self.slots[id as usize].take() else { return };
+        // Without this second pointer, the tree can be changed in place.
+        drop(with_holds);
+        Arc::make_mut(&mut reported).providers.iter_mut().find(|provider| provider.uuid == uuid).map(change);
+        let tree = self.store(id, reported);
+        self.index.recount(id, &tree);
+    }
+
     /// Counts an allocation until it is released, except on providers whose usage already includes the consumer.
-    pub fn hold(&mut self, consumer: Uuid, allocation: &Allocation) {
+    pub fn hold(&mut self, consumer: Uuid, allocation: &Arc<Allocation>) {
         for (uuid, share) in &allocation.by_provider {
-            self.holds.entry(*uuid).or_default().entry(consumer).or_default().push(share.resources.clone());
+            self.holds.entry(*uuid).or_default().entry(consumer).or_default().push(allocation.clone());
             let Some(id) = self.tree_of(*uuid) else { continue };
             let Some(slot) = &mut self.slots[id as usize] else { continue };
             let lacks_it = |provider: &Provider| provider.uuid == *uuid && !includes(provider, consumer);
@@ -144,7 +162,7 @@ impl Providers {
     fn remove_hold(&mut self, provider: Uuid, consumer: Uuid, resources: &Resources) {
         let Some(consumers) = self.holds.get_mut(&provider) else { return };
         let mut holds = consumers.remove(&consumer).unwrap_or_default();
-        if let Some(position) = holds.iter().position(|held| held == resources) {
+        if let Some(position) = holds.iter().position(|held| held.by_provider[&provider].resources == *resources) {
             holds.swap_remove(position);
         }
         if !holds.is_empty() {
@@ -170,8 +188,9 @@ impl Providers {
         let mut with_holds = reported.clone();
         for (position, provider) in reported.providers.iter().enumerate() {
             let holds = self.holds.get(&provider.uuid).into_iter().flatten();
-            for resources in holds.filter(|(consumer, _)| !includes(provider, **consumer)).flat_map(|(_, held)| held) {
-                Arc::make_mut(&mut with_holds).providers[position].charge(resources, 1);
+            for held in holds.filter(|(consumer, _)| !includes(provider, **consumer)).flat_map(|(_, held)| held) {
+                Arc::make_mut(&mut with_holds).providers[position]
+                    .charge(&held.by_provider[&provider.uuid].resources, 1);
             }
         }
         self.slots[id as usize] = Some(Slot { reported, with_holds: with_holds.clone() });

@@ -44,7 +44,7 @@ fn a_hold_counts_once_and_not_in_an_earlier_clone() {
     providers.put(root, Some(Tree { providers: vec![provider.clone()] }));
     let earlier = providers.clone();
 
-    providers.hold(consumer, &taking(root, 3));
+    providers.hold(consumer, &taking(root, 3).into());
     assert_eq!((room(&earlier), room(&providers)), (8, 5));
 
     (provider.inventories[0].used, provider.consumers) = (3, vec![consumer]);
@@ -106,7 +106,7 @@ fn the_index_follows_every_change_and_keeps_nothing_that_is_gone() {
             0 => _ = providers.put(Uuid::from_u128(root), None),
             1 => {
                 let (consumer, allocation) = (Uuid::from_u128(step), taking(Uuid::from_u128(root + rng.u128(..2)), 2));
-                providers.hold(consumer, &allocation);
+                providers.hold(consumer, &allocation.clone().into());
                 held.push((consumer, allocation));
             }
             2 | 3 => held.pop().into_iter().for_each(|(consumer, it)| providers.release([(consumer, &it)])),

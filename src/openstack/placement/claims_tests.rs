@@ -12,7 +12,7 @@ fn by_provider(amounts: impl IntoIterator<Item = (u128, i64)>) -> ProviderAlloca
 /// The entry and generation for a claim of 2 on provider 2, after a conflict has shown what the consumer holds.
 fn rebased(held: ProviderAllocations, in_doubt: bool, earlier: Option<Written>) -> (Written, Option<i64>) {
     let claims = [Claim {
-        allocation: Allocation { by_provider: by_provider([(2, 2)]), ..Default::default() },
+        allocation: Allocation { by_provider: by_provider([(2, 2)]), ..Default::default() }.into(),
         ..Claim::default()
     }];
     let mut attempt = Attempt {

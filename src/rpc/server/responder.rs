@@ -57,12 +57,13 @@ impl Responder {
     /// A plain caller gets the result as the whole body, and a failure as `{"error": {"type": …, "message": …}}`.
     pub fn send<T: Serialize>(self, outcome: Result<T, Failure>) -> impl Future<Output = Delivery> + Send + use<T> {
         let offered = self.offer(outcome);
-        async move {
+        // Boxed, so that a call that is answered through `offer` does not carry room for it.
+        Box::pin(async move {
             match offered.await {
                 Ok(delivery) => delivery,
                 Err(too_large) => too_large.tell_the_caller().await,
             }
-        }
+        })
     }
 
     /// The same, but leaves time to take back what the answer rests on before the caller hears that it was too large.

@@ -48,7 +48,7 @@ impl Cycle<'_> {
         self.report = Report { hosts: scheduler.counts().nodes, ..Report::default() };
         let Some(queries) = queries.map_err(|fault| self.doubt(fault.into()))? else { return Ok(()) };
         if self.known.answer.as_ref().is_none_or(|answer| answer.queries != queries) {
-            let candidates = self.ask(&queries).await?;
+            let candidates = Box::pin(self.ask(&queries)).await?;
             let bytes = candidates.allocations.len() * BYTES_A_CANDIDATE;
             let candidates = blocking::if_large(bytes, || sandbox::indexed(candidates));
             self.known.answer = Some(Answer { queries, candidates, refused: HashSet::default() });
@@ -89,7 +89,7 @@ impl Cycle<'_> {
         };
         let proposal;
         (proposal, self.report, self.queries) = match round.policy.plugins {
-            Some(_) => scheduler.plugin_lanes.run(self.decide_on_a_copy(round)).await?,
+            Some(_) => Box::pin(scheduler.plugin_lanes.run(self.decide_on_a_copy(round))).await?,
             None => {
                 self.with_fleet(move |fleet, known, request| {
                     let (decided, report, queries) = round.decide(fleet, known, request);

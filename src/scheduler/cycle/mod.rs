@@ -154,7 +154,8 @@ impl<'a> Cycle<'a> {
             .unwrap_or_else(|_| Err(Fault::GaveUp(format!("the request did not end within {} s", limit.as_secs()))));
         self.report.plugins = self.plugin_times;
         let Self { report, queries, timings, retries, is_inherited, earlier_refusal, .. } = self;
-        Outcome { result, report, queries, timings, conflicts: retries.conflicts(), is_inherited, earlier_refusal }
+        let (report, conflicts) = (Arc::new(report), retries.conflicts());
+        Outcome { result, report, queries, timings, conflicts, is_inherited, earlier_refusal }
     }
 
     async fn rounds(&mut self) -> Result<Placed, Fault> {

@@ -28,7 +28,7 @@ impl Cycle<'_> {
         for ((&instance, Inherited { selection, source }), held) in instances.iter().zip(inherited).zip(holdings) {
             let Holding { by_provider: after, generation, .. } = held;
             receipt.entries.push(Written { consumer: instance, before: source, after, generation });
-            let allocation = selection.allocation.clone().unwrap_or_default();
+            let allocation = Arc::new(selection.allocation.clone().unwrap_or_default());
             claims.push(Claim { instance, node: selection.node_uuid, allocation, footprint: footprint.clone() });
             selections.push(vec![selection]);
         }

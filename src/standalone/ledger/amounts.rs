@@ -1,11 +1,15 @@
 //! What an allocation takes from its providers.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::LazyLock;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Visitor;
+use serde::{Deserialize, Deserializer, Serialize};
+use smallvec::SmallVec;
 use uuid::Uuid;
 
-use crate::model::{Name, ProviderAllocation};
+use crate::model::{Name, ProviderAllocation, USUAL_CLASSES};
 use crate::scheduler::sandbox;
 
 pub type ByProvider = BTreeMap<Uuid, ProviderAllocation>;
@@ -13,10 +17,48 @@ pub type ByProvider = BTreeMap<Uuid, ProviderAllocation>;
 /// Each provider, class and amount, in that order. Every worker keeps one for every instance, and as maps it would
 /// take six times the memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "ByProvider", into = "ByProvider")]
-pub struct Amounts(Box<[(Uuid, Name, i64)]>);
+#[serde(from = "BTreeMap<Uuid, Share>", into = "ByProvider")]
+pub struct Amounts(SmallVec<[(Uuid, Name, i64); 3]>);
+
+/// A [`ProviderAllocation`] as it is read.
+#[derive(Deserialize)]
+struct Share {
+    resources: BTreeMap<Class, i64>,
+}
+
+/// The usual resource classes are read without making a copy for each instance.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Class(Name);
+
+impl<'de> Deserialize<'de> for Class {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        static USUAL: LazyLock<[Name; 3]> = LazyLock::new(|| USUAL_CLASSES.map(Name::from));
+        struct Text;
+        impl Visitor<'_> for Text {
+            type Value = Class;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str("a resource class")
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Class, E> {
+                Ok(Class(USUAL.iter().find(|usual| ***usual == *text).map_or_else(|| text.into(), Name::clone)))
+            }
+        }
+        deserializer.deserialize_str(Text)
+    }
+}
 
 impl Amounts {
+    /// The amounts of the [`USUAL_CLASSES`], if it takes nothing else, and nothing from another provider.
+    pub fn usual_of(&self, provider: Uuid) -> Option<[i64; 3]> {
+        let mut amounts = [0; 3];
+        for (from, class, amount) in self.iter() {
+            amounts[USUAL_CLASSES.iter().position(|usual| from == provider && **usual == **class)?] = amount;
+        }
+        (!self.0.is_empty()).then_some(amounts)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Uuid, &Name, i64)> {
         self.0.iter().map(|(provider, class, amount)| (*provider, class, *amount))
     }
@@ -43,15 +85,16 @@ pub fn merged<'a>(amounts: impl Iterator<Item = (Uuid, &'a Name, i64)>, combine:
 
 impl From<&ByProvider> for Amounts {
     fn from(by_provider: &ByProvider) -> Self {
-        let mut amounts = Vec::with_capacity(by_provider.values().map(|share| share.resources.len()).sum());
-        amounts.extend(sandbox::amounts(by_provider).map(|(provider, class, n)| (provider, class.clone(), n)));
-        Self(amounts.into())
+        Self(sandbox::amounts(by_provider).map(|(provider, class, n)| (provider, class.clone(), n)).collect())
     }
 }
 
-impl From<ByProvider> for Amounts {
-    fn from(by_provider: ByProvider) -> Self {
-        Self::from(&by_provider)
+impl From<BTreeMap<Uuid, Share>> for Amounts {
+    fn from(shares: BTreeMap<Uuid, Share>) -> Self {
+        let amounts = shares.into_iter().flat_map(|(provider, share)| {
+            share.resources.into_iter().map(move |(Class(class), amount)| (provider, class, amount))
+        });
+        Self(amounts.collect())
     }
 }
 

@@ -1,6 +1,8 @@
 //! The answers to recent calls. Each is written in the transaction that does what it tells of, so a call that comes
 //! again finds both or neither.
 
+use std::sync::Arc;
+
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -37,8 +39,8 @@ pub enum Found {
 }
 
 impl<Selections: Serialize> Answer<Selections> {
-    pub fn stored(&self) -> Box<RawValue> {
-        to_raw_value(self).expect("an answer's keys are strings")
+    pub fn stored(&self) -> Arc<RawValue> {
+        to_raw_value(self).expect("an answer's keys are strings").into()
     }
 }
 
@@ -72,7 +74,7 @@ impl Draft<'_> {
 
     /// Replaces any earlier one. Where that shows that a sender gives many messages one id, none of them is taken for
     /// a repeat any more.
-    pub(super) fn store_answer(&mut self, call: &CallId, heeds_earlier: bool, answer: &RawValue) {
+    pub(super) fn store_answer(&mut self, call: &CallId, heeds_earlier: bool, answer: &Arc<RawValue>) {
         let earlier = self.answers.get(&call.id).filter(|_| call.kind == CallKind::Plain);
         // Otherwise all of that sender's messages would have to take turns at one row.
         if earlier.is_some_and(|earlier| earlier.is_id_reused && earlier.kept_until > self.now.timestamp()) {
@@ -80,7 +82,7 @@ impl Draft<'_> {
         }
         let stored = StoredAnswer {
             content: call.content,
-            answer: answer.to_owned(),
+            answer: answer.clone(),
             givers: 1,
             is_id_reused: earlier.is_some(),
             redelivered_at: heeds_earlier.then(|| self.now.timestamp_millis()),
@@ -90,7 +92,7 @@ impl Draft<'_> {
     }
 
     /// Returns false, and stores nothing, if the call has an answer already.
-    pub fn refuse(&mut self, call: &CallId, heeds_earlier: bool, answer: &RawValue) -> Result<bool, Fault> {
+    pub fn refuse(&mut self, call: &CallId, heeds_earlier: bool, answer: &Arc<RawValue>) -> Result<bool, Fault> {
         let is_first = !self.is_answered(call, heeds_earlier)?;
         if is_first {
             self.store_answer(call, heeds_earlier, answer);

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::admission::Admission;
-use super::record::{About, LedgerAllocation, Record, total_by_provider};
+use super::record::{About, Allocations, LedgerAllocation, Record, total_by_provider};
 use super::{Draft, Entry};
 use crate::catalog::StoredRequest;
 use crate::model::{CallId, Claim, Fault, Member, Request, Timestamp};
@@ -30,7 +30,7 @@ pub struct Claiming {
     pub may_not_move: bool,
     pub pack_numa_cells: bool,
     /// The call, whether an earlier one with its id is the same call, and its answer.
-    pub call: Option<(CallId, bool, Box<RawValue>)>,
+    pub call: Option<(CallId, bool, Arc<RawValue>)>,
 }
 
 /// A request that is too large to keep is placed all the same. Its instances cannot be moved.
@@ -97,7 +97,7 @@ impl Draft<'_> {
         let Some(old) = self.index.record(instance) else {
             return match migration {
                 Some(_) => Err(ClaimError::Failed(Fault::no_instance(instance))),
-                None => Ok(Record { allocations: vec![allocation], before: Vec::new(), about: stored.clone() }),
+                None => Ok(Record { allocations: [allocation].into(), before: Vec::new(), about: stored.clone() }),
             };
         };
         if claiming.may_not_move && migration.is_none() && old.claims().next().is_some() {
@@ -125,10 +125,10 @@ impl Draft<'_> {
             let both = allocation.covering(held);
             about.resized = Some(std::mem::replace(&mut allocation, both));
         }
-        let mut allocations: Vec<_> =
+        let mut allocations: Allocations =
             old.allocations.iter().filter(|old| old.node != allocation.node).cloned().collect();
         allocations.push(allocation);
-        Ok(Record { allocations, before: old.allocations.clone(), about: about.stored() })
+        Ok(Record { allocations, before: old.allocations.to_vec(), about: about.stored() })
     }
 
     /// What undoes the latest claims of these instances.

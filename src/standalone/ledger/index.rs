@@ -5,11 +5,15 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use serde::de::DeserializeOwned;
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::record::{HostRecord, LedgerAllocation, Record, WorkerRecord};
-use crate::model::{FlavorUse, Name, Provider, Timestamp};
+use crate::model::{Arrival, FlavorUse, Name, Provider, Timestamp, sorted};
 use crate::standalone::store::{Key, Kind, LedgerError, News};
+
+/// Beyond this many, as when the whole ledger is read, their nodes count as touched.
+const MOST_ARRIVALS: usize = 4096;
 
 pub type Workers = Arc<HashMap<Uuid, WorkerRecord>>;
 
@@ -57,7 +61,7 @@ impl Entry {
 
 #[derive(Debug, Default)]
 struct ProviderUsage {
-    used: Vec<(Name, i64)>,
+    used: SmallVec<[(Name, i64); 3]>,
     /// Sorted.
     consumers: Vec<Uuid>,
 }
@@ -83,7 +87,7 @@ pub struct NodeUsage {
     pub vcpus: i64,
     pub memory_mb: i64,
     pub disk_gb: i64,
-    /// Those of them with NUMA cells, devices or image properties, which do not simply add up.
+    /// See [`LedgerAllocation::is_particular`].
     pub particular: BTreeSet<Uuid>,
 }
 
@@ -103,6 +107,8 @@ pub struct Index {
     /// The nodes and providers whose usage has changed, and the hosts whose records have, until someone takes them.
     pub touched: HashSet<Uuid>,
     pub touched_hosts: BTreeSet<Name>,
+    /// The new instances that touch nothing, since this says all that they change.
+    pub arrivals: Vec<Arrival>,
 }
 
 impl Index {
@@ -215,39 +221,45 @@ impl Index {
     }
 
     fn put_instance(&mut self, instance: Uuid, record: Option<Arc<Record>>) -> Option<Arc<Record>> {
-        let old = self.records.remove(&instance);
+        let old = match &record {
+            Some(record) => self.records.insert(instance, record.clone()),
+            None => self.records.remove(&instance),
+        };
         if let Some(flavors) = &mut self.flavors {
             old.iter().for_each(|old| count_flavor(flavors, old, -1));
             record.iter().for_each(|record| count_flavor(flavors, record, 1));
         }
-        old.iter().flat_map(|old| &old.allocations).for_each(|allocation| self.count(instance, allocation, -1));
-        if let Some(record) = record {
-            record.allocations.iter().for_each(|allocation| self.count(instance, allocation, 1));
-            self.records.insert(instance, record);
+        let [gone, come] = [&old, &record].map(|record| record.as_ref().map_or(&[][..], |it| &it.allocations));
+        gone.iter().for_each(|allocation| self.count(instance, allocation, -1));
+        come.iter().for_each(|allocation| self.count(instance, allocation, 1));
+        if let ([], [only]) = (gone, come)
+            && self.arrivals.len() < MOST_ARRIVALS
+            && let Some(arrival) = only.as_arrival(instance)
+        {
+            self.arrivals.push(arrival);
+        } else {
+            for allocation in gone.iter().chain(come) {
+                self.touched.insert(allocation.node);
+                self.touched.extend(allocation.amounts.by_provider().map(|(provider, _)| provider));
+            }
         }
         old
     }
 
     /// `sign` is 1 for an allocation that comes, and -1 for one that goes.
     fn count(&mut self, instance: Uuid, allocation: &LedgerAllocation, sign: i64) {
-        let list = |sorted: &mut Vec<Uuid>| match sorted.binary_search(&instance) {
-            Err(position) if sign > 0 => sorted.insert(position, instance),
-            Ok(position) if sign < 0 => _ = sorted.remove(position),
-            _ => {}
-        };
         let enter = |set: &mut BTreeSet<Uuid>| if sign > 0 { set.insert(instance) } else { set.remove(&instance) };
         let node = self.on_node.entry(allocation.node).or_default();
-        list(&mut node.instances);
+        sorted::count(&mut node.instances, instance, sign);
         node.vcpus += sign * allocation.vcpus;
         node.memory_mb += sign * allocation.memory_mb;
         node.disk_gb += sign * allocation.disk_gb;
-        if allocation.numa.is_some() || !allocation.devices.is_empty() || !allocation.image_properties.is_empty() {
+        if allocation.is_particular() {
             enter(&mut node.particular);
         }
         if node.instances.is_empty() {
             self.on_node.remove(&allocation.node);
         }
-        self.touched.insert(allocation.node);
         if let Some(group) = allocation.server_group {
             let members = self.in_group.entry(group).or_default();
             enter(members);
@@ -258,11 +270,10 @@ impl Index {
         for (provider, share) in allocation.amounts.by_provider() {
             let usage = self.usage.entry(provider).or_default();
             share.for_each(|(class, amount)| usage.add(class, amount.saturating_mul(sign)));
-            list(&mut usage.consumers);
+            sorted::count(&mut usage.consumers, instance, sign);
             if usage.consumers.is_empty() && usage.used.iter().all(|(_, used)| *used == 0) {
                 self.usage.remove(&provider);
             }
-            self.touched.insert(provider);
         }
     }
 

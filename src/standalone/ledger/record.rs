@@ -4,20 +4,23 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::amounts::{Amounts, ByProvider, merged};
 use crate::catalog::StoredRequest;
 use crate::model::numa::GuestNuma;
 use crate::model::pci::PciPool;
-use crate::model::{Flavor, InstanceState, Labels, MigrationKind, Name, Request, Timestamp};
+use crate::model::{Arrival, Flavor, InstanceState, Labels, MigrationKind, Name, Request, Timestamp};
+
+pub type Allocations = SmallVec<[LedgerAllocation; 1]>;
 
 /// All that the ledger knows of one instance.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     /// At most one on any node. An instance that is being moved has two, of which the last is the destination.
     #[serde(rename = "stays")]
-    pub allocations: Vec<LedgerAllocation>,
+    pub allocations: Allocations,
     /// The allocations as they were before the last claim, for undoing or reverting it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub before: Vec<LedgerAllocation>,
@@ -141,8 +144,8 @@ impl Record {
             About { project, name, labels, request: about.previous_request.clone(), ..about }
         });
         // An undo empties `before`, and may leave an earlier move still open.
-        let all_but_the_last = || self.allocations.split_last().map_or(Vec::new(), |(_, others)| others.to_vec());
-        Self::settled(if self.before.is_empty() { all_but_the_last() } else { self.before.clone() }, about, now)
+        let all_but_the_last = self.allocations.split_last().map_or(&[][..], |(_, others)| others);
+        Self::settled(if self.before.is_empty() { all_but_the_last } else { &self.before }.into(), about, now)
     }
 
     /// Without the allocations that `ends` picks out. Losing one end of a move settles it at the other.
@@ -157,7 +160,7 @@ impl Record {
         record
     }
 
-    fn settled(allocations: Vec<LedgerAllocation>, about: Option<About>, updated: Timestamp) -> Self {
+    fn settled(allocations: Allocations, about: Option<About>, updated: Timestamp) -> Self {
         let about = about.map(|about| About {
             updated,
             previous_request: None,
@@ -171,6 +174,17 @@ impl Record {
 }
 
 impl LedgerAllocation {
+    /// Whether it has NUMA cells, devices or image properties, which do not simply add up.
+    pub fn is_particular(&self) -> bool {
+        self.numa.is_some() || !self.devices.is_empty() || !self.image_properties.is_empty()
+    }
+
+    pub fn as_arrival(&self, instance: Uuid) -> Option<Arrival> {
+        let Self { node, vcpus, memory_mb, disk_gb, .. } = *self;
+        let amounts = self.amounts.usual_of(node).filter(|_| !self.is_particular())?;
+        Some(Arrival { instance, node, vcpus, memory_mb, disk_gb, amounts })
+    }
+
     /// Stands in for the request of an instance that has none on record.
     pub fn sizes(&self) -> Request {
         let Self { vcpus, memory_mb, disk_gb: root_gb, .. } = *self;
@@ -180,7 +194,7 @@ impl LedgerAllocation {
     /// Room for either of two sizes on one node. NUMA cells count both, which is safe and lasts only for a resize.
     pub fn covering(&self, other: &Self) -> Self {
         let mut both = self.clone();
-        both.amounts = merged(self.amounts.iter().chain(other.amounts.iter()), i64::max).into();
+        both.amounts = Amounts::from(&merged(self.amounts.iter().chain(other.amounts.iter()), i64::max));
         both.vcpus = both.vcpus.max(other.vcpus);
         both.memory_mb = both.memory_mb.max(other.memory_mb);
         both.disk_gb = both.disk_gb.max(other.disk_gb);

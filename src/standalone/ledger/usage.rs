@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::index::Index;
 use super::record::LedgerAllocation;
-use crate::engine::resident::{add_hardware, add_sizes};
+use crate::engine::resident::add_hardware;
 use crate::model::suggest::unknown;
 use crate::model::{
     COMPUTE_STATUS_DISABLED, Fault, FleetUpdate, GroupRule, HostInstances, HostStatus, Member, Name, Node, Request,
@@ -24,7 +24,7 @@ impl Usage<'_> {
     pub fn node(self, uuid: Uuid) -> Option<Node> {
         let mut node = self.cloud.node(uuid)?;
         if let Some(usage) = self.index.node_usage(uuid) {
-            add_sizes(&mut node, usage.instances.len() as i64, usage.vcpus, usage.memory_mb, usage.disk_gb);
+            node.add_sizes(usage.instances.len() as i64, usage.vcpus, usage.memory_mb, usage.disk_gb);
             self.particular(uuid)
                 .for_each(|allocation| add_hardware(&mut node, allocation.numa.as_ref(), &allocation.devices));
         }
@@ -36,7 +36,7 @@ impl Usage<'_> {
         let mut node = self.cloud.node(uuid)?;
         let staying = self.index.instances_on(uuid).iter().filter(|instance| !is_left_out(**instance));
         for allocation in staying.filter_map(|instance| self.index.allocation_on(*instance, uuid)) {
-            add_sizes(&mut node, 1, allocation.vcpus, allocation.memory_mb, allocation.disk_gb);
+            node.add_sizes(1, allocation.vcpus, allocation.memory_mb, allocation.disk_gb);
             add_hardware(&mut node, allocation.numa.as_ref(), &allocation.devices);
         }
         Some(node)

@@ -5,6 +5,7 @@ mod mysql;
 mod sqlite;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -114,7 +115,7 @@ impl Guard {
 pub struct StoredAnswer {
     /// A digest of what the call asked for.
     pub content: Uuid,
-    pub answer: Box<RawValue>,
+    pub answer: Arc<RawValue>,
     /// How many deliveries of the call have set out to send it, less those that failed to.
     pub givers: i64,
     pub is_id_reused: bool,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use chrono::Utc;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row, params};
 use serde_json::value::RawValue;
 use uuid::Uuid;
@@ -192,29 +192,41 @@ impl Sqlite {
             self.positions = None;
             take(News::Restart)?;
         }
-        let mut take_row = |row: &Row<'_>| {
-            let text = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_str_or_null()?);
-            let (kind, uuid) = (Kind::of(row.get(0)?), text(1)?.unwrap_or_default());
-            let uuid =
-                Uuid::try_parse(uuid).map_err(|error| LedgerError::damaged(format!("instance {uuid}"), error))?;
-            kind.map_or(Ok(()), |kind| take(News::Record((kind, uuid), text(2)?)))
-        };
-        let instance = Kind::Instance as i64;
         match known {
-            None => self.each_row("SELECT ?, uuid, record FROM instances", [instance], &mut take_row)?,
-            Some((position, _)) if position < last => {
-                let query =
-                    "SELECT ?, instance, record FROM journal LEFT JOIN instances ON uuid = instance WHERE position > ?";
-                self.each_row(query, [instance, position], &mut take_row)?;
+            None => {
+                self.each_row("SELECT uuid, record FROM instances", [], |row| hand_over(Kind::Instance, row, take))?
             }
+            Some((position, _)) if position < last => self.read_journal(position, take)?,
             Some(_) => {}
         }
         let other = known.map_or(0, |(_, other)| other);
         if other < last_other {
-            self.each_row("SELECT kind, uuid, record FROM others WHERE position > ?", [other], &mut take_row)?;
+            self.each_row("SELECT uuid, record, kind FROM others WHERE position > ?", [other], |row| {
+                Kind::of(row.get(2)?).map_or(Ok(()), |kind| hand_over(kind, row, take))
+            })?;
         }
         self.positions = Some((last, last_other));
         Ok(())
+    }
+
+    fn read_journal(&self, position: i64, take: TakeNews<'_>) -> Result<(), LedgerError> {
+        let mut changed = HashSet::default();
+        self.each_row("SELECT instance FROM journal WHERE position > ?", [position], |row| {
+            changed.insert(uuid_in(row)?);
+            Ok(())
+        })?;
+        // A row that is replaced moves to the table's end. Reading those in one go costs less than a search for each.
+        let mut latest = self.connection.prepare_cached("SELECT uuid, record FROM instances ORDER BY rowid DESC")?;
+        let mut rows = latest.query([])?;
+        while let Some(row) = rows.next()?
+            && changed.remove(&uuid_in(row)?)
+        {
+            hand_over(Kind::Instance, row, take)?;
+        }
+        let one = "SELECT ?1, (SELECT record FROM instances WHERE uuid = ?1)";
+        changed
+            .into_iter()
+            .try_for_each(|uuid| self.each_row(one, [uuid.to_string()], |row| hand_over(Kind::Instance, row, take)))
     }
 
     /// Returns the journal's new position.
@@ -255,6 +267,21 @@ impl Sqlite {
     }
 }
 
+fn text_in<'a>(row: &'a Row<'_>, column: usize) -> rusqlite::Result<Option<&'a str>> {
+    Ok(row.get_ref(column)?.as_str_or_null()?)
+}
+
+/// From the first column.
+fn uuid_in(row: &Row<'_>) -> Result<Uuid, LedgerError> {
+    let uuid = text_in(row, 0)?.unwrap_or_default();
+    Uuid::try_parse(uuid).map_err(|error| LedgerError::damaged(format!("instance {uuid}"), error))
+}
+
+/// The row begins with a UUID and its record.
+fn hand_over(kind: Kind, row: &Row<'_>, take: TakeNews<'_>) -> Result<(), LedgerError> {
+    take(News::Record((kind, uuid_in(row)?), text_in(row, 1)?))
+}
+
 fn files_of(ledger: &Path) -> Option<Vec<(PathBuf, Inode)>> {
     let real = ledger.canonicalize().ok()?;
     let file = |ending| {
@@ -289,8 +316,9 @@ impl Store for Sqlite {
         let mut take = |row: &Row<'_>| {
             let (call, content, answer, givers, is_id_reused, redelivered_at, kept_until) = row.try_into()?;
             let (call, content) = (Uuid::from_bytes(call), Uuid::from_bytes(content));
-            let answer =
-                RawValue::from_string(answer).map_err(|error| LedgerError::damaged(format!("call {call}"), error))?;
+            let answer = RawValue::from_string(answer)
+                .map_err(|error| LedgerError::damaged(format!("call {call}"), error))?
+                .into();
             answers.insert(call, StoredAnswer { content, answer, givers, is_id_reused, redelivered_at, kept_until });
             Ok(())
         };

@@ -178,7 +178,7 @@ async fn only_a_deletion_on_its_own_host_frees_a_claim() {
 }
 
 #[tokio::test]
-async fn read_nodes_shows_other_workers_claims_and_two_refreshes_report_them_again() {
+async fn read_nodes_shows_other_workers_claims_and_the_next_refresh_reports_them_again() {
     let site = Site::new(HOSTS);
     let (reader, writer) = (site.worker().await, site.worker().await);
     let instance = claim(&writer, &request(&writer, ONE_CPU), &["h-2"]).await.unwrap().entries[0].consumer;
@@ -189,7 +189,7 @@ async fn read_nodes_shows_other_workers_claims_and_two_refreshes_report_them_aga
     assert_eq!((&provider.consumers[..], provider.inventories[0].used), (&[instance][..], 1));
     assert_eq!((&*update.instances[0].0, &update.instances[0].1.uuids[..]), ("h-2", &[instance][..]));
     assert_eq!(reader.read_nodes(&NodeQuery::default()).await.unwrap().nodes, []);
-    for repeated in [1, 1, 0] {
+    for repeated in [1, 0] {
         assert_eq!(reader.refresh(Refresh::Incremental).await.unwrap().nodes.len(), repeated);
     }
 }

@@ -1,5 +1,6 @@
 mod answers;
 mod cloud_file;
+mod following;
 mod ledger;
 
 use std::path::PathBuf;
@@ -77,7 +78,7 @@ async fn claim(worker: &Standalone, request: &Request, hosts: &[&str]) -> Result
     let on_host = |(&instance, host): (&Uuid, &&str)| Claim {
         instance,
         node: node_of(host),
-        allocation: Allocation { by_provider: [(node_of(host), share.clone())].into(), ..Allocation::default() },
+        allocation: Allocation { by_provider: [(node_of(host), share.clone())].into(), ..Allocation::default() }.into(),
         footprint: Arc::new(Footprint::from(request)),
     };
     let claims: Vec<_> = request.claimants().unwrap().iter().zip(hosts).map(on_host).collect();

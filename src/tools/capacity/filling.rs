@@ -130,7 +130,8 @@ impl<'a> Filling<'a> {
             self.placed += times.unsigned_abs();
             let (before, instance) = (&self.sandbox.fleet.host(id).node, Uuid::from_u128(self.placed.into()));
             let mut node = Node::clone(before);
-            let claim = Claim { instance, node: node.uuid, allocation, footprint: self.footprint.clone() };
+            let claim =
+                Claim { instance, node: node.uuid, allocation: allocation.into(), footprint: self.footprint.clone() };
             // Where there are several, no filter reads the node's usage.
             engine::occupy(&mut node, &claim, self.sandbox.policy.pack_numa_cells);
             if self.request.group.is_some() {

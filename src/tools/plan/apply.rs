@@ -148,7 +148,7 @@ impl Application<'_> {
             None => Vec::new(),
         };
         let Selection { node_uuid: node, allocation, .. } = self.decide(request.clone()).await?;
-        let (allocation, footprint) = (allocation.unwrap_or_default(), Arc::new((&*request).into()));
+        let (allocation, footprint) = (Arc::new(allocation.unwrap_or_default()), Arc::new((&*request).into()));
         let claim = Claim { instance: planned.instance, node, allocation, footprint };
         standalone.move_at_once(claim, Arc::unwrap_or_clone(request), members).await
     }
@@ -156,7 +156,7 @@ impl Application<'_> {
     /// What the scheduler would answer now.
     async fn decide(&self, request: Arc<Request>) -> Result<Selection, Fault> {
         let outcome = dry_run(self.planner.scheduler, request, &Caller::default()).await;
-        match (outcome.result, outcome.report.main_cause) {
+        match (outcome.result, outcome.report.main_cause.clone()) {
             (Ok(placed), _) => Ok(placed.selections[0][0].clone()),
             (Err(Fault::NoValidHost(_)), Some(cause)) => {
                 Err(Fault::NoValidHost(format!("The host would refuse it now: {cause}.")))

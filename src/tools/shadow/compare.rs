@@ -125,7 +125,12 @@ pub fn judge(
             Err(fault) => return Ok(Err(Difference { reason: format!("we would answer: {fault}"), ours: None })),
         }
         let Theirs { instance, node, .. } = *claim;
-        sandbox.fleet.assume(Claim { instance, node, allocation: claim.allocation(), footprint: footprint.clone() });
+        sandbox.fleet.assume(Claim {
+            instance,
+            node,
+            allocation: claim.allocation().into(),
+            footprint: footprint.clone(),
+        });
         candidates.iter_mut().for_each(|candidates| sandbox::spend(candidates, &claim.by_provider));
         filled.extend(Some(id).filter(|id| !filled.contains(id)));
     }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::Arc;
 
 use uuid::Uuid;
 
@@ -58,7 +59,12 @@ impl<'a> Player<'a> {
         let fit = |id| {
             Some((
                 id,
-                resident::fit(&self.fleet.host(id).node, request, claim.allocation, self.policy.pack_numa_cells)?,
+                resident::fit(
+                    &self.fleet.host(id).node,
+                    request,
+                    Arc::unwrap_or_clone(claim.allocation),
+                    self.policy.pack_numa_cells,
+                )?,
             ))
         };
         Ok(self.fleet.id_of(claim.node).and_then(fit))
