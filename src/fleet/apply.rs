@@ -37,6 +37,7 @@ struct Touched {
 
 impl Fleet {
     /// Applies an update whose read began at `began`, except to things of which a later read has been applied.
+    /// Its arrivals always count.
     pub fn apply(&mut self, update: FleetUpdate, began: Instant) {
         let mut touched = Touched::default();
         self.revision += 1;
@@ -221,6 +222,7 @@ impl Fleet {
             let instances = Arc::make_mut(&mut facts.instances);
             for arrival in arrivals {
                 node.add_sizes(1, arrival.vcpus, arrival.memory_mb, arrival.disk_gb);
+                // The host may list it already, if the update has replaced another of its nodes.
                 sorted::count(&mut instances.uuids, arrival.instance, 1);
             }
             touched.nodes.extend(&facts.nodes);

@@ -22,7 +22,7 @@ pub struct FleetUpdate {
     pub nodes: Vec<(Uuid, Option<Node>)>,
     /// By root provider.
     pub trees: Vec<(Uuid, Option<Tree>)>,
-    /// Instances that are new on nodes of which this update says nothing else. Counting them in is cheaper than
+    /// Instances that are new on nodes that this update does not replace. Counting them in is cheaper than
     /// replacing the nodes, but right only if the fleet gets all of the source's updates, in the order of their reads.
     pub arrivals: Vec<Arrival>,
     /// By node, every consumer that has an allocation in its tree, where `trees` does not tell.

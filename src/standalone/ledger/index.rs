@@ -104,10 +104,11 @@ pub struct Index {
     workers: Workers,
     /// By key. Kept only when asked for, since it takes the parsing of every request.
     flavors: Option<HashMap<u64, FlavorUse>>,
-    /// The nodes and providers whose usage has changed, and the hosts whose records have, until someone takes them.
+    /// The nodes and providers whose usage has changed other than by `arrivals`, and the hosts whose records have
+    /// changed, until someone takes them.
     pub touched: HashSet<Uuid>,
     pub touched_hosts: BTreeSet<Name>,
-    /// The new instances that touch nothing, since this says all that they change.
+    /// The new instances whose whole effect an [`Arrival`] describes, until someone takes them.
     pub arrivals: Vec<Arrival>,
 }
 
