@@ -85,7 +85,7 @@ pub enum News<'a> {
     Record(Key, Option<&'a str>),
 }
 
-pub type TakeNews<'a> = &'a mut dyn FnMut(News<'_>) -> Result<(), LedgerError>;
+pub type TakeNews<'a> = &'a mut (dyn FnMut(News<'_>) -> Result<(), LedgerError> + Send);
 
 /// A counter that writers add to. A write fails if others have added more than it tolerates since it last followed.
 ///
@@ -162,7 +162,8 @@ pub trait Store {
     /// Those of these calls, or of all.
     fn answers(&mut self, calls: Option<&[Uuid]>) -> Result<HashMap<Uuid, StoredAnswer>, LedgerError>;
 
-    /// Hands over what others have committed since the last success. It needs no `begin`.
+    /// Hands over what others have committed since the last success. It needs no `begin`. After an error, what
+    /// was handed over may be only a part of a commit.
     fn follow(&mut self, take: TakeNews<'_>) -> Result<(), LedgerError>;
 
     /// Writes all or nothing. It is a conflict if a record or an answer has changed since it was read.

@@ -177,13 +177,17 @@ impl Mysql {
 
     fn read<T>(&mut self, read: impl FnOnce(&mut Session) -> Result<T, LedgerError>) -> Result<T, LedgerError> {
         self.connect()?;
-        read(&mut self.session).map_err(|error| match error {
+        read(&mut self.session).map_err(|error| self.replaced_if_missing(error))
+    }
+
+    fn replaced_if_missing(&mut self, error: LedgerError) -> LedgerError {
+        match error {
             LedgerError::Missing => {
                 self.session.close();
                 LedgerError::Replaced
             }
             other => other,
-        })
+        }
     }
 
     /// Also reads the count of our commits. A table that has been made anew, or loaded from a dump, lacks some of them,
@@ -291,12 +295,13 @@ impl Store for Mysql {
 
     fn follow(&mut self, take: TakeNews<'_>) -> Result<(), LedgerError> {
         self.connect()?;
-        let unread = self.view.lanes.unread();
-        let rows = self.read(|session| session.rows_at(&unread))?;
-        let view = &mut self.view;
-        let restart = if std::mem::replace(&mut view.is_whole, true) { Ok(()) } else { take(News::Restart) };
-        let taken = restart.and_then(|()| {
-            rows.into_iter().try_for_each(|Found { id, version, record }| match Kind::of(id.0.into()) {
+        let (view, mut has_begun) = (&mut self.view, false);
+        if !view.is_whole {
+            take(News::Restart)?;
+        }
+        let read = self.session.each_row_at(&view.lanes.unread(), &mut |Found { id, version, record }| {
+            has_begun = true;
+            match Kind::of(id.0.into()) {
                 Some(kind) if view.note(id, version) && !matches!(kind, Kind::Room | Kind::Group) => {
                     take(News::Record((kind, id.1), record.as_deref()))
                 }
@@ -305,9 +310,14 @@ impl Store for Mysql {
                     Ok(())
                 }
                 _ => Ok(()),
-            })
+            }
         });
-        taken.inspect_err(|_| self.session.close())
+        view.is_whole |= read.is_ok();
+        // A lane may count as read though some of its rows have not come, so everything must be read again.
+        if read.is_err() && has_begun {
+            self.session.close();
+        }
+        read.map_err(|error| self.replaced_if_missing(error))
     }
 
     fn commit(&mut self, writes: &Writes) -> Result<(), LedgerError> {

@@ -54,10 +54,18 @@ impl Session {
         self.on_connection(async |connection| connection.query(text, &mut drop).await)
     }
 
-    pub fn run(&mut self, text: &str, values: &[Value]) -> Result<Vec<Row>, LedgerError> {
-        let mut rows = Vec::new();
-        self.on_connection(async |connection| connection.execute(text, values, &mut |row| rows.push(row)).await)?;
-        Ok(rows)
+    pub fn run(&mut self, text: &str, values: &[Value]) -> Result<(), LedgerError> {
+        self.each_row(text, values, &mut drop)
+    }
+
+    /// Hands the rows over as they come, so an error may follow some of them.
+    pub fn each_row(
+        &mut self,
+        text: &str,
+        values: &[Value],
+        take: &mut (dyn FnMut(Row) + Send),
+    ) -> Result<(), LedgerError> {
+        self.on_connection(async |connection| connection.execute(text, values, take).await).map(drop)
     }
 
     /// After [`LedgerError::Unreachable`] the connection is closed.

@@ -54,6 +54,8 @@ pub struct Found {
     pub record: Option<String>,
 }
 
+type TakeRow<'a> = &'a mut (dyn FnMut(Found) -> Result<(), LedgerError> + Send);
+
 fn key((kind, uuid): Id) -> Value {
     Value::Bytes([&[kind][..], uuid.as_bytes()].concat())
 }
@@ -98,7 +100,7 @@ impl Session {
                 record.into(),
             ]
         };
-        self.run(&text, &rows.into_iter().flat_map(values).collect::<Vec<Value>>()).map(drop)
+        self.run(&text, &rows.into_iter().flat_map(values).collect::<Vec<Value>>())
     }
 
     /// Locks rows until the transaction ends. One that is missing is made, as a row that stands for none.
@@ -108,7 +110,7 @@ impl Session {
             let text = format!(
                 "INSERT INTO novasched_ledger (id, version) VALUES {slots} ON DUPLICATE KEY UPDATE version = version"
             );
-            self.run(&text, &keys).map(drop)
+            self.run(&text, &keys)
         })
     }
 
@@ -116,12 +118,12 @@ impl Session {
     pub fn fence(&mut self, id: Id, expires: i64) -> Result<(), LedgerError> {
         let text = "INSERT INTO novasched_ledger (id, version, expires) VALUES (?, -1, ?)
                     ON DUPLICATE KEY UPDATE version = IF(version < 0, version, -1 - version)";
-        self.run(text, &[key(id), expires.into()]).map(drop)
+        self.run(text, &[key(id), expires.into()])
     }
 
     pub fn delete_expired(&mut self, before: i64) -> Result<(), LedgerError> {
         let text = format!("DELETE FROM novasched_ledger WHERE expires < ? ORDER BY expires LIMIT {MOST_DELETED}");
-        self.run(&text, &[before.into()]).map(drop)
+        self.run(&text, &[before.into()])
     }
 
     pub fn rows(&mut self, ids: &[Id]) -> Result<Vec<Found>, LedgerError> {
@@ -137,20 +139,36 @@ impl Session {
     }
 
     /// One statement, so all rows are of one moment.
-    pub fn rows_at(&mut self, positions: &[[i64; 2]]) -> Result<Vec<Found>, LedgerError> {
+    pub fn each_row_at(&mut self, positions: &[[i64; 2]], take: TakeRow<'_>) -> Result<(), LedgerError> {
         let ranges = repeated("position BETWEEN ? AND ?", positions.len(), " OR ");
         let values: Vec<Value> = positions.as_flattened().iter().map(Value::from).collect();
-        self.select(&format!("FORCE INDEX (by_position) WHERE {ranges}"), &values)
+        self.select_each(&format!("FORCE INDEX (by_position) WHERE {ranges}"), &values, take)
     }
 
     fn select(&mut self, condition: &str, values: &[Value]) -> Result<Vec<Found>, LedgerError> {
+        let mut rows = Vec::new();
+        self.select_each(condition, values, &mut |row| {
+            rows.push(row);
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    /// Hands over nothing more after an error.
+    fn select_each(&mut self, condition: &str, values: &[Value], take: TakeRow<'_>) -> Result<(), LedgerError> {
         let found = |row: mysql_common::Row| {
             let [id, version, record] = row.unwrap().try_into().ok()?;
             let id: [u8; 17] = from_value_opt(id).ok()?;
             let id = (id[0], Uuid::from_slice(&id[1..]).ok()?);
             Some(Found { id, version: from_value_opt(version).ok()?, record: from_value_opt(record).ok()? })
         };
-        let rows: Option<_> = self.run(&format!("{SELECT} {condition}"), values)?.into_iter().map(found).collect();
-        rows.ok_or_else(|| LedgerError::damaged("a row in novasched_ledger", "a column is not as novasched writes it"))
+        let damaged = || LedgerError::damaged("a row in novasched_ledger", "a column is not as novasched writes it");
+        let mut taken = Ok(());
+        self.each_row(&format!("{SELECT} {condition}"), values, &mut |row| {
+            if taken.is_ok() {
+                taken = found(row).ok_or_else(damaged).and_then(&mut *take);
+            }
+        })?;
+        taken
     }
 }
