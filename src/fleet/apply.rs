@@ -1,5 +1,6 @@
 //! Takes a source's update into the fleet.
 
+use std::hint::black_box;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -211,7 +212,9 @@ impl Fleet {
     fn put_arrivals(&mut self, mut arrivals: Vec<Arrival>, touched: &mut Touched) {
         let placeholders = (Arc::<Node>::default(), Arc::default());
         arrivals.sort_unstable_by_key(|arrival| arrival.node.as_u128());
-        for arrivals in arrivals.chunk_by(|one, next| one.node == next.node) {
+        let by_node = || arrivals.chunk_by(|one, next| one.node == next.node);
+        by_node().for_each(|arrivals| self.prefetch(arrivals[0].node));
+        for arrivals in by_node() {
             self.providers.count_arrivals(arrivals[0].node, arrivals);
             let Some(id) = self.id_of(arrivals[0].node) else { continue };
             let host = &mut self.hosts[id as usize];
@@ -226,6 +229,17 @@ impl Fleet {
                 sorted::count(&mut instances.uuids, arrival.instance, 1);
             }
             touched.nodes.extend(&facts.nodes);
+        }
+    }
+
+    /// Reads what an arrival changes. In so short a loop the processor waits for the memory of many nodes at once.
+    fn prefetch(&self, node: Uuid) {
+        let root = self.providers.reported_with(node).and_then(|tree| tree.providers.first());
+        let used = root.map(|root| root.inventories.iter().fold(0, |all, it| all ^ it.used));
+        black_box((used, root.and_then(|root| root.consumers.last().copied())));
+        if let Some(HostState { reported, instances, .. }) = self.id_of(node).map(|id| self.host(id)) {
+            let facts = self.facts.get(&reported.host).map(|facts| facts.nodes.len());
+            black_box((Arc::strong_count(reported), reported.vcpus_used, instances.uuids.last().copied(), facts));
         }
     }
 

@@ -165,7 +165,9 @@ impl Scheduler {
             let asked = request.clone();
             self.fleet.note(move |fleet| fleet.count_flavor(&asked, 0));
         }
-        let outcome = Cycle::new(self, request.clone(), caller, slot).run().await;
+        let mut cycle = Cycle::new(self, request.clone(), caller, slot);
+        let result = cycle.run().await;
+        let outcome = cycle.into_outcome(result);
         self.note_request(&request, &outcome.result);
         outcome
     }

@@ -147,11 +147,15 @@ impl<'a> Cycle<'a> {
         }
     }
 
-    pub async fn run(mut self) -> Outcome {
+    /// Borrows the cycle, since a future that owned it would hold two copies.
+    pub async fn run(&mut self) -> Result<Placed, Fault> {
         let limit = self.scheduler.settings.request_timeout;
-        let result = tokio::time::timeout(limit, self.rounds())
+        tokio::time::timeout(limit, self.rounds())
             .await
-            .unwrap_or_else(|_| Err(Fault::GaveUp(format!("the request did not end within {} s", limit.as_secs()))));
+            .unwrap_or_else(|_| Err(Fault::GaveUp(format!("the request did not end within {} s", limit.as_secs()))))
+    }
+
+    pub fn into_outcome(mut self, result: Result<Placed, Fault>) -> Outcome {
         self.report.plugins = self.plugin_times;
         let Self { report, queries, timings, retries, is_inherited, earlier_refusal, .. } = self;
         let (report, conflicts) = (Arc::new(report), retries.conflicts());
