@@ -1,4 +1,4 @@
-"""Stands between a worker and its database, and meddles with the next write of a claim."""
+"""Stands between a worker and its database, and meddles with the next write or read of a claim."""
 
 import contextlib
 import socket
@@ -31,6 +31,8 @@ class Interceptor:
         self._target = target
         self._listener = socket.create_server((LOOPBACK, self.port))
         self._is_armed = False
+        #: While set, the next result with a claim is cut off in its last one. That clears it.
+        self.cuts_a_read = False
         self._held: list[Held] = []
         self._has_held = threading.Semaphore(0)
         self._sockets: list[socket.socket] = [self._listener]
@@ -68,5 +70,9 @@ class Interceptor:
                     self._is_armed = False
                     self._held.append(Held(data, source, sink))
                     self._has_held.release()
+                elif not is_from_worker and self.cuts_a_read and MARK in data:
+                    self.cuts_a_read = False
+                    sink.sendall(data[: data.rindex(MARK)])
+                    sink.shutdown(socket.SHUT_RDWR)
                 else:
                     sink.sendall(data)

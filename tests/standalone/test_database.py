@@ -181,6 +181,19 @@ def test_a_confirm_whose_answer_is_lost_is_reported_as_made(race, site, plain):
     assert reply()["state"] == "placed"
 
 
+def test_a_read_that_breaks_off_within_a_commit_misses_none_of_it(race, plain):
+    race.start(alike(2))
+    race.interceptor.cuts_a_read = True
+    race.overtake(TINY | {"count": 14})
+
+    def try_out(count):
+        return plain.wait(plain.send(TINY | {"count": count, "dry_run": True}, "scheduler.slow"))
+
+    assert "NoValidHost" in error(try_out(3))
+    assert len(hosts(try_out(2))) == 2
+    assert not race.interceptor.cuts_a_read
+
+
 def test_claims_on_other_hosts_do_not_wait_for_one_that_is_stuck(race, site, plain):
     race.start(alike(2))
     place(plain, host="h-1")

@@ -14,7 +14,8 @@ use crate::model::{AllocationCandidates, CandidateQuery, Fault, HostInstances, N
 use crate::scheduler::{Scheduler, Settings, empty_fleet};
 
 const LISTED: Uuid = Uuid::from_u128(7);
-const HOSTS: [&str; 4] = ["h-1", "h-2", "used", "numa"];
+/// Each is its host's only node, but for the last two, which share the host `pair`.
+const NODES: [&str; 6] = ["h-1", "h-2", "used", "numa", "left", "right"];
 const CLOUD: &str = "
 hosts:
   - {name: h, count: 2, vcpus: 4096, memory: 1TiB, disk: 1TiB}
@@ -28,9 +29,26 @@ hosts:
 const PLAIN: &str = r#"{"vcpus": 1, "memory": "1GiB", "disk": "2GiB"}"#;
 const PINNED: &str = r#"{"vcpus": 2, "memory": "1GiB", "extra_specs": {"hw:cpu_policy": "dedicated"}}"#;
 
+fn cloud() -> String {
+    let node = |name| {
+        let sizes = "vcpus: 64, vcpus_used: 0, memory_mb: 65536, free_ram_mb: 65536, num_instances: 0";
+        let disk = "disk_gb: 1024, disk_used_mb: 0, free_disk_mb: 1048576";
+        let ratios = "cpu_allocation_ratio: 1, ram_allocation_ratio: 1, disk_allocation_ratio: 1";
+        format!("{{uuid: {}, name: {name}, {sizes}, {disk}, {ratios}}}", node_of(name))
+    };
+    let provider = |name| {
+        let sizes =
+            "total: 65536, reserved: 0, min_unit: 1, max_unit: 65536, step_size: 1, allocation_ratio: 1, used: 0";
+        let inventories = format!("[{{class: VCPU, {sizes}}}, {{class: MEMORY_MB, {sizes}}}]");
+        format!("{{uuid: {}, name: {name}, inventories: {inventories}}}", node_of(name))
+    };
+    let (nodes, providers) = (["left", "right"].map(node).join(", "), ["left", "right"].map(provider).join(", "));
+    format!("{CLOUD}  - {{name: pair, nodes: [{nodes}]}}\nproviders: [{providers}]\n")
+}
+
 fn usage(fleet: &Fleet) -> Vec<Option<(Node, HostInstances, Option<Tree>)>> {
     let of = |id| (Node::clone(&fleet.host(id).node), (*fleet.host(id).instances).clone(), fleet.tree_of(id).cloned());
-    HOSTS.iter().map(|host| fleet.id_of(node_of(host)).map(of)).collect()
+    NODES.iter().map(|host| fleet.id_of(node_of(host)).map(of)).collect()
 }
 
 /// Returns how many arrivals the refresh had.
@@ -49,7 +67,7 @@ async fn usage_afresh(site: &Site) -> Vec<Option<(Node, HostInstances, Option<Tr
 
 /// Many of these changes are refused, which must leave no trace either.
 async fn change_something(worker: &Standalone, placed: &mut Vec<Receipt>, rng: &mut Rng) {
-    let (host, earlier) = (HOSTS[rng.usize(..HOSTS.len())], rng.choice(&*placed).cloned());
+    let (host, earlier) = (NODES[rng.usize(..NODES.len())], rng.choice(&*placed).cloned());
     let known = earlier.as_ref().map_or(LISTED, |receipt| receipt.entries[0].consumer);
     let for_instances = |instances: &[Uuid]| request(worker, PLAIN).for_instances(instances.into());
     let apply = async |change| drop(worker.apply(change, None).await);
@@ -70,13 +88,13 @@ async fn change_something(worker: &Standalone, placed: &mut Vec<Receipt>, rng: &
 async fn a_fleet_that_follows_the_ledger_equals_one_that_is_read_afresh() {
     let mut arrivals = 0;
     for seed in 0..12 {
-        let (site, mut rng, mut placed) = (Site::new(CLOUD), Rng::with_seed(seed), Vec::new());
+        let (site, mut rng, mut placed) = (Site::new(&cloud()), Rng::with_seed(seed), Vec::new());
         let (workers, mut fleet) = ([site.open().unwrap(), site.open().unwrap()], empty_fleet(&Policy::default()));
-        for round in 0..25 {
+        for round in 0..30 {
             for _ in 0..rng.usize(1..6) {
                 change_something(&workers[rng.usize(..2)], &mut placed, &mut rng).await;
             }
-            if let Some(host) = fleet.hosts().get(rng.usize(..3 * HOSTS.len())) {
+            if let Some(host) = fleet.hosts().get(rng.usize(..3 * NODES.len())) {
                 let query = NodeQuery { nodes: vec![(&*host.node).into()], ..NodeQuery::default() };
                 fleet.apply(workers[0].read_nodes(&query).await.unwrap(), Instant::now());
             }
