@@ -23,7 +23,7 @@ pub struct Claiming {
     pub claims: Vec<Claim>,
     pub request: Request,
     /// For a new instance.
-    pub about: (About, Option<Arc<RawValue>>),
+    pub about: (About, Option<Box<RawValue>>),
     /// The members of the server group that the decision knew of.
     pub members: Vec<Member>,
     pub separates_domains: bool,
@@ -34,7 +34,7 @@ pub struct Claiming {
 }
 
 /// A request that is too large to keep is placed all the same. Its instances cannot be moved.
-pub fn about_of(request: &Request, now: Timestamp) -> (About, Option<Arc<RawValue>>) {
+pub fn about_of(request: &Request, now: Timestamp) -> (About, Option<Box<RawValue>>) {
     let project = &request.project_id;
     let mut about = About {
         project: project[..project.floor_char_boundary(LONGEST_PROJECT)].into(),

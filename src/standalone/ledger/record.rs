@@ -1,7 +1,5 @@
 //! The ledger's records. Their field names are its format.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use smallvec::SmallVec;
@@ -26,7 +24,7 @@ pub struct Record {
     pub before: Vec<LedgerAllocation>,
     /// An [`About`]. Every worker reads every record, and few need this part, so it is parsed only on demand.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub about: Option<Arc<RawValue>>,
+    pub about: Option<Box<RawValue>>,
 }
 
 /// An instance on a node. One that is known only from a cast takes no resources.
@@ -100,8 +98,8 @@ impl About {
         Some(request.for_instances(vec![instance]))
     }
 
-    pub fn stored(&self) -> Option<Arc<RawValue>> {
-        to_raw_value(self).ok().map(Arc::from)
+    pub fn stored(&self) -> Option<Box<RawValue>> {
+        to_raw_value(self).ok()
     }
 }
 

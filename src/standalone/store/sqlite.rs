@@ -219,9 +219,9 @@ impl Sqlite {
         let mut latest = self.connection.prepare_cached("SELECT uuid, record FROM instances ORDER BY rowid DESC")?;
         let mut rows = latest.query([])?;
         while let Some(row) = rows.next()?
-            && changed.remove(&uuid_in(row)?)
+            && let Some(uuid) = changed.take(&uuid_in(row)?)
         {
-            hand_over(Kind::Instance, row, take)?;
+            take(News::Record((Kind::Instance, uuid), text_in(row, 1)?))?;
         }
         let one = "SELECT ?1, (SELECT record FROM instances WHERE uuid = ?1)";
         changed
